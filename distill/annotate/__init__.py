@@ -1,0 +1,1 @@
+"""The ask, check, ask again loop."""

@@ -1,0 +1,136 @@
+"""The feeder: a process that reads the source, checks its images, lists the pairs, and hands over what is to be asked.
+
+It runs apart from the requests, so that no image is decoded on their event loop or under their GIL.
+"""
+
+import base64
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from distill.evidence.reply import Fault
+from distill.hashing import digest, digest_bytes
+from distill.scratch import Tally
+from distill.sources.images import ImageFault, ImageFolder
+from distill.sources.pairs import SourcePair, read_pairs
+from distill.sources.pixels import ImageSettings, as_jpeg
+from distill.sources.source import Source
+from distill.sources.texts import classify, without_placeholder
+from distill.store.history import History, outcome
+from distill.store.listing import ROLES, DigestCache, ListingWriter, Pair, Side
+from distill.store.lock import Partition
+from distill.store.manifest import Manifest
+from distill.store.replies import ReplyIndex, noted_usable
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Order:
+    """All that the feeder is told."""
+
+    run: Path
+    manifest: Manifest
+    source: Source
+    limit: int | None
+    sample_seed: int
+    image: ImageSettings
+    partition: Partition
+    retry_round: int
+    """Inputs that were dropped before this round get it. 0 retries none."""
+
+
+class Job(NamedTuple):
+    """One input that needs the teacher."""
+
+    input_id: str
+    kind: str
+    text: str
+    shown_text: str
+    jpeg_base64: bytes | None
+    round: int
+    history: History | None
+    """None for an input that was never asked."""
+
+
+class Feeder:
+    def __init__(self, order: Order, index: ReplyIndex) -> None:
+        self._order = order
+        self._index = index
+        self._judge = order.manifest.judge()
+        self._images = ImageFolder(order.source.image_root)
+        self._digests = DigestCache(order.run)
+        self._handed_over = Tally()
+        self._changed_images = 0
+        self.listing = ListingWriter(order.run, order.manifest.selection, order.partition.label)
+
+    def jobs(self) -> Iterator[Job | None]:
+        """For each side of each pair: a job, or None where there is nothing to ask."""
+        order = self._order
+        subset = None
+        for position, found in enumerate(read_pairs(order.source, order.limit, order.sample_seed)):
+            if found.subset != subset and len(order.source.files) > 1:  # a snapshot: no subset comes twice
+                self._images.forget_archives()
+            subset = found.subset
+            (qry, qry_job), (pos, pos_job) = (self._side(found, role) for role in ROLES)
+            self.listing.add(Pair(position, found.id, subset, found.row, qry, pos))
+            for job in (qry_job, pos_job):
+                yield job if job and not (qry.fault or pos.fault or self._handed_over.add(job.input_id)) else None
+        self.listing.finish()
+        if self._changed_images > 1:
+            log.warning("%d image files in all had changed.", self._changed_images)
+
+    def _side(self, found: SourcePair, role: str) -> tuple[Side, Job | None]:
+        raw_text, path = found.fields[1:3] if role == "qry" else found.fields[3:5]
+        path = path if path.strip() else ""
+        text = without_placeholder(raw_text, bool(path))
+        kind, shown = classify(found.subset, role, text, bool(path))
+        if not path and not shown:
+            return Side(text, kind, fault=Fault("empty_side", "neither text nor image")), None
+        stamp = image_digest = jpeg = None
+        if path:
+            try:
+                stamp = self._images.stamp(path)
+                known_stamp, image_digest = self._digests.get(path)
+                if stamp == known_stamp:
+                    input_id = digest("input", role, text, image_digest)
+                    if not self._work(kind, input_id, text):
+                        return Side(text, kind, path, input_id, stamp, image_digest), None
+                jpeg, image_digest = self._read(path, stamp, image_digest)
+            except ImageFault as error:
+                detail = str(error) if path in str(error) else f"{path}: {error}"
+                return Side(text, kind, path, fault=Fault(error.reason, detail)), None
+        input_id = digest("input", role, text, image_digest)
+        work = self._work(kind, input_id, text)
+        job = Job(input_id, kind, text, shown, jpeg and base64.b64encode(jpeg), *work) if work else None
+        return Side(text, kind, path or None, input_id, stamp, image_digest), job
+
+    def _read(self, path: str, stamp: str, known_digest: str | None) -> tuple[bytes, str]:
+        data = self._images.read(path)
+        jpeg, image_digest = as_jpeg(data, self._order.image), digest_bytes(data)
+        self._digests.put(path, stamp, image_digest)
+        if known_digest not in (None, image_digest):
+            self._changed_images += 1
+            if self._changed_images == 1:
+                log.warning("%s has changed. The inputs of changed images are asked again.", path)
+        return jpeg, image_digest
+
+    def _work(self, kind: str, input_id: str, text: str) -> tuple[int, History | None] | None:
+        """The round to work on and what is stored, or None for an input that needs nothing from this process."""
+        if not self._order.partition.owns(input_id):
+            return None
+        entries = self._index.entries(self._order.manifest.recipes[kind].id, input_id)
+        if not entries:
+            return 0, None
+        if noted_usable(entries, self._judge.fingerprint, len(self._judge.schema.units)):
+            return None
+        history = self._index.history(entries)
+        status = outcome(history, self._judge, text).status
+        history.paid.clear()
+        if status == "pending":
+            return history.latest_round, history
+        if status == "dropped" and history.latest_round < self._order.retry_round:
+            return self._order.retry_round, history
+        return None

@@ -1,0 +1,101 @@
+"""Keeping the teacher full: one stream of inputs from the first subset to the last, with no barrier."""
+
+import asyncio
+import logging
+from collections import Counter
+from contextlib import aclosing
+
+from distill.annotate.asker import Asker
+from distill.annotate.feeder import Job, Order
+from distill.annotate.pipe import batches
+from distill.annotate.progress import Progress
+from distill.annotate.prompts import Prompt
+from distill.errors import TeacherError
+from distill.evidence.reply import Fault
+from distill.store.replies import ReplyWriter
+from distill.teacher.base import Teacher
+from distill.teacher.config import TeacherConfig
+
+log = logging.getLogger(__name__)
+
+_TICK_S = 0.05
+_SYNC_S = 0.5
+_TRIAL_INPUTS = 200
+_TRIAL_FAILURES = 190
+
+
+class _Trial:
+    """Stops a run whose first new inputs nearly all fail: then the set-up is at fault, and not they."""
+
+    def __init__(self, inputs: int) -> None:
+        self._places = inputs
+        self._faults: list[Fault] = []
+
+    def admits(self, job: Job) -> bool:
+        admitted = self._places > 0 and job.history is None
+        self._places -= admitted
+        return admitted
+
+    def failed(self, fault: Fault) -> None:
+        self._faults.append(fault)
+        if len(self._faults) == _TRIAL_FAILURES:
+            counts = Counter(each.reason for each in self._faults).most_common()
+            for reason, count in counts:
+                for detail in list(dict.fromkeys(f.detail for f in self._faults if f.reason == reason))[:3]:
+                    log.warning("%s (%d inputs), for example: %s", reason, count, detail)
+            raise TeacherError(
+                f"{_TRIAL_FAILURES} of the first {_TRIAL_INPUTS} inputs failed, most as {counts[0][0]}. Mend the "
+                "teacher or the prompts, and add --retry-failed; or go on regardless with --min-usable 0."
+            )
+
+
+async def annotate(
+    order: Order, teacher: Teacher, config: TeacherConfig, prompts: dict[str, Prompt], stop_early: bool, visible: bool
+) -> int:
+    """Ask for every input that needs it. Returns the number of replies."""
+    trial = _Trial(_TRIAL_INPUTS if stop_early else 0)
+    active = 0
+    changed = asyncio.Event()
+
+    async def settle(job: Job, on_trial: bool) -> None:
+        nonlocal active
+        fault = await asker.settle(job)
+        active -= 1
+        changed.set()
+        progress.settled(fault is None)
+        if fault and on_trial:
+            trial.failed(fault)
+
+    async def until_fewer_than_capacity() -> None:
+        while active >= teacher.capacity:
+            changed.clear()
+            await changed.wait()
+
+    async def tick() -> None:
+        while True:
+            await asyncio.sleep(_TICK_S)
+            changed.set()  # the capacity may have grown
+
+    async def sync() -> None:
+        while True:
+            await asyncio.sleep(_SYNC_S)
+            progress.show(teacher.status)
+            await asyncio.to_thread(store.sync)
+
+    sides = 2 * sum(order.manifest.sizes.values())
+    with ReplyWriter(order.run, order.partition.label) as store, Progress(sides, visible) as progress:
+        asker = Asker(teacher, config, prompts, order.manifest, store, progress.reply)
+        async with asyncio.TaskGroup() as background:
+            helpers = [background.create_task(helper()) for helper in (teacher.keep, tick, sync)]
+            async with asyncio.TaskGroup() as inputs, aclosing(batches(order)) as stream:
+                async for batch in stream:
+                    progress.skip(batch.skipped)
+                    for warning in batch.warnings:
+                        log.warning("%s", warning)
+                    for job in batch.jobs:
+                        await until_fewer_than_capacity()
+                        active += 1
+                        inputs.create_task(settle(job, trial.admits(job)))
+            for task in helpers:
+                task.cancel()
+    return progress.requests

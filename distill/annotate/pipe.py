@@ -1,0 +1,108 @@
+"""The pipe from the feeder's process to the event loop. `feed` is the feeder's end, and `batches` ours.
+
+A plain subprocess, unlike `multiprocessing`, asks nothing of the caller's `__main__`.
+"""
+
+import asyncio
+import logging
+import os
+import pickle
+import sys
+import threading
+from collections.abc import AsyncGenerator
+from logging.handlers import BufferingHandler
+from time import monotonic
+from typing import BinaryIO, NamedTuple
+
+from distill.annotate.feeder import Feeder, Job, Order
+from distill.errors import DiskError, DistillError, file_errors
+from distill.store.replies import ReplyIndex
+
+_BATCH_JOBS = 32
+_BATCH_S = 0.05
+_READ_AHEAD_BYTES = 8 << 20  # asyncio buffers twice this, which carries the teacher over a slow read
+
+
+class Batch(NamedTuple):
+    jobs: list[Job]
+    skipped: int
+    """Sides that need no request."""
+    warnings: list[str]
+    last: bool
+
+
+async def batches(order: Order) -> AsyncGenerator[Batch]:
+    process = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-P", "-c", f"from {__name__} import feed; feed()"),
+        stdin=asyncio.subprocess.PIPE,
+        stdout=asyncio.subprocess.PIPE,
+        limit=_READ_AHEAD_BYTES,
+        start_new_session=True,  # Ctrl-C is for the owner to handle
+    )
+    assert process.stdin and process.stdout
+    try:
+        process.stdin.write(pickle.dumps(order))
+        while True:
+            size = int.from_bytes(await process.stdout.readexactly(8))
+            message = pickle.loads(await process.stdout.readexactly(size))
+            if isinstance(message, DistillError):
+                raise message
+            yield message
+            if message.last:
+                return
+    except asyncio.IncompleteReadError:
+        raise DiskError(f"The process that reads the source died, with status {await process.wait()}.") from None
+    finally:
+        process.stdin.close()
+        await process.communicate()
+
+
+def feed() -> None:
+    pipe = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # a stray print must not land in the pipe
+    order = pickle.load(sys.stdin.buffer)
+    threading.Thread(target=_end_with_owner, daemon=True).start()
+    try:
+        with file_errors():
+            _send_batches(order, pipe)
+    except DistillError as error:
+        _send(pipe, error)
+
+
+def _send_batches(order: Order, pipe: BinaryIO) -> None:
+    warnings = BufferingHandler(sys.maxsize)
+    logging.getLogger("distill").addHandler(warnings)
+    jobs: list[Job] = []
+    skipped, sent_at = 0, monotonic()
+
+    def send(last: bool) -> None:
+        _send(pipe, Batch(jobs, skipped, [record.getMessage() for record in warnings.buffer], last))
+        warnings.flush()
+
+    with ReplyIndex(order.run, [recipe.id for recipe in order.manifest.recipes.values()]) as index:
+        feeder = Feeder(order, index)
+        for job in feeder.jobs():
+            if job:
+                jobs.append(job)
+            else:
+                skipped += 1
+            if len(jobs) >= _BATCH_JOBS or monotonic() - sent_at > _BATCH_S:
+                feeder.listing.flush()  # a pair is on record before its reply can be
+                send(last=False)
+                jobs, skipped, sent_at = [], 0, monotonic()
+        send(last=True)
+
+
+def _send(pipe: BinaryIO, message: Batch | DistillError) -> None:
+    data = pickle.dumps(message)
+    try:
+        pipe.write(len(data).to_bytes(8))
+        pipe.write(data)
+        pipe.flush()
+    except BrokenPipeError:
+        os._exit(0)
+
+
+def _end_with_owner() -> None:
+    os.read(0, 1)
+    os._exit(0)

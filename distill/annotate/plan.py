@@ -1,0 +1,120 @@
+"""Checking a config, and recording it in the run folder, before the first request."""
+
+import logging
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from distill.annotate.prompts import Prompt, recipes, render_prompts
+from distill.config import Config
+from distill.errors import UsageError
+from distill.evidence.schema import Schema, load_schema
+from distill.hashing import digest
+from distill.settings import Settings
+from distill.shards.options import BuildOptions
+from distill.sources.pairs import quotas
+from distill.sources.source import Source, open_source
+from distill.store.manifest import Manifest, is_run, read_manifest
+from distill.targets.tokenizer import StudentTokenizer
+from distill.teacher.config import TeacherConfig, resolve_teacher, teacher_settings
+from distill.teacher.http import api_key
+from distill.teacher.server import require_vllm
+
+log = logging.getLogger(__name__)
+
+
+class Plan(Settings):
+    """A config in which nothing is wrong that can be seen without the teacher."""
+
+    config: Config
+    source: Source
+    unit_schema: Schema
+    prompts: dict[str, Prompt]
+    teacher: dict[str, Any]
+    build: BuildOptions
+
+
+def make_plan(config: Config) -> Plan:
+    earlier = earlier_manifest(config.out, imported=False)
+    schema = load_schema(config.unit_schema)
+    prompts = render_prompts(schema, config.checks.language, config.prompts)
+    teacher = teacher_settings(config.teacher) | ({"ask": config.ask} if config.ask else {})
+    _require_a_way_to(teacher, config)
+    build = BuildOptions._from((earlier.build if earlier else {}) | config.build, "Wrong build option")
+    source = open_source(config.source, config.subsets, config.split, config.images)
+    # A mistyped tokenizer must not wait for the end of a run of days.
+    if build.tokenizer and not (earlier and earlier.build.get("tokenizer") == build.tokenizer):
+        StudentTokenizer.load(build.tokenizer, schema.tokens)
+    return Plan(config=config, source=source, unit_schema=schema, prompts=prompts, teacher=teacher, build=build)
+
+
+def earlier_manifest(out: Path, imported: bool) -> Manifest | None:
+    if out.exists() and not out.is_dir():
+        raise UsageError(f"{out} is a file. --out takes a folder.")
+    earlier = read_manifest(out) if is_run(out) else None
+    if earlier and earlier.imported != imported:
+        held = "imported targets" if earlier.imported else "a teacher's run"
+        raise UsageError(f"{out} holds {held}. Choose another --out.")
+    return earlier
+
+
+def _require_a_way_to(teacher: dict[str, Any], config: Config) -> None:
+    api_key()
+    if config.endpoints:
+        return
+    if not teacher.keys() & {"preset", "model"}:
+        raise UsageError("Name a teacher: --endpoint URL, --teacher NAME --serve, or --teacher smolvlm for no server.")
+    resolved = resolve_teacher(teacher)
+    if config.serve:
+        require_vllm(config.vllm)
+    elif not resolved.embedded:
+        raise UsageError(f"{resolved.model} needs a server: give --endpoint URL, or --serve.")
+    elif not find_spec("torch"):
+        raise UsageError("The embedded teacher needs PyTorch: install the extra `local`, or `pip install torch`.")
+
+
+def next_manifest(plan: Plan, teacher: TeacherConfig, earlier: Manifest | None, others_running: bool) -> Manifest:
+    config = plan.config
+    current = recipes(plan.prompts, plan.unit_schema, teacher)
+    selection = digest("selection", plan.source.fingerprint(), config.limit, config.sample_seed)[:12]
+    known = {**earlier.earlier_recipes, **{each.id: each for each in earlier.recipes.values()}} if earlier else {}
+    retry_round, retry_unfinished = (earlier.retry_round, earlier.retry_unfinished) if earlier else (0, False)
+    if config.retry_failed and not retry_unfinished:  # else this is the same command again, and resumes its round
+        retry_round, retry_unfinished = retry_round + 1, True
+    manifest = Manifest(
+        schema=plan.unit_schema,
+        selection=selection,
+        sizes=quotas(plan.source.sizes, config.limit),
+        recipes=current,
+        earlier_recipes={name: each for name, each in known.items() if name not in {r.id for r in current.values()}},
+        checks=config.checks,
+        always_thinks=teacher.thinking == "opened_by_template",
+        retry_round=retry_round,
+        retry_unfinished=retry_unfinished,
+        image_root=str(plan.source.image_root),
+        config=config.model_dump(mode="json"),
+        teacher=teacher.model_dump(mode="json"),
+        build=plan.build.model_dump(mode="json"),
+    )
+    if earlier:
+        changes = _changes(earlier, manifest)
+        if others_running and (changes or earlier.selection != selection):
+            raise UsageError(f"Other partitions are at work in {config.out} with another source or recipe.")
+        if changes:
+            log.warning(
+                "The recipe has changed (%s). Those inputs are asked again, unless this folder has their replies "
+                "under the new recipe. The old replies stay.",
+                changes,
+            )
+    return manifest
+
+
+def _changes(earlier: Manifest, manifest: Manifest) -> str:
+    kinds_by_part: dict[str, list[str]] = {}
+    for kind, recipe in manifest.recipes.items():
+        before = earlier.recipes[kind].parts
+        for part, value in recipe.parts.items():
+            if before.get(part) != value:
+                name = f"model, from {before[part]} to {value}," if part == "model" else part
+                kinds_by_part.setdefault(name, []).append(kind)
+    return "; ".join(f"{part} for inputs of kind {', '.join(kinds)}" for part, kinds in kinds_by_part.items())

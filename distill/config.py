@@ -1,0 +1,98 @@
+"""The config of a run."""
+
+from pathlib import Path
+from typing import Any, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import Field, field_validator, model_validator
+
+from distill.evidence.checks import CheckSettings
+from distill.evidence.schema import DEFAULT_SCHEMA
+from distill.settings import Settings, merged, read_toml
+from distill.teacher.endpoint import FaultSettings
+
+
+class Config(Settings):
+    """Every flag of `distill run`, and every key of its config file."""
+
+    source: str
+    """An MMEB-train folder, a Parquet or JSON Lines table, or TIGER-Lab/MMEB-train."""
+    out: Path
+    """The run folder."""
+    images: Path | None = None
+    """What image paths are relative to. By default the source's folder."""
+    subsets: tuple[str, ...] | None = Field(default=None, min_length=1)
+    """By default the retrieval subsets that the source has, or else all."""
+    split: str = "original"
+    """The split of an MMEB-train snapshot."""
+    limit: int | None = Field(default=None, ge=1)
+    """A seeded sample of this many pairs, across the subsets in proportion."""
+    sample_seed: int = Field(default=0, ge=-(2**63), lt=2**63)
+    """Seeds that sample."""
+    unit_schema: str = Field(default=DEFAULT_SCHEMA, alias="schema")
+    """A bundled schema's name, or a TOML file."""
+    prompts: Path | None = None
+    """A folder of templates that take the place of the bundled ones."""
+    teacher: str | dict[str, Any] | None = None
+    """A preset, a TOML file, a model id, or a table of teacher settings. By default, what the endpoint serves."""
+    ask: Literal["all", "units"] | None = None
+    """All units in one reply, or one question per unit. By default as the teacher's preset says."""
+    endpoints: tuple[str, ...] = ()
+    """The URLs of vLLM servers of one model."""
+    serve: bool = False
+    """Start vLLM for the length of the run."""
+    vllm: str = "vllm"
+    """The executable for `serve`."""
+    concurrency: int | None = Field(default=None, ge=1)
+    """Requests in flight to each endpoint. By default sized from its /metrics."""
+    partition: str | None = Field(default=None, pattern=r"^\d{1,6}/\d{1,6}$")
+    """I/N, with I from 0: ask for this share of the inputs only, and build nothing."""
+    retry_failed: bool = False
+    """Give dropped inputs another round."""
+    min_usable: float = Field(default=0.9, ge=0, le=1)
+    """The share of pairs written under which the command exits with 1. 0 also turns off the early stop."""
+    checks: CheckSettings = CheckSettings()
+    """The content checks."""
+    faults: FaultSettings = FaultSettings()
+    """Time-outs, retries and outages."""
+    build: dict[str, Any] = {}
+    """Build options. Those left out keep their last values."""
+
+    @classmethod
+    def load(cls, file: str | Path | None = None, **overrides: Any) -> Self:
+        """From a TOML file, with `overrides` laid over it. A wrong value raises UsageError."""
+        values = read_toml(Path(file).expanduser()) if file else {}
+        return cls._from(merged(values, overrides), f"Wrong option or setting in {file}" if file else "Wrong option")
+
+    @field_validator("source", "unit_schema", "teacher", mode="before")
+    @classmethod
+    def _path_as_text(cls, value: object) -> object:
+        return str(value) if isinstance(value, Path) else value
+
+    @field_validator("out", "images", "prompts")
+    @classmethod
+    def _absolute(cls, path: Path | None) -> Path | None:
+        return path and path.expanduser().absolute()
+
+    @field_validator("endpoints")
+    @classmethod
+    def _base_urls(cls, urls: tuple[str, ...]) -> tuple[str, ...]:
+        for parts in map(urlsplit, urls):
+            if parts.username or parts.password or parts.query:
+                raise ValueError("a URL is stored, so it may hold no secret or query; set DISTILL_API_KEY")
+            if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+                raise ValueError(f"{parts.geturl()!r} is not a URL such as http://127.0.0.1:8000")
+        return tuple(dict.fromkeys(url.rstrip("/").removesuffix("/v1") for url in urls))
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.serve and self.endpoints:
+            raise ValueError("give --serve or --endpoint, not both")
+        number, of = self._partition()
+        if not number < of:
+            raise ValueError(f"partition I/N counts from 0, so {self.partition} does not exist")
+        return self
+
+    def _partition(self) -> tuple[int, int]:
+        number, _, of = (self.partition or "0/1").partition("/")
+        return int(number), int(of)

@@ -1,0 +1,45 @@
+"""The errors that a user can act on. Each has a one-line message and an exit status."""
+
+import errno
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class DistillError(Exception):
+    """Base of every error that this package raises on purpose."""
+
+    exit_status = 2
+
+
+class UsageError(DistillError):
+    """Wrong arguments, or a source that cannot be read."""
+
+
+class TeacherError(DistillError):
+    """The run stopped because of the teacher. It can be resumed."""
+
+    exit_status = 3
+
+
+class DiskError(DistillError):
+    """The run stopped because of the disk. It can be resumed."""
+
+    exit_status = 3
+
+
+_DISK_FAULTS = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.ESTALE}
+
+
+@contextmanager
+def file_errors() -> Iterator[None]:
+    """Sort what the file system raises into a failing disk and a wrong path."""
+    try:
+        yield
+    except OSError as error:
+        message = f"{error.filename}: {error.strerror}" if error.filename else str(error.strerror or error)
+        if error.errno in _DISK_FAULTS:
+            raise DiskError(f"The disk failed or is full: {message}") from error
+        raise UsageError(message) from error
+    except sqlite3.OperationalError as error:
+        raise DiskError(f"The temporary folder (TMPDIR) failed or is full: {error}") from error

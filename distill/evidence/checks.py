@@ -1,0 +1,258 @@
+"""The content checks. Each returns what it found wrong, or None. docs/checks.md states their rules."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from itertools import groupby
+from operator import eq
+from string import punctuation
+
+import regex
+from pydantic import Field, field_validator
+
+from distill.evidence import phrases
+from distill.evidence.language import NAMES, is_foreign, may_be_foreign
+from distill.evidence.schema import Schema
+from distill.evidence.text import CONTROL_TOKEN
+from distill.settings import Settings
+
+_READ_CHARS = 3000  # of each unit; a longer one is the business of `too_long`
+_ECHO_RUN = 7  # words in a row that are the prompt's
+_SPACES = str.maketrans(dict.fromkeys(punctuation + "‘’“”–—…，。、；：", " "))
+_ASCII_SPACES = bytes.maketrans(punctuation.encode(), b" " * len(punctuation))
+_FILLER = frozenset(
+    [
+        "a",
+        "an",
+        "the",
+        "and",
+        "or",
+        "of",
+        "with",
+        "their",
+        "its",
+        "in",
+        "on",
+        "to",
+        "for",
+        "as",
+        "such",
+        "that",
+        "this",
+        "is",
+        "are",
+        "it",
+        "e",
+        "g",
+        "etc",
+        "here",
+    ]
+)
+# Words for the task itself. Real evidence is never made of these and the schema's own words alone.
+_TASK_WORDS = (
+    "appearance atmosphere brief characteristic comma concise content description discriminative distinctive "
+    "essence fine given global grained identifying image input insert item key level list main one overall phrase "
+    "placeholder pose relationship represent retrieval sentence separated short single spatial specific visual "
+    "word your"
+)
+_UNPRINTABLE = regex.compile(r"[\p{Cc}\p{Cs}\ufffd]")
+_CHARACTER_LOOP = regex.compile(r"(\D{1,12}?)\1{11}")
+_LEFT_OPEN = regex.compile(r"""(?:^|[ :])(?:\[[^\[\]]*+|\(\w[^()]*+|"\w[^"]*+|“[^“”]*+)$""")
+_DANGLING = regex.compile(r"(?<!\b(?:letter|word|lowercase|vitamin|type|plan|option)) (?:the|an?|and|or)$")
+
+
+def words_of(text: str) -> list[str]:
+    if text.isascii():  # bytes translate several times faster
+        return text.encode().lower().translate(_ASCII_SPACES).decode().split()
+    return text.lower().translate(_SPACES).split()
+
+
+class CheckSettings(Settings):
+    skip: tuple[str, ...] = ()
+    """Names of the checks to turn off."""
+    language: str = "en"
+    """The language that evidence must be in."""
+    max_unit_words: int = Field(default=100, ge=1)
+    """A longer unit is `too_long`."""
+
+    @field_validator("skip")
+    @classmethod
+    def _known_checks(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        if unknown := set(names) - set(CHECKS):
+            raise ValueError(f"no check {', '.join(sorted(unknown))}; the checks are {', '.join(CHECKS)}")
+        return names
+
+    @field_validator("language")
+    @classmethod
+    def _known_language(cls, language: str) -> str:
+        if language not in NAMES:
+            raise ValueError(f"give one of {', '.join(NAMES)}, or skip the check `language`")
+        return language
+
+
+class Context:
+    """What the checks know of a run: its schema, its settings and the words of its prompts."""
+
+    def __init__(self, schema: Schema, settings: CheckSettings, prompts: Iterable[str]) -> None:
+        self.labels = schema.labels
+        self.settings = settings
+        told = [text for unit in schema.units for text in (unit.description, unit.question, unit.text_question) if text]
+        self.told = {tuple(words_of(text)) for text in told}
+        self.prompt_runs = {run for text in (*told, *prompts) for run in _runs(words_of(text))}
+        self.task_words = _inflected(words_of(" ".join((_TASK_WORDS, *schema.labels))))
+        described = words_of(" ".join(unit.description for unit in schema.units))
+        self.meta_words = self.task_words | _inflected(described) | _FILLER
+
+
+class Reading:
+    """One piece of evidence, taken apart once for all the checks."""
+
+    def __init__(self, units: Sequence[str], source_text: str) -> None:
+        self.whole = units
+        self.units = [text[:_READ_CHARS] for text in units]
+        self.words = [words_of(text) for text in self.units]
+        self.source_text = source_text
+
+    @cached_property
+    def own(self) -> list[str]:
+        """Each unit without what it quotes."""
+        return [phrases.QUOTED.sub('""', text).replace("’", "'") for text in self.units]
+
+    def from_source(self, words: Sequence[str]) -> bool:
+        """A caption may itself say "I cannot describe it", and evidence may repeat that."""
+        return " ".join(words) in " ".join(words_of(self.source_text))
+
+
+def refusal(reading: Reading, context: Context) -> str | None:
+    return _find(phrases.REFUSAL, reading, context)
+
+
+def leaked_thinking(reading: Reading, context: Context) -> str | None:
+    return _find(phrases.THINKING, reading, context)
+
+
+def empty(reading: Reading, context: Context) -> str | None:
+    def void(text: str) -> bool:
+        return not text or bool(phrases.VOID.fullmatch(text)) or not text.strip(punctuation + "… ")
+
+    *others, last = reading.units
+    if void(last):
+        return f"[{context.labels[-1]}] is empty"
+    return f"every unit but [{context.labels[-1]}] is empty" if others and all(map(void, others)) else None
+
+
+def echo(reading: Reading, context: Context) -> str | None:
+    suspects = 0
+    for index, words in enumerate(reading.words):
+        copied = tuple(words) in context.told or not context.prompt_runs.isdisjoint(_runs(words))
+        if not copied and context.meta_words.issuperset(words) and not context.task_words.isdisjoint(words):
+            suspects += 1
+            copied = suspects > 1 or sum(word not in _FILLER for word in words) > 2
+        if copied and not reading.from_source(words):
+            return _quote(index, reading.units[index], context)
+    return None
+
+
+def repetition(reading: Reading, context: Context) -> str | None:
+    for index, (text, words) in enumerate(zip(reading.units, reading.words, strict=True)):
+        repeats = len(words) - len(set(words))
+        if repeats >= 4 and 2 * repeats >= min(len(words), 12) and _loops(reading.own[index]):
+            return _quote(index, text, context)
+        if any(_CHARACTER_LOOP.search(word) for word in text.split(" ") if len(word) > 23):
+            return _quote(index, text, context)
+    texts = [tuple(words) for words in reading.words if words]
+    if len(texts) - len(set(texts)) >= 2:
+        words_repeated, count = Counter(texts).most_common(1)[0]
+        text = " ".join(words_repeated)
+        if count >= 3 and 2 * count > len(reading.units) and not phrases.VOID.fullmatch(text):
+            return f"{count} units say {text[:80]!r}"
+    return None
+
+
+def cut_off(reading: Reading, context: Context) -> str | None:
+    for index, text in enumerate(reading.whole):
+        tail = text[-_READ_CHARS:]
+        unbalanced = tail.count("[") > tail.count("]") or tail.count("(") > tail.count(")") or tail.count('"') % 2
+        if ((unbalanced or "“" in tail) and _LEFT_OPEN.search(tail)) or (
+            tail.endswith((" the", " a", " an", " and", " or")) and _DANGLING.search(tail)
+        ):
+            return f"[{context.labels[index]}] ends in {tail[-40:]!r}"
+    return None
+
+
+def too_long(reading: Reading, context: Context) -> str | None:
+    limit = context.settings.max_unit_words
+    for label, text in zip(context.labels, reading.whole, strict=True):
+        # Characters count too, for scripts without spaces.
+        if text.count(" ") >= limit or len(text) > 10 * limit:
+            return f"[{label}] has {text.count(' ') + 1} words in {len(text)} characters"
+    return None
+
+
+def language(reading: Reading, context: Context) -> str | None:
+    wanted = context.settings.language
+    if not may_be_foreign(" ".join(reading.units), wanted):
+        return None
+    for index, text in enumerate(reading.own):
+        if is_foreign(text, wanted):
+            return _quote(index, text, context)
+    return f"the evidence is not in {wanted!r}" if is_foreign(" ".join(reading.own), wanted) else None
+
+
+def reserved_token(reading: Reading, context: Context) -> str | None:
+    for label, text in zip(context.labels, reading.whole, strict=True):
+        found = CONTROL_TOKEN.search(text) if "<" in text or "[" in text else None
+        if not found and not (text.isascii() and text.isprintable()):
+            found = _UNPRINTABLE.search(text)
+        if found:
+            return f"[{label}] holds {found[0]!r}"
+    return None
+
+
+# The first fault found names a dropped pair, so the more telling checks come first.
+CHECKS: dict[str, Callable[[Reading, Context], str | None]] = {
+    check.__name__: check
+    for check in (reserved_token, refusal, leaked_thinking, empty, echo, repetition, cut_off, too_long, language)
+}
+
+
+def word_overlap(units: Sequence[str], source_text: str) -> float:
+    """The share of the evidence's words that its text input has too. A low share hints at invention."""
+    words = set(words_of(" ".join(units))) - _FILLER
+    return len(words.intersection(words_of(source_text))) / len(words) if words else 0.0
+
+
+def _find(wording: phrases.Phrases, reading: Reading, context: Context) -> str | None:
+    for index, words in enumerate(reading.words):
+        if not wording.cues.isdisjoint(words):
+            for found in wording.pattern.finditer(reading.own[index]):
+                if not reading.from_source(words_of(found[0])):
+                    return _quote(index, reading.own[index][found.start() :], context)
+    return None
+
+
+def _loops(text: str) -> bool:
+    sentences = Counter(part for sentence in text.split(". ") if (part := sentence.strip(". ")).count(" ") >= 2)
+    items = Counter(item for part in regex.split(r"[,;.] ", text) if (item := part.strip(". ")))
+    if max(sentences.values(), default=0) >= 3 or max(items.values(), default=0) >= 5:
+        return True
+    words = words_of(text)
+    for period in range(1, min(len(words) // 4, 30) + 1):
+        copies = 5 if period < 4 else 4
+        runs = (len(list(run)) for same, run in groupby(map(eq, words, words[period:])) if same)
+        if max(runs, default=0) >= period * (copies - 1):
+            return True
+    return False
+
+
+def _runs(words: Sequence[str]) -> Iterable[tuple[str, ...]]:
+    return zip(*[words[start:] for start in range(_ECHO_RUN)], strict=False) if len(words) >= _ECHO_RUN else ()
+
+
+def _inflected(words: Iterable[str]) -> frozenset[str]:
+    stems = {stem for word in words if word not in _FILLER for stem in (word, word.removesuffix("s"))}
+    return frozenset(form for stem in stems for form in (stem, stem + "s", stem.removesuffix("y") + "ies"))
+
+
+def _quote(index: int, text: str, context: Context) -> str:
+    return f"[{context.labels[index]}] says {text[:80]!r}"

@@ -1,0 +1,91 @@
+"""Parser and checks together: whether an attempt gives usable evidence."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from distill.evidence.checks import CHECKS, CheckSettings, Context, Reading
+from distill.evidence.parser import Evidence, ParseError, Parser, well_formed
+from distill.evidence.reply import Fault, Reply, without_thinking
+from distill.evidence.schema import Schema
+from distill.hashing import digest, digest_bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    evidence: Evidence | None
+    """Present whenever the attempt parses, even if a check refuses it."""
+    faults: tuple[Fault, ...]
+    well_formed: bool | None
+    """None where the teacher was asked unit by unit."""
+
+    @property
+    def usable(self) -> bool:
+        return not self.faults
+
+
+class Judge:
+    def __init__(
+        self, schema: Schema, settings: CheckSettings, prompts: Sequence[str] = (), always_thinks: bool = False
+    ) -> None:
+        self.schema = schema
+        self._parser = Parser(schema)
+        self._context = Context(schema, settings, prompts)
+        self._checks = [(name, check) for name, check in CHECKS.items() if name not in settings.skip]
+        self._always_thinks = always_thinks
+        self._setup = (schema.model_dump(), settings.model_dump(), prompts, always_thinks)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes with this package's code and settings, so that a noted verdict is never trusted past them."""
+        code = [digest_bytes(path.read_bytes()) for path in sorted(Path(__file__).parent.glob("*.py"))]
+        return digest("judge", code, self._setup)[:12]
+
+    def whole(self, reply: Reply, source_text: str = "") -> Verdict:
+        """Judge one reply that should hold all units."""
+        answer = without_thinking(reply.answer)
+        if self._may_be_thinking(reply) and not self._parser.is_bare(answer):
+            answer = ""
+        formed = well_formed(answer, self.schema.tokens)
+        if fault := _unfinished(reply, answer):
+            return Verdict(None, (fault,), formed)
+        try:
+            evidence = self._parser.parse(answer)
+        except ParseError as error:
+            return Verdict(None, (Fault("malformed", str(error)),), formed)
+        return Verdict(evidence, self._faults(evidence, source_text), formed)
+
+    def by_unit(self, replies: Sequence[Reply], source_text: str = "") -> Verdict:
+        """Judge one reply per unit, in schema order."""
+        units = []
+        try:
+            for index, reply in enumerate(replies):
+                answer = without_thinking(reply.answer)
+                if self._may_be_thinking(reply) and "\n" in answer.strip():
+                    answer = ""
+                if fault := _unfinished(reply, answer):
+                    return Verdict(None, (fault,), None)
+                units.append(self._parser.parse_unit(answer, index))
+            evidence = self._parser.evidence(units, range(len(units)))
+        except ParseError as error:
+            return Verdict(None, (Fault("malformed", str(error)),), None)
+        return Verdict(evidence, self._faults(evidence, source_text), None)
+
+    def _may_be_thinking(self, reply: Reply) -> bool:
+        """Where the chat template opens the thinking, a reply that stops inside it has no tag at all."""
+        return self._always_thinks and not reply.thinking and "</think>" not in reply.answer
+
+    def _faults(self, evidence: Evidence, source_text: str) -> tuple[Fault, ...]:
+        reading = Reading(evidence.units, source_text)
+        return tuple(Fault(name, detail) for name, check in self._checks if (detail := check(reading, self._context)))
+
+
+def _unfinished(reply: Reply, answer: str) -> Fault | None:
+    if reply.finish_reason == "repetition":
+        return Fault("repetition", "the server ended a loop")
+    if reply.finish_reason != "stop":
+        return Fault("cut_off", f"the finish reason is {reply.finish_reason!r}")
+    if not answer or answer.isspace():
+        return Fault("no_answer", "the reply holds no answer outside its thinking")
+    return None

@@ -1,0 +1,14 @@
+"""Ids. Stored replies are found by these hashes, so a change here needs a new format version."""
+
+from hashlib import sha256
+
+import orjson
+
+
+def digest(purpose: str, *parts: object) -> str:
+    """128 bits of SHA-256 over a versioned JSON array, which keeps the parts from running together."""
+    return sha256(orjson.dumps([f"{purpose}/1", *parts], option=orjson.OPT_SORT_KEYS)).hexdigest()[:32]
+
+
+def digest_bytes(data: bytes) -> str:
+    return sha256(data).hexdigest()[:32]

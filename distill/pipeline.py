@@ -1,0 +1,165 @@
+"""The stages, composed: the Python API. It needs no Prefect."""
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from distill.annotate.plan import earlier_manifest, make_plan
+from distill.annotate.stage import ask_teacher
+from distill.config import Config
+from distill.errors import UsageError, file_errors
+from distill.evidence.checks import CheckSettings
+from distill.evidence.schema import DEFAULT_SCHEMA, load_schema
+from distill.report.audit import audit
+from distill.report.validate import validate_path
+from distill.shards.build import build_shards
+from distill.shards.exporting import render_instruction, write_records
+from distill.shards.importing import store_records
+from distill.shards.layout import Card, is_variant, read_card, variant_folders
+from distill.shards.options import BuildOptions
+from distill.store.lock import locked
+from distill.store.manifest import is_run, read_manifest, write_manifest
+from distill.targets.variants import DEFAULT_VARIANT, split_variant
+
+log = logging.getLogger(__name__)
+
+_TOLERATED_REENCODING = 0.01
+
+
+def run(config: Config, *, progress: bool = True) -> dict[str, Any]:
+    """Ask, then build. Returns the summary."""
+    if config.partition:
+        raise UsageError("A partition builds nothing: call `ask` for each, and `build` when all have ended.")
+    ask(config, progress=progress)
+    return build(config.out, progress=progress)
+
+
+@file_errors()
+def ask(config: Config, *, progress: bool = True) -> int:
+    """Get a reply for every input that lacks a usable one. Returns the number of new replies."""
+    return ask_teacher(make_plan(config), progress)
+
+
+@file_errors()
+def build(
+    folder: str | Path,
+    *,
+    out: str | Path | None = None,
+    images: str | Path | None = None,
+    checks: Mapping[str, Any] | None = None,
+    progress: bool = True,
+    **options: Any,
+) -> dict[str, Any]:
+    """Make shards from the stored replies, and return the summary.
+
+    Options left out keep their last values. With `out`, the run's own shards and options stay as they are.
+    """
+    folder = _path(folder)
+    out = _path(out or folder)
+    own = out.resolve() == folder.resolve()
+    manifest = read_manifest(folder)
+    if not own and is_run(out):
+        raise UsageError(f"{out} is another run's folder. Choose another --out.")
+    chosen = BuildOptions._from(manifest.build | options, "Wrong build option")
+    changes = {
+        "build": chosen.model_dump(mode="json"),
+        "checks": manifest.checks._with(checks or {}),
+        "image_root": str(_path(images).absolute()) if images else manifest.image_root,
+    }
+    with locked(out, "build"):
+        summary = build_shards(folder, out, manifest.model_copy(update=changes), chosen, progress)
+        if own:  # read anew, since a run may have started meanwhile
+            write_manifest(folder, read_manifest(folder).model_copy(update=changes))
+    return summary
+
+
+@file_errors()
+def validate(
+    path: str | Path,
+    *,
+    field: str = "text",
+    variant: str | None = None,
+    schema: str | Path | None = None,
+    checks: Mapping[str, Any] | None = None,
+    problems: str | Path | None = None,
+) -> dict[str, Any]:
+    """Rates for a run, shards, the authors' JSON or JSON Lines: what `distill validate --json` prints."""
+    name = str(schema) if schema else None
+    return validate_path(_path(path), field, variant, name, checks or {}, _path(problems) if problems else None)
+
+
+@file_errors()
+def import_records(
+    file: str | Path,
+    out: str | Path,
+    *,
+    schema: str | Path = DEFAULT_SCHEMA,
+    keep_unusable: bool = False,
+    checks: Mapping[str, Any] | None = None,
+    progress: bool = True,
+    **options: Any,
+) -> dict[str, Any]:
+    """Turn the authors' format into a run folder, build it with `options`, and return the summary."""
+    file, out = _path(file), _path(out)
+    earlier = earlier_manifest(out, imported=True)
+    chosen = BuildOptions._from((earlier.build if earlier else {}) | options, "Wrong build option")
+    units, settings = load_schema(str(schema)), CheckSettings()._with(checks or {})
+    if not file.is_file():
+        raise UsageError(f"No such file: {file}")
+    with locked(out, "run"):
+        manifest = store_records(file, out, units, settings, keep_unusable)
+        write_manifest(out, manifest.model_copy(update={"build": earlier.build if earlier else {}}))
+    return build(out, progress=progress, **chosen.model_dump())
+
+
+@file_errors()
+def export(
+    folder: str | Path,
+    to: str | Path,
+    *,
+    variant: str | None = None,
+    block_size: int | None = None,
+    seed: int = 0,
+    instruction: str | Path | None = None,
+    force: bool = False,
+) -> int:
+    """Write one variant in the authors' format, with `blank.jpg` beside it. Returns the number of records."""
+    folder, to = _path(folder), _path(to)
+    split_variant(variant or DEFAULT_VARIANT)
+    if block_size is not None and block_size < 1:
+        raise UsageError("--block-size must be at least 1.")
+    if to.is_dir() or (is_run(to.parent) and to.name in ("manifest.json", "summary.json")):
+        raise UsageError(f"--to takes a file of its own, and {to} is a folder or part of a run.")
+    built = [folder] if is_variant(folder) else variant_folders(folder / "shards") or variant_folders(folder)
+    cards = {read_card(each).variant: each for each in built}
+    variant = variant or (next(iter(cards)) if is_variant(folder) else DEFAULT_VARIANT)
+    if variant not in cards:
+        raise UsageError(f"{folder} has no shards of {variant}. Make them with `distill build`.")
+    card = read_card(cards[variant])
+    text = render_instruction(card.unit_schema, _path(instruction) if instruction else None)
+    if not force and (reason := _misread(card, cards[variant])):
+        raise UsageError(f"The authors' trainer would misread {variant}: {reason}. To export anyway, add --force.")
+    return write_records(cards[variant], to, card.unit_schema, text, block_size, seed)
+
+
+def _misread(card: Card, folder: Path) -> str | None:
+    _, readout = split_variant(card.variant)
+    theirs = load_schema(DEFAULT_SCHEMA).tokens
+    if card.unit_schema.tokens != theirs:
+        return f"it knows only the tokens {' '.join(theirs)}"
+    if readout == "trailing":
+        return "it always reads every token, and so would train it as Boundary"
+    if readout == "distributed":
+        found = audit([folder])
+        changed, total = found["not_reencoded"][card.variant], 2 * found["rows"]
+        reason = f"it encodes the text anew, and {changed:,} of {total:,} targets would get other ids"
+        if changed > _TOLERATED_REENCODING * total:
+            return reason
+        if changed:
+            log.warning("The authors' trainer will read a few targets slightly amiss: %s.", reason)
+    return None
+
+
+def _path(path: str | Path) -> Path:
+    return Path(path).expanduser()

@@ -1,0 +1,1 @@
+"""Rates, and the audit of the controls."""

@@ -1,0 +1,83 @@
+"""Targets from wherever they lie, judged one by one."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from distill.errors import UsageError
+from distill.evidence.checks import word_overlap
+from distill.evidence.judge import Judge
+from distill.evidence.parser import well_formed
+from distill.evidence.reply import Fault, Reply, without_thinking
+from distill.files import json_lines
+from distill.report.rates import Item
+from distill.report.summary import InputCounts
+from distill.shards.arrow import read_rows
+from distill.shards.authors import read_records
+from distill.store.listing import ROLES
+from distill.store.manifest import Manifest
+from distill.store.resolve import resolve
+from distill.targets.variants import split_variant
+
+
+class TargetJudge:
+    """Judges text that should be a target of one variant."""
+
+    def __init__(self, judge: Judge, variant: str, written_tokens: Sequence[str]) -> None:
+        self.judge = judge
+        self._organization, self._readout = split_variant(variant)
+        self._tokens = written_tokens
+
+    def item(
+        self, index: int, subset: str | None, side: str | None, reply: Reply, text: str = "", text_only: bool = False
+    ) -> Item:
+        answer = without_thinking(reply.answer)
+        formed = well_formed(answer, self._tokens)
+        if self._readout == "distributed":  # its tokens stand anywhere, even inside a label
+            for token in self._tokens:
+                answer = answer.replace(token, "")
+        verdict = self.judge.whole(Reply(answer, finish_reason=reply.finish_reason), text)
+        faults, evidence = verdict.faults, verdict.evidence
+        if evidence and self._organization == "semantic" and list(evidence.order) != sorted(evidence.order):
+            faults += (Fault("wrong_order", "the units are not in schema order; for Mixed targets, give --variant"),)
+        overlap = word_overlap(evidence.units, text) if text_only and evidence and not faults else None
+        return Item(index, subset, side, formed, faults, overlap)
+
+
+def from_authors(path: Path, judge: TargetJudge) -> Iterator[Item]:
+    for number, (subset, sides) in enumerate(read_records(path, judge.judge.schema.tokens)):
+        for place, (text, image_path, target) in enumerate(sides):
+            yield judge.item(2 * number + place, subset, ROLES[place], Reply(target), text, image_path is None)
+
+
+def from_generations(path: Path, field: str, judge: TargetJudge) -> Iterator[Item]:
+    for index, (line, value) in enumerate(json_lines(path)):
+        record = {field: value} if isinstance(value, str) else value
+        if not isinstance(record, dict) or field not in record:
+            present = f" It has {', '.join(record)}: choose one with --field." if isinstance(record, dict) else ""
+            raise UsageError(f"{path}, line {line}, has no field {field!r}.{present}")
+        if not isinstance(record[field], str | None):
+            raise UsageError(f"{path}, line {line}: {field!r} is not text.")
+        reply = Reply(record[field] or "", finish_reason=str(record.get("finish_reason") or "stop"))
+        subset, side = record.get("dataset_name") or record.get("subset"), record.get("side")
+        yield judge.item(index, str(subset or ""), str(side or ""), reply)
+
+
+def from_shards(folder: Path, judge: TargetJudge) -> Iterator[Item]:
+    columns = [f"{role}_{name}" for role in ROLES for name in ("target", "text", "image_path")]
+    for number, (subset, *values) in enumerate(read_rows(folder, "dataset_name", *columns)):
+        for place, (target, text, image_path) in enumerate((values[:3], values[3:])):
+            yield judge.item(2 * number + place, subset, ROLES[place], Reply(target), text, image_path is None)
+
+
+def from_run(run: Path, manifest: Manifest, counts: InputCounts) -> Iterator[Item]:
+    """Each settled input once: well-formed on its first try, usable after repair. `counts` takes all inputs."""
+    for pair in resolve(run, manifest):
+        for place, each in enumerate(pair.inputs):
+            if each.repeated:
+                continue
+            counts.add(each)
+            first, index = each.outcome.first_try, 2 * pair.pair.position + place
+            if each.outcome.status != "pending":
+                yield Item(
+                    index, pair.pair.subset, each.role, first.well_formed if first else None, each.outcome.faults
+                )

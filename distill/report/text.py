@@ -1,0 +1,85 @@
+"""Summaries and reports, for a person at a terminal."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from distill.report.rates import wilson
+
+
+def summary_text(summary: Mapping[str, Any]) -> str:
+    pairs = ", ".join(f"{count:,} {name}" for name, count in summary["pairs"].items())
+    tokens = summary["tokens"]
+    lines = [f"pairs      {pairs}", *_input_lines(summary["inputs"])]
+    if summary["reasons"]:
+        lines.append(f"dropped    {_counts(summary['reasons'])} (see rejects.jsonl)")
+    if tokens["completion"]:
+        lines.append(f"cost       {summary['requests']:,} replies, {tokens['completion']:,} generated tokens")
+    return "\n".join([*lines, f"variants   {', '.join(summary['variants'])}"])
+
+
+def report_text(report: Mapping[str, Any]) -> str:
+    groups = {"all": report, **report["sides"], **report["subsets"]}
+    table = [("", "total", "well-formed (95% interval)", "usable (95% interval)", "reasons")] + [
+        (
+            name,
+            f"{group['total']:,}",
+            _rate(group["well_formed"], group["well_formed_of"]),
+            _rate(group["usable"], group["total"]),
+            _counts(group["reasons"]),
+        )
+        for name, group in groups.items()
+    ]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    lines = [
+        "  ".join([name.ljust(widths[0]), *map(str.rjust, figures, widths[1:]), reasons]).rstrip()
+        for name, *figures, reasons in table
+    ]
+    lines.append("")
+    if "inputs" in report:
+        lines += _input_lines(report["inputs"])
+    if report["text_overlap"] is not None:
+        lines.append(f"overlap    text-only inputs hold {report['text_overlap']:.0%} of their evidence's words")
+    if report.get("audit"):
+        lines += _audit_lines(report["audit"])
+    return "\n".join(lines).rstrip()
+
+
+def _input_lines(inputs: Mapping[str, Any]) -> list[str]:
+    settled, tried = inputs["total"] - inputs["pending"], inputs["first_tries"]
+    first = [f"{_share(inputs['usable_first_try'], tried)} usable"]
+    if inputs["well_formed_first_try"] is not None:
+        first.append(f"{_share(inputs['well_formed_first_try'], tried)} well-formed")
+    if inputs["thinking_capped_first_try"]:
+        first.append(f"{_share(inputs['thinking_capped_first_try'], tried)} hit the thinking cap")
+    pending = f", {inputs['pending']:,} pending" if inputs["pending"] else ""
+    return [
+        f"inputs     {inputs['total']:,} distinct, {_share(inputs['usable'], settled)} usable in the end{pending}",
+        f"first try  {', '.join(first)}",
+    ]
+
+
+def _audit_lines(audit: Mapping[str, Any]) -> list[str]:
+    failed = {name: count for name, count in audit["failures"].items() if count}
+    verdict = f"FAILED: {_counts(failed)}" if failed else f"passed: {', '.join(audit['failures'])}"
+    notes = list(audit["examples"])
+    for variant, p in audit["uniformity_p"].items():
+        notes.append(f"{variant}: " + ("too few orders to test uniformity" if p is None else f"uniformity p = {p:.2g}"))
+    for variant, count in audit["not_reencoded"].items():
+        notes.append(f"{variant}: {count:,} of {2 * audit['rows']:,} texts do not encode back to their ids")
+    head = f"audit      {len(audit['variants'])} variant(s) of {audit['rows']:,} rows {verdict}"
+    return [head, *(f"           {note}" for note in notes)]
+
+
+def _counts(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{name} {count:,}" for name, count in counts.items())
+
+
+def _share(hits: int, total: int) -> str:
+    return f"{hits:,} ({hits / total:.1%})" if total else "0"
+
+
+def _rate(hits: int | None, total: int) -> str:
+    if hits is None or not total:
+        return "-"
+    low, high = wilson(hits, total)
+    return f"{hits / total:.2%} ({low:.2%} to {high:.2%})"

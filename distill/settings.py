@@ -1,0 +1,70 @@
+"""Frozen, validated settings, and how they are read from TOML."""
+
+import tomllib
+from collections.abc import Mapping
+from importlib.resources.abc import Traversable
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from distill.errors import UsageError
+
+FORMAT_VERSION = 1
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True, serialize_by_alias=True)
+
+    @classmethod
+    def _from(cls, values: Mapping[str, Any], where: str) -> Self:
+        """Validate what a user wrote, and report what is wrong with it in one line."""
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            problems = (
+                f"{'.'.join(map(str, problem['loc']))}: {problem['msg'].removeprefix('Value error, ')}".lstrip(": ")
+                for problem in error.errors()
+            )
+            text = "; ".join(problems).replace("Extra inputs are not permitted", "no such setting")
+            raise UsageError(f"{where}: {text}") from None
+
+    def _with(self, changes: Mapping[str, Any]) -> Self:
+        return self._from(merged(self.model_dump(), changes), "Wrong option")
+
+
+def require_known_version(version: object, where: object) -> None:
+    if not isinstance(version, int) or not 1 <= version <= FORMAT_VERSION:
+        raise UsageError(
+            f"{where} has format version {version!r}, and this release reads up to {FORMAT_VERSION}. "
+            "Upgrade evialign-distill."
+        )
+
+
+def read_text(path: Traversable) -> str:
+    """A small text file as an editor saved it: UTF-8 or UTF-16, with any line ends."""
+    try:
+        data = path.read_bytes()
+        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise UsageError(f"{path} is not UTF-8 text.") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_toml(path: Traversable) -> dict[str, Any]:
+    try:
+        values = tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f"{path} is not valid TOML: {error}") from None
+    require_known_version(values.pop("version", 1), path)
+    return values
+
+
+def merged(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """`base` with `overrides` laid over it, table by table."""
+    result = dict(base)
+    for name, value in overrides.items():
+        below = result.get(name)
+        result[name] = merged(below, value) if isinstance(below, dict) and isinstance(value, dict) else value
+    return result

@@ -1,0 +1,1 @@
+"""Arrow shards, and the authors' JSON in and out."""

@@ -1,0 +1,54 @@
+"""The authors' format in, as a run folder whose targets are stored as replies."""
+
+from collections import Counter
+from pathlib import Path
+
+from distill.errors import UsageError
+from distill.evidence.checks import CheckSettings
+from distill.evidence.reply import Reply
+from distill.evidence.schema import Schema
+from distill.hashing import digest
+from distill.scratch import Tally
+from distill.shards.authors import read_records
+from distill.sources.pairs import PairIds
+from distill.sources.texts import KINDS, classify
+from distill.store.listing import ROLES, ListingWriter, Pair, Side
+from distill.store.manifest import Manifest, Recipe
+from distill.store.replies import Key, ReplyIndex, ReplyWriter
+
+_RECIPE = Recipe(id=digest("recipe", "import"), parts={"model": "import"})
+
+
+def store_records(file: Path, run: Path, schema: Schema, checks: CheckSettings, keep_unusable: bool) -> Manifest:
+    """The file is read to its end first, so that a broken one changes nothing."""
+    sizes = Counter(record.subset for record in read_records(file, schema.tokens))
+    if not sizes:
+        raise UsageError(f"{file} holds no records.")
+    selection = digest("selection", file.name, file.stat().st_size, file.stat().st_mtime_ns)[:12]
+    listing = ListingWriter(run, selection, "all")
+    rows: Counter[str] = Counter()
+    pair_ids, seen = PairIds(), Tally()
+    with ReplyIndex(run, [_RECIPE.id]) as stored, ReplyWriter(run, "import") as replies:
+        for position, (subset, found) in enumerate(read_records(file, schema.tokens)):
+            sides = []
+            for role, (text, image_path, target) in zip(ROLES, found, strict=True):
+                # With no image bytes to hash, the path and the target tell inputs of one text apart.
+                input_id = digest("imported input", role, text, image_path, target)
+                kind, _ = classify(subset, role, text, image_path is not None)
+                sides.append(Side(text, kind, image_path, input_id))
+                if not seen.add(input_id) and not stored.entries(_RECIPE.id, input_id):
+                    replies.reply(Key(_RECIPE.id, input_id, 0, 0, None), Reply(target), {})
+            pair_id = pair_ids.next(subset, *(part for side in found for part in (side.text, side.image_path or "")))
+            listing.add(Pair(position, pair_id, subset, rows[subset], *sides))
+            rows[subset] += 1
+    listing.finish()
+    return Manifest(
+        schema=schema,
+        selection=selection,
+        sizes=sizes,
+        recipes=dict.fromkeys(KINDS, _RECIPE),
+        checks=checks,
+        imported=True,
+        keep_unusable=keep_unusable,
+        config={"source": str(file.absolute())},
+    )

@@ -1,0 +1,78 @@
+"""What a variant's folder holds: its columns, and the card that says how it was built."""
+
+from pathlib import Path
+
+import orjson
+import pyarrow as pa
+from pydantic import Field
+
+from distill.errors import UsageError
+from distill.evidence.checks import CheckSettings
+from distill.evidence.schema import Schema
+from distill.files import read_json
+from distill.settings import FORMAT_VERSION, Settings, require_known_version
+from distill.store.listing import ROLES
+
+CARD = "variant.json"
+TOKENIZER = "tokenizer.json"
+
+_SIDE_COLUMNS = {
+    "id": (pa.string(), "The input's id. Equal ids in a batch are false negatives."),
+    "text": (pa.string(), "Instruction and content, without the image placeholder."),
+    "image_path": (pa.string(), "As in the source, or null."),
+    "target": (pa.string(), "The target text."),
+    "rung": (pa.int32(), "The step of the repair that gave the evidence; 0 is the first try."),
+    "order": (pa.list_(pa.int32()), "For each line of the target, the schema index of its span."),
+    "target_ids": (pa.list_(pa.int32()), "With a tokenizer: the target's ids, no EOS."),
+    "readout_positions": (pa.list_(pa.int32()), "With a tokenizer: indices into the ids of the tokens that are read."),
+    "image": (pa.struct([("bytes", pa.binary()), ("path", pa.string())]), "With --embed-images: the image, or null."),
+}
+COLUMNS = {
+    "pair_id": (pa.string(), "The same for every teacher."),
+    "dataset_name": (pa.string(), "The subset."),
+    **{f"{role}_{name}": column for role in ROLES for name, column in _SIDE_COLUMNS.items()},
+}
+
+
+class Card(Settings):
+    """Holds only what shapes this variant, so that a new seed leaves a Semantic folder as it is."""
+
+    format_version: int = FORMAT_VERSION
+    variant: str
+    unit_schema: Schema = Field(alias="schema")
+    checks: CheckSettings
+    tokenizer: str | None = None
+    token_ids: tuple[int, ...] | None = None
+    seed: int | None = None
+    share_order: bool | None = None
+    allow_identity: bool | None = None
+    trailing_keeps_tokens: bool | None = None
+
+    @property
+    def written_tokens(self) -> tuple[str, ...]:
+        tokens = self.unit_schema.tokens
+        return tokens[-1:] if self.trailing_keeps_tokens is False else tokens
+
+
+def arrow_schema(with_ids: bool, with_images: bool) -> pa.Schema:
+    left_out = (() if with_ids else ("_target_ids", "_readout_positions")) + (() if with_images else ("_image",))
+    fields = [(name, kind) for name, (kind, _) in COLUMNS.items() if not name.endswith(left_out)]
+    # `datasets` infers every other feature, and so the shards do not depend on its version's spelling of lists.
+    features = {f"{role}_image": {"_type": "Image"} for role in ROLES if with_images}
+    return pa.schema(fields, {"huggingface": orjson.dumps({"info": {"features": features}})} if features else None)
+
+
+def is_variant(folder: Path) -> bool:
+    return (folder / CARD).is_file()
+
+
+def variant_folders(shards: Path) -> list[Path]:
+    return sorted(card.parent for card in shards.glob(f"*/{CARD}"))
+
+
+def read_card(folder: Path) -> Card:
+    if not is_variant(folder):
+        raise UsageError(f"{folder} is not a variant's folder: it has no {CARD}.")
+    values = read_json(folder / CARD)
+    require_known_version(values.get("format_version"), folder)
+    return Card._from(values, str(folder / CARD))

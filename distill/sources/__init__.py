@@ -1,0 +1,1 @@
+"""Pairs and their images, read from an MMEB snapshot or a table."""

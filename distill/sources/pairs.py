@@ -1,0 +1,69 @@
+"""Pairs: a source's rows with their ids, all of them or a seeded sample."""
+
+import heapq
+from array import array
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from itertools import islice
+from typing import NamedTuple
+
+from distill.hashing import digest
+from distill.scratch import Tally
+from distill.sources.source import Source
+from distill.sources.tables import Row
+
+
+class SourcePair(NamedTuple):
+    id: str
+    subset: str
+    row: int
+    """From 0, within the subset."""
+    fields: Row
+
+
+class PairIds:
+    """Ids that are the same for every teacher, and differ between repeats of one row."""
+
+    def __init__(self) -> None:
+        self._seen = Tally()
+
+    def next(self, subset: str, *texts_and_paths: str) -> str:
+        first = digest("pair", subset, *texts_and_paths, 0)
+        repeat = self._seen.add(first)
+        return digest("pair", subset, *texts_and_paths, repeat) if repeat else first
+
+
+def quotas(sizes: Mapping[str, int], limit: int | None) -> dict[str, int]:
+    """How many rows each subset gives. Sainte-Laguë's method is in proportion, and no quota falls as `limit` grows."""
+    if limit is None or limit >= sum(sizes.values()):
+        return dict(sizes)
+
+    def claims(subset: str) -> Iterator[tuple[float, str]]:
+        return (((taken + 0.5) / sizes[subset], subset) for taken in range(sizes[subset]))
+
+    won = Counter(subset for _, subset in islice(heapq.merge(*map(claims, sizes)), limit))
+    return {subset: won[subset] for subset in sizes if won[subset]}
+
+
+def read_pairs(source: Source, limit: int | None, seed: int) -> Iterator[SourcePair]:
+    """In source order. Each subset gives its rows of lowest seeded hash, so a larger sample holds the smaller."""
+    wanted = quotas(source.sizes, limit)
+    if wanted == source.sizes:
+        return _all_pairs(source)
+    import numpy as np
+
+    draws = {subset: array("Q") for subset in source.sizes}
+    for pair in _all_pairs(source):
+        draws[pair.subset].append(int(digest("sample", seed, pair.id)[:16], 16))
+    chosen = {subset: np.zeros(len(draws[subset]), bool) for subset in draws}
+    for subset, quota in wanted.items():
+        chosen[subset][np.argsort(draws[subset], kind="stable")[:quota]] = True
+    return (pair for pair in _all_pairs(source) if chosen[pair.subset][pair.row])
+
+
+def _all_pairs(source: Source) -> Iterator[SourcePair]:
+    ids = PairIds()
+    rows: Counter[str] = Counter()
+    for subset, fields in source.rows():
+        yield SourcePair(ids.next(subset, *fields[1:]), subset, rows[subset], fields)
+        rows[subset] += 1

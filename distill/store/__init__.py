@@ -1,0 +1,1 @@
+"""The run folder: manifest, pairs, replies, and which reply counts."""

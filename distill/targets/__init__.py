@@ -1,0 +1,1 @@
+"""Organizations and readouts. Pure."""

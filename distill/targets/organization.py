@@ -1,0 +1,21 @@
+"""Organizations: the order in which an input's spans stand."""
+
+from hashlib import sha256
+from itertools import count
+
+Order = tuple[int, ...]  # for each line of a target, the schema index of its span
+
+
+def semantic(k: int) -> Order:
+    return tuple(range(k))
+
+
+def mixed(k: int, seed: int, input_id: str, allow_identity: bool = True) -> Order:
+    """Uniform over all k! orders. It depends on no other row, and on no library's random generator."""
+    redraws = count(1)
+    key = f"{seed}:{input_id}"
+    while True:
+        order = tuple(sorted(range(k), key=lambda index: sha256(f"{key}:{index}".encode()).digest()))
+        if allow_identity or k == 1 or order != semantic(k):
+            return order
+        key = f"{seed}:{input_id}/{next(redraws)}"

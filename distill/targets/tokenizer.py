@@ -1,0 +1,43 @@
+"""The student's tokenizer, with the boundary tokens added."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from distill.errors import UsageError
+
+
+class StudentTokenizer:
+    def __init__(self, serialized: str, tokens: Sequence[str]) -> None:
+        from tokenizers import Tokenizer
+
+        self._backend = Tokenizer.from_str(serialized)
+        self._backend.no_truncation()
+        self._backend.no_padding()
+        self._backend.post_processor = None  # it would trim spaces off the offsets
+        self.serialized = serialized
+        self.token_ids: list[int] = [self._backend.token_to_id(token) for token in tokens]
+        added = self._backend.get_added_tokens_decoder().values()
+        self.special_tokens = sorted({token.content for token in added if token.special} - set(tokens))
+
+    @classmethod
+    def load(cls, name: str, tokens: Sequence[str]) -> Self:
+        if name.startswith(("/", ".")) and not Path(name).is_dir():
+            raise UsageError(f"No tokenizer folder {name}.")
+        from transformers import AutoTokenizer
+
+        try:
+            tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+            tokenizer.add_tokens(list(tokens))
+            serialized = tokenizer.backend_tokenizer.to_str()
+        except Exception as error:  # the hub and the file formats raise many kinds
+            cause = str(error).strip().partition("\n")[0]
+            raise UsageError(f"Cannot load the tokenizer {name!r}: {cause}") from error
+        return cls(serialized, tokens)
+
+    def ids(self, texts: Sequence[str]) -> list[list[int]]:
+        return [encoding.ids for encoding in self._backend.encode_batch_fast(texts, add_special_tokens=False)]
+
+    def with_offsets(self, texts: Sequence[str]) -> list[Any]:
+        """Encodings with `ids` and `token_to_chars`."""
+        return list(self._backend.encode_batch(texts, add_special_tokens=False))

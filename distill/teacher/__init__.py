@@ -1,0 +1,1 @@
+"""Presets, the vLLM client, the embedded model and the server launcher."""

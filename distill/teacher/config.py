@@ -1,0 +1,101 @@
+"""What defines a teacher, and how a name, a file or a served model leads to it."""
+
+from collections.abc import Mapping
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, Literal
+
+import regex
+from pydantic import Field
+
+from distill.errors import UsageError
+from distill.settings import Settings, merged, read_toml
+from distill.sources.pixels import ImageSettings
+
+
+class Sampling(Settings):
+    """Every field is sent, because vLLM fills in omitted ones from the model's own config."""
+
+    temperature: float = Field(default=0.6, ge=0, le=2)
+    """0 is greedy."""
+    top_p: float = Field(default=1.0, gt=0, le=1)
+    """Nucleus size."""
+    top_k: int = Field(default=0, ge=0)
+    """Candidates a token; 0 is all."""
+    min_p: float = Field(default=0.0, ge=0, le=1)
+    """Least probability, relative to the likeliest token."""
+    repetition_penalty: float = Field(default=1.0, gt=0)
+    """1 is none."""
+    presence_penalty: float = Field(default=0.0, ge=-2, le=2)
+    """0 is none."""
+    max_tokens: int = Field(default=4096, ge=1)
+    """Thinking and answer together."""
+    unit_max_tokens: int | None = Field(default=None, ge=1)
+    """Takes the place of `max_tokens` in a question about one unit."""
+    thinking_budget_tokens: int | None = Field(default=2048, ge=1)
+    """Where the server supports it, thinking is ended after this many tokens."""
+    detect_repetition: bool = True
+    """Where the server supports it, an exact loop ends the reply."""
+
+
+class TeacherConfig(Settings):
+    model: str
+    """The model's id on the hub or on the server."""
+    weights: str | None = None
+    """What the server says that it loaded. Filled in by the run."""
+    same_as: str | None = None
+    """The model's name in the recipe, if not `weights`: for the same weights in another place."""
+    model_pattern: str | None = None
+    """A regular expression: the served models that a preset is for."""
+    ask: Literal["all", "units"] = "all"
+    """All units in one reply, or one question per unit."""
+    thinking: Literal["none", "tagged", "opened_by_template"] = "none"
+    """How the model marks its thinking. With `opened_by_template`, a reply starts inside it."""
+    embedded: bool = False
+    """With no endpoint, run the model in this process. For the SmolVLM family."""
+    sampling: Sampling = Sampling()
+    """For first tries."""
+    repair_sampling: dict[str, float | int] = {"temperature": 0.9}
+    """What changes in `sampling` from the second try on."""
+    image: ImageSettings = ImageSettings()
+    """Limits that images are brought within."""
+    reasoning_parser: str | None = None
+    """For `vllm serve`."""
+    serve_args: tuple[str, ...] = ("--max-model-len", "16384")
+    """Further arguments for `vllm serve`."""
+
+    def _repair_sampling(self) -> Sampling:
+        return Sampling._from(self.sampling.model_dump() | self.repair_sampling, "teacher.repair_sampling")
+
+
+def presets() -> dict[str, dict[str, Any]]:
+    folder = files("distill.teacher") / "presets"
+    found = sorted((file for file in folder.iterdir() if file.name.endswith(".toml")), key=lambda file: file.name)
+    return {file.name.removesuffix(".toml"): read_toml(file) for file in found}
+
+
+def teacher_settings(teacher: str | Mapping[str, Any] | None) -> dict[str, Any]:
+    """What the user said, as a table. `preset` and `model` may both still be open."""
+    if not isinstance(teacher, str):
+        values = dict(teacher or {})
+    elif teacher in presets():
+        values = {"preset": teacher}
+    elif teacher.lower().endswith(".toml"):
+        values = read_toml(Path(teacher).expanduser())
+    else:
+        values = {"model": teacher}
+    if "preset" in values and values["preset"] not in tuple(presets()):
+        raise UsageError(f"No preset {values['preset']!r}. The presets are {', '.join(presets())}.")
+    resolve_teacher(values, "unknown")._repair_sampling()
+    return values
+
+
+def resolve_teacher(settings: Mapping[str, Any], *served_names: str) -> TeacherConfig:
+    """Lay the user's settings over their preset: the one named, or else the one that the model's names match."""
+    own = {name: value for name, value in settings.items() if name != "preset"}
+    names = " ".join((str(own.get("model", "")), *served_names))
+    known = presets()
+    matching = (preset for preset in known.values() if regex.search(preset["model_pattern"], names, regex.I))
+    base = known[settings["preset"]] if "preset" in settings else next(matching, {})
+    served = {"model": served_names[0]} if served_names else {}
+    return TeacherConfig._from(merged(base, own) | served, "teacher")

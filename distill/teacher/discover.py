@@ -1,0 +1,70 @@
+"""Settling which model a run's endpoints serve, and with it the teacher."""
+
+import asyncio
+import logging
+from collections.abc import Mapping, Sequence
+from time import monotonic
+from typing import Any
+
+import regex
+
+from distill.errors import TeacherError
+from distill.teacher.config import TeacherConfig, presets, resolve_teacher
+from distill.teacher.endpoint import FaultSettings
+from distill.teacher.http import Http, ServerFault
+from distill.teacher.probe import ServedModel, served_models
+
+log = logging.getLogger(__name__)
+
+
+async def discover(
+    urls: Sequence[str], settings: Mapping[str, Any], faults: FaultSettings, as_before: TeacherConfig | None
+) -> TeacherConfig:
+    """The first server that answers decides; each other is held to that when it is first used.
+
+    If none answers, a resumed run goes on `as_before`: it may have nothing left to ask.
+    """
+    started = monotonic()
+    said = ""
+    while True:
+        causes = []
+        for url in urls:
+            http = Http(url)
+            try:
+                models = await asyncio.wait_for(served_models(http), min(faults.stall_s, 15))
+            except (ServerFault, TimeoutError) as fault:
+                causes.append(f"{url}: {str(fault) or 'timed out'}")
+            else:
+                model = _choose(url, models, settings)
+                teacher = resolve_teacher(settings, model.id, model.weights)
+                return teacher.model_copy(update={"weights": model.weights})
+            finally:
+                await http.close()
+        cause, waited_s = "; ".join(causes), monotonic() - started
+        if as_before:
+            return as_before
+        if waited_s >= faults.outage_wait_s:
+            raise TeacherError(f"No server has answered for {faults.outage_wait_s:g} s. {cause}.")
+        if cause != said:
+            log.warning("Waiting up to %g s for a server. %s.", faults.outage_wait_s, said := cause)
+        await asyncio.sleep(min(waited_s / 4 + 0.1, 5))
+
+
+def _choose(url: str, models: Sequence[ServedModel], settings: Mapping[str, Any]) -> ServedModel:
+    served = ", ".join(model.id for model in models)
+    if wanted := settings.get("model"):
+        fitting = [model for model in models if model.id == wanted] or [m for m in models if m.weights == wanted]
+        if not fitting:
+            raise TeacherError(f"{url} serves {served}, not {wanted}. The presets are {', '.join(presets())}.")
+        return fitting[0]
+    if preset := settings.get("preset"):
+        pattern = presets()[preset]["model_pattern"]
+        models = [model for model in models if regex.search(pattern, f"{model.id} {model.weights}", regex.I)]
+        if not models:
+            raise TeacherError(
+                f"{url} serves {served}, which is not the model of {preset}. "
+                "To use the preset anyway, give `preset` and `model` in a teacher file."
+            )
+    if len({model.weights for model in models}) > 1:
+        raise TeacherError(f"{url} serves several models ({served}). Name one with --teacher.")
+    return models[0]

@@ -1,0 +1,107 @@
+"""HTTP to one server, with its faults sorted by kind."""
+
+import os
+import time
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+import aiohttp
+import orjson
+
+from distill.errors import TeacherError, UsageError
+
+
+class ServerFault(Exception):
+    """A call that gave no reply."""
+
+
+class Transient(ServerFault):
+    """May pass: a reset socket, a time-out, a 5xx, a body that is not a reply."""
+
+
+class Throttled(ServerFault):
+    def __init__(self, message: str, retry_after_s: float) -> None:
+        super().__init__(message)
+        self.retry_after_s = retry_after_s
+
+
+class Rejected(ServerFault):
+    """The server read the request and will not serve it."""
+
+
+def api_key() -> str:
+    key = (os.environ.get("DISTILL_API_KEY") or os.environ.get("OPENAI_API_KEY") or "").strip()
+    if not (key.isascii() and key.isprintable()):
+        raise UsageError("The API key holds characters that cannot be sent in a header.")
+    return key
+
+
+class Http:
+    def __init__(self, url: str) -> None:
+        self.url = url
+        self._key = api_key()
+        self._session = aiohttp.ClientSession(
+            # No cap on connections, and none kept past the five seconds after which vLLM closes them.
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=4),
+            timeout=aiohttp.ClientTimeout(total=None, sock_connect=15),
+            headers={"Content-Type": "application/json"}
+            | ({"Authorization": f"Bearer {self._key}"} if self._key else {}),
+            cookie_jar=aiohttp.DummyCookieJar(),
+        )
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    async def fetch(self, path: str, body: bytes | None = None) -> tuple[aiohttp.ClientResponse, bytes]:
+        try:
+            async with self._session.request("POST" if body else "GET", self.url + path, data=body) as response:
+                return response, await response.read()
+        except (aiohttp.ClientError, OSError) as error:
+            raise Transient(self._shown(_cause(error))) from None
+
+    async def json(self, path: str, body: bytes | None = None) -> dict[str, Any]:
+        response, data = await self.fetch(path, body)
+        try:
+            value = orjson.loads(data)
+        except orjson.JSONDecodeError:
+            value = None
+        status = response.status
+        if status == 200 and isinstance(value, dict):
+            return value
+        message = f"HTTP {status}: {self._shown(_message(value) or data.decode(errors='replace'))}"
+        if status in (401, 403):
+            raise TeacherError(f"{self.url} refuses the API key ({message}). Set DISTILL_API_KEY.")
+        # A proxy with nothing behind it also says 404, but not in JSON.
+        if status == 404 and value is not None:
+            raise TeacherError(f"{self.url}{path} does not know the model or the path ({message}).")
+        if status == 429:
+            raise Throttled(message, _retry_after(response.headers.get("Retry-After", "")))
+        if status in (400, 413, 415, 422):
+            raise Rejected(message)
+        raise Transient(f"the body is not JSON ({message})" if status == 200 else message)
+
+    def _shown(self, text: str) -> str:
+        """One short line that can be stored and logged. Servers echo keys and whole images in their errors."""
+        return " ".join((text.replace(self._key, "***") if len(self._key) > 3 else text)[:300].split())
+
+
+def _message(value: object) -> str:
+    error = value.get("error", value) if isinstance(value, dict) else ""
+    return str(error.get("message", error) if isinstance(error, dict) else error)
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, aiohttp.ClientConnectorError) and isinstance(error.os_error, ConnectionRefusedError):
+        return "connection refused"
+    return str(error) or type(error).__name__
+
+
+def _retry_after(header: str) -> float:
+    try:
+        return float(header) if header.replace(".", "", 1).isdigit() else _seconds_until(header)
+    except ValueError:
+        return 0
+
+
+def _seconds_until(date: str) -> float:
+    return max(0, parsedate_to_datetime(date).timestamp() - time.time())

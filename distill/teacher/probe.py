@@ -1,0 +1,93 @@
+"""Small requests that find out what a server serves, what it honours, and whether it is well."""
+
+import base64
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache
+from io import BytesIO
+
+import regex
+from PIL import Image
+
+from distill.errors import TeacherError
+from distill.evidence.reply import Reply
+from distill.teacher import chat
+from distill.teacher.base import Request
+from distill.teacher.chat import Dialect
+from distill.teacher.config import Sampling
+from distill.teacher.http import Http, Rejected, Transient
+
+PROBE_PROMPT = "Reply with the word ready."
+
+_SHORT = Sampling(temperature=0, max_tokens=24, thinking_budget_tokens=4)
+_UNLIKELY = "7391"  # what only a grammar would make a model answer
+
+
+@dataclass(frozen=True)
+class ServedModel:
+    id: str
+    weights: str
+    """What was loaded, whatever name it is served under."""
+    context_tokens: int | None
+
+
+async def served_models(http: Http) -> list[ServedModel]:
+    try:
+        models = [
+            ServedModel(str(card["id"]), _weights(card), card.get("max_model_len"))
+            for card in (await http.json("/v1/models"))["data"]
+        ]
+    except (LookupError, TypeError, AttributeError):
+        raise Transient("/v1/models does not list models") from None
+    if not models:
+        raise Transient("/v1/models lists no model yet")
+    return models
+
+
+def _weights(card: dict[str, object]) -> str:
+    root = str(card.get("root") or card["id"]).rstrip("/")
+    # Offline, vLLM reports its folder in the hub's cache, and that differs from machine to machine.
+    cached = regex.search(r"/models--([^/]+)/snapshots/", root)
+    return cached[1].replace("--", "/") if cached else root
+
+
+async def known_good(http: Http, dialect: Dialect, with_image: bool) -> Reply:
+    """A request that a well server answers. If it fails too, the fault is not an input's."""
+    return await _ask(http, dialect, Request("", PROBE_PROMPT, _grey_jpeg() if with_image else None, _SHORT, 0))
+
+
+async def find_dialect(http: Http, model: ServedModel, with_image: bool) -> Dialect:
+    refusal = None
+    for budget, repetition in ((True, True), (False, True), (True, False), (False, False)):
+        dialect = Dialect(model.id, model.context_tokens, takes_budget=budget, takes_repetition=repetition)
+        try:
+            reply = await known_good(http, dialect, with_image)
+        except Rejected as error:  # a budget gets a 400 from a server that has no reasoning parser
+            refusal = error
+            continue
+        ended_early = bool(reply.answer.strip()) and 0 < len(reply.thinking.split()) <= 6
+        dialect = replace(dialect, honours_budget=budget and ended_early)
+        return replace(dialect, grammar_field=await _grammar_field(http, dialect))
+    raise TeacherError(f"{http.url} refuses even a minimal request{' with an image' * with_image}: {refusal}")
+
+
+async def _grammar_field(http: Http, dialect: Dialect) -> str | None:
+    # A grammar starts after the thinking, so a server that cannot cut that short needs room to finish it.
+    sampling = _SHORT.model_copy(update={"max_tokens": 768})
+    request = Request("", PROBE_PROMPT, None, sampling, 0, rf"\n{{0,2}}(<answer>)?{_UNLIKELY}")
+    for field in chat.GRAMMAR_FIELDS:
+        with suppress(Rejected):
+            if _UNLIKELY in (await _ask(http, replace(dialect, grammar_field=field), request)).answer:
+                return field
+    return None
+
+
+async def _ask(http: Http, dialect: Dialect, request: Request) -> Reply:
+    return chat.read_reply(await http.json(chat.PATH, chat.body(request, chat.fields(request, dialect))), False)
+
+
+@cache
+def _grey_jpeg() -> bytes:
+    buffer = BytesIO()
+    Image.new("RGB", (64, 64), "grey").save(buffer, "JPEG")
+    return base64.b64encode(buffer.getvalue())

@@ -1,0 +1,1 @@
+"""The application: Prefect flows and the command line that starts them."""

@@ -1,0 +1,71 @@
+"""Which Prefect server a run reports to: the user's, or a temporary one of its own."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from distill.errors import DiskError
+from distill.tether import NeverReady, free_port, tethered, wait_until_healthy
+
+NO_TELEMETRY = {
+    "DO_NOT_TRACK": "1",
+    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+    "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
+}
+_START_S = 300
+
+
+@contextmanager
+def prefect_server() -> Iterator[None]:
+    """Must come before any import of Prefect, which reads its settings once."""
+    os.environ.update(NO_TELEMETRY)
+    # The command reports its own errors in one line. Prefect's records of them still reach the server.
+    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+    if os.environ.get("PREFECT_API_URL") or _profile_names_a_server():
+        yield
+    else:
+        with temporary_server() as url:
+            os.environ["PREFECT_API_URL"] = url
+            yield
+
+
+@contextmanager
+def temporary_server() -> Iterator[str]:
+    """Prefect's temporary server, started as Prefect starts it, but tethered.
+
+    Left to Prefect, it would survive a `kill -9` of the run, take seconds of a Ctrl-C, and keep its
+    SQLite file in a home folder that may be on NFS and shared with other runs.
+    """
+    home = Path(tempfile.mkdtemp(prefix="distill-prefect-"))
+    port = free_port()
+    url = f"http://127.0.0.1:{port}/api"
+    os.environ["PREFECT_HOME"] = str(home)
+    for name in ("NO_PROXY", "no_proxy"):
+        os.environ[name] = ",".join(filter(None, (os.environ.get(name), "127.0.0.1")))
+    command = [sys.executable, "-P", "-m", "uvicorn", "--factory", "prefect.server.api.server:create_app"]
+    command += ["--host", "127.0.0.1", "--port", str(port), "--log-level", "error", "--lifespan", "on"]
+    environment = NO_TELEMETRY | {
+        "PREFECT_UI_ENABLED": "0",
+        "PREFECT__SERVER_EPHEMERAL": "1",
+        "PREFECT__SERVER_FINAL": "1",
+    }
+    with tethered(command, environment, home / "server.log", scratch=home) as server:
+        try:
+            wait_until_healthy(server, f"{url}/health", _START_S)
+        except NeverReady as error:
+            raise DiskError(f"Prefect's temporary server did not start ({error}). Is {home.parent} full?") from None
+        yield url
+
+
+def _profile_names_a_server() -> bool:
+    home = Path(os.environ.get("PREFECT_HOME") or "~/.prefect").expanduser()
+    profiles = Path(os.environ.get("PREFECT_PROFILES_PATH") or home / "profiles.toml")
+    if not profiles.is_file() and not Path("prefect.toml").is_file():
+        return False
+    # In a process of its own, so that Prefect is not yet imported here if the answer is no.
+    question = "from prefect.settings import get_current_settings as s; raise SystemExit(not s().api.url)"
+    return subprocess.run([sys.executable, "-P", "-c", question], capture_output=True).returncode == 0

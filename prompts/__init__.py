@@ -1,0 +1,1 @@
+"""Jinja templates: one per kind of input."""

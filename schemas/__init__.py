@@ -1,0 +1,1 @@
+"""Unit schemas as TOML, and JSON Schema for the config and the output rows."""
