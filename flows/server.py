@@ -1,11 +1,12 @@
 """Which Prefect server a run reports to: the user's, or a temporary one of its own."""
 
+import atexit
 import os
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from distill.errors import DiskError
@@ -19,18 +20,15 @@ NO_TELEMETRY = {
 _START_S = 300
 
 
-@contextmanager
-def prefect_server() -> Iterator[None]:
+def choose_server() -> None:
     """Must come before any import of Prefect, which reads its settings once."""
     os.environ.update(NO_TELEMETRY)
     # The command reports its own errors in one line. Prefect's records of them still reach the server.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
-    if os.environ.get("PREFECT_API_URL") or _profile_names_a_server():
-        yield
-    else:
-        with temporary_server() as url:
-            os.environ["PREFECT_API_URL"] = url
-            yield
+    if not os.environ.get("PREFECT_API_URL") and not _profile_names_a_server():
+        stack = ExitStack()
+        atexit.register(stack.close)  # registered first, it runs last: Prefect's own exit hooks need the server
+        os.environ["PREFECT_API_URL"] = stack.enter_context(temporary_server())
 
 
 @contextmanager

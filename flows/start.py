@@ -9,7 +9,7 @@ from distill.config import Config
 from distill.errors import UsageError, file_errors
 from distill.store.lock import Partition, locked
 
-from .server import prefect_server
+from .server import choose_server
 
 log = logging.getLogger("distill")
 
@@ -21,16 +21,16 @@ def start(config: Config) -> dict[str, Any] | None:
     with locked(config.out, "run", Partition(*config._partition())):
         pass
     log.info("Starting Prefect.")
-    with prefect_server():
-        from httpx import HTTPError
+    choose_server()
+    from httpx import HTTPError
 
-        from .run import run_flow
+    from .run import run_flow
 
-        try:
-            return run_flow(plan)
-        except (RuntimeError, HTTPError) as error:
-            if not isinstance(error, HTTPError) and not isinstance(error.__cause__, HTTPError):
-                raise
-            url = os.environ.get("PREFECT_API_URL", "your profile's server")
-            cause = str(error.__cause__ or error).partition("\n")[0]
-            raise UsageError(f"Prefect at {url} fails ({cause}). Mend it, or unset PREFECT_API_URL.") from None
+    try:
+        return run_flow(plan)
+    except (RuntimeError, HTTPError) as error:
+        if not isinstance(error, HTTPError) and not isinstance(error.__cause__, HTTPError):
+            raise
+        url = os.environ.get("PREFECT_API_URL", "your profile's server")
+        cause = str(error.__cause__ or error).partition("\n")[0]
+        raise UsageError(f"Prefect at {url} fails ({cause}). Mend it, or unset PREFECT_API_URL.") from None

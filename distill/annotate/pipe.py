@@ -7,6 +7,7 @@ import asyncio
 import logging
 import os
 import pickle
+import subprocess
 import sys
 import threading
 from collections.abc import AsyncGenerator
@@ -32,29 +33,29 @@ class Batch(NamedTuple):
 
 
 async def batches(order: Order) -> AsyncGenerator[Batch]:
-    process = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-P", "-c", f"from {__name__} import feed; feed()"),
-        stdin=asyncio.subprocess.PIPE,
-        stdout=asyncio.subprocess.PIPE,
-        limit=_READ_AHEAD_BYTES,
-        start_new_session=True,  # Ctrl-C is for the owner to handle
-    )
-    assert process.stdin and process.stdout
-    try:
-        process.stdin.write(pickle.dumps(order))
-        while True:
-            size = int.from_bytes(await process.stdout.readexactly(8))
-            message = pickle.loads(await process.stdout.readexactly(size))
-            if isinstance(message, DistillError):
-                raise message
-            yield message
-            if message.last:
-                return
-    except asyncio.IncompleteReadError:
-        raise DiskError(f"The process that reads the source died, with status {await process.wait()}.") from None
-    finally:
-        process.stdin.close()
-        await process.communicate()
+    command = [sys.executable, "-P", "-c", f"from {__name__} import feed; feed()"]
+    # In a session of its own, because Ctrl-C is for the owner to handle.
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True) as process:
+        assert process.stdin and process.stdout
+        reader = asyncio.StreamReader(_READ_AHEAD_BYTES)
+        protocol = asyncio.StreamReaderProtocol(reader)
+        transport, _ = await asyncio.get_running_loop().connect_read_pipe(lambda: protocol, process.stdout)
+        try:
+            process.stdin.write(pickle.dumps(order))
+            process.stdin.flush()
+            while True:
+                size = int.from_bytes(await reader.readexactly(8))
+                message = pickle.loads(await reader.readexactly(size))
+                if isinstance(message, DistillError):
+                    raise message
+                yield message
+                if message.last:
+                    return
+        except (asyncio.IncompleteReadError, BrokenPipeError):
+            raise DiskError(f"The process that reads the source died, with status {process.wait()}.") from None
+        finally:
+            transport.close()
+            process.kill()
 
 
 def feed() -> None:

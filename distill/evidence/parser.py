@@ -132,7 +132,7 @@ class Parser:
         spans = []
         for line, token in zip(lines, self._schema.tokens, strict=True):
             label, _, rest = line.partition("] ")
-            if label not in self._exact_labels or not rest.endswith(token):
+            if label not in self._exact_labels or not rest.endswith(token) or rest.count("<") > 1:
                 return None
             spans.append((self._exact_labels[label], rest[: -len(token)]))
         return spans if self._complete(spans) else None
@@ -199,7 +199,9 @@ class Parser:
             unit, _, text = text.partition(token)
             unit = unit.strip()
             labels = list(self._label_styles[0].finditer(unit))
-            if [self._index(label) for label in labels] not in ([], [index]):
+            if [self._index(label) for label in labels] not in ([], [index]) or (
+                index and labels and labels[0].start()
+            ):
                 return None
             if labels:
                 unit = unit[labels[0].end() :]

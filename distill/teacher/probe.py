@@ -61,14 +61,24 @@ async def find_dialect(http: Http, model: ServedModel, with_image: bool) -> Dial
     for budget, repetition in ((True, True), (False, True), (True, False), (False, False)):
         dialect = Dialect(model.id, model.context_tokens, takes_budget=budget, takes_repetition=repetition)
         try:
-            reply = await known_good(http, dialect, with_image)
+            # With no image: after a 400, vLLM's processor cache answers the same image with a 500.
+            reply = await known_good(http, dialect, with_image=False)
         except Rejected as error:  # a budget gets a 400 from a server that has no reasoning parser
             refusal = error
             continue
         ended_early = bool(reply.answer.strip()) and 0 < len(reply.thinking.split()) <= 6
         dialect = replace(dialect, honours_budget=budget and ended_early)
+        if with_image:
+            await _require_images(http, dialect)
         return replace(dialect, grammar_field=await _grammar_field(http, dialect))
-    raise TeacherError(f"{http.url} refuses even a minimal request{' with an image' * with_image}: {refusal}")
+    raise TeacherError(f"{http.url} refuses even a minimal request: {refusal}")
+
+
+async def _require_images(http: Http, dialect: Dialect) -> None:
+    try:
+        await known_good(http, dialect, with_image=True)
+    except Rejected as error:
+        raise TeacherError(f"{http.url} refuses images, and the source has some: {error}") from None
 
 
 async def _grammar_field(http: Http, dialect: Dialect) -> str | None:

@@ -1,0 +1,191 @@
+"""Prints the table of docs/performance.md. `make bench` runs it; --help lists the parts."""
+
+import argparse
+import json
+import os
+import random
+import shutil
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import data
+from harness import DISTILL, HERE, measure, row, server
+
+from distill.evidence.checks import CheckSettings
+from distill.evidence.judge import Judge
+from distill.evidence.reply import Reply
+from distill.evidence.schema import load_schema
+from distill.shards.arrow import read_batches
+from distill.sources.source import RETRIEVAL_SUBSETS
+
+TOKENIZER = "HuggingFaceTB/SmolVLM-256M-Instruct"
+REQUESTS = 10_000
+
+
+def throughput(work, options):
+    pairs, rows = data.photo_requests(work / "photos", REQUESTS)
+    out = work / "out"
+    commands = {
+        "ours": lambda url: (DISTILL, "run", pairs, "--out", out, "--endpoint", url, "--concurrency", 256),
+        "on": lambda url: (options.peer_python, HERE / "peer.py", url, rows, out, "on"),
+        "off": lambda url: (options.peer_python, HERE / "peer.py", url, rows, out, "off"),
+    }
+    rates = {name: [] for name in commands}
+    for _ in range(3):
+        for name, command in commands.items():
+            with server() as teacher:
+                measure(*command(teacher.url))
+                stats = teacher.stats()
+            assert stats["replies"] == REQUESTS, stats
+            rates[name].append(REQUESTS / (stats["last_reply"] - stats["first_request"]))
+            shutil.rmtree(out)
+    ours, on, off = (statistics.median(rates[name]) for name in commands)
+    row(
+        "Requests/s, against datatrove with checkpoints",
+        f"{ours:,.0f} against {on:,.0f}: {ours / on:.1f} ×",
+        "4 ×",
+        ours >= 4 * on,
+    )
+    row(
+        "The same, datatrove without checkpoints",
+        f"{ours:,.0f} against {off:,.0f}: {ours / off:.1f} ×",
+        "over 1 ×",
+        ours > off,
+    )
+
+
+def slots(work, options):
+    for count in (32, 512):
+        pairs, _ = data.photo_requests(work / str(count), 30 * count)
+        with server(count) as teacher:
+            measure(DISTILL, "run", pairs, "--out", work / f"out{count}", "--endpoint", teacher.url)
+            stats = teacher.stats()
+        busy, queue = stats["running"] / stats["seconds"] / count, stats["waiting"] / stats["running"]
+        result = (
+            f"{busy:.1%}; {queue:.2f} waiting per running; full after {stats['full'] - stats['first_request']:.1f} s"
+        )
+        row(f"Slots busy, of {count}", result, "97%; at most 1", busy >= 0.97 and queue <= 1)
+
+
+def parsing(work, options):
+    chance, count = random.Random(0), 50_000
+    pool = [json.dumps({"text": data.evidence(chance)}) + "\n" for _ in range(1000)]
+    (work / "targets.jsonl").write_text("".join(pool) * (count // len(pool)))
+    cost = measure(DISTILL, "validate", work / "targets.jsonl", "--json")
+    assert json.loads(cost.output)["usable"] == count
+    row(
+        "`validate`, targets/s, one process, start included",
+        f"{count / cost.seconds:,.0f}",
+        "5,000",
+        count / cost.seconds >= 5000,
+    )
+    judge, slowest = Judge(load_schema("k5"), CheckSettings()), 0
+    for piece in [
+        "[",
+        '"',
+        "“",
+        "<ENT>",
+        "[Entity] ",
+        "Entity:",
+        "\n",
+        " ",
+        "a ",
+        "*",
+        "<think>",
+        " 'a",
+        "{",
+        "`",
+        "1. ",
+        "字",
+    ]:
+        filler = piece * (1_000_000 // len(piece.encode()))
+        for text in (filler, data.evidence(chance).replace(" <SUM>", f" {filler} <SUM>")):
+            started = time.perf_counter()
+            judge.whole(Reply(text))
+            slowest = max(slowest, time.perf_counter() - started)
+    row("Slowest of 32 hostile replies of 1 MB", f"{slowest:.2f} s", "under 1 s", slowest < 1)
+
+
+def scale(work, options):
+    small, _ = _commands_at(work / "small", options.pairs // 10)
+    shutil.rmtree(work / "small")
+    large, (source, run) = _commands_at(work / "large", options.pairs)
+    for name, cost in large.items():
+        peak, base = cost.peak_mb, small[name].peak_mb
+        measure_name = f"Peak memory of `{name}` at {options.pairs:,} pairs"
+        row(
+            measure_name,
+            f"{peak:,.0f} MB; {base:,.0f} MB at a tenth",
+            "under 1 GB; 2 ×",
+            peak < 1000 and peak <= 2 * base,
+        )
+    build_s, tokenizer_s = large["build"].seconds, _tokenizer_seconds(run)
+    validate_s = measure(DISTILL, "validate", run / "shards/semantic-boundary").seconds
+    ratio = build_s / (tokenizer_s + validate_s)
+    result = f"{build_s:,.0f} s against {tokenizer_s:,.0f} s + {validate_s:,.0f} s: {ratio:.2f} ×"
+    row("`build` of six variants, against tokenizer plus `validate`", result, "1.5 ×", ratio <= 1.5)
+    for measure_name, out, goal_s in (
+        (f"First request, source of {options.pairs * 6 // 5:,} pairs", work / "fresh", 30),
+        (f"First new request, {2 * options.pairs:,} stored replies", run, 90),
+    ):
+        with server() as teacher:
+            command = (DISTILL, "run", source, "--out", out, "--endpoint", teacher.url, "--tokenizer", TOKENIZER)
+            started = measure(*command, until=lambda teacher=teacher: teacher.stats()["first_request"]).started
+            seconds = teacher.stats()["first_request"] - started
+        row(measure_name, f"{seconds:.0f} s", f"{goal_s} s", seconds <= goal_s)
+
+
+def _commands_at(work, pairs):
+    source, run = data.snapshot(work / "source", pairs), work / "run"
+    with server() as teacher:
+        flags = ("--endpoint", teacher.url, "--subsets", ",".join(RETRIEVAL_SUBSETS[:-1]), "--tokenizer", TOKENIZER)
+        costs = {"run": measure(DISTILL, "run", source, "--out", run, *flags, "--variants", "mixed-distributed")}
+        assert teacher.stats()["replies"] == 2 * pairs
+    six = ",".join(f"{a}-{b}" for a in ("semantic", "mixed") for b in ("trailing", "distributed", "boundary"))
+    costs["build"] = measure(DISTILL, "build", run, "--variants", six)
+    costs["validate"] = measure(DISTILL, "validate", run, "--min-usable", 1)
+    costs["export"] = measure(DISTILL, "export", run, "--to", work / "export/train.json", "--block-size", 64)
+    shutil.rmtree(work / "export")
+    return costs, (source, run)
+
+
+def _tokenizer_seconds(run):
+    """For the four texts of each input that a build must encode. Trailing shares Boundary's."""
+    from transformers import AutoTokenizer
+
+    tokens = load_schema("k5").tokens
+    tokenizer = AutoTokenizer.from_pretrained(TOKENIZER)
+    tokenizer.add_tokens(list(tokens))
+    seconds = 0
+    for organization in ("semantic", "mixed"):
+        for batch in read_batches(run / f"shards/{organization}-boundary"):
+            bare = texts = batch["qry_target"].to_pylist() + batch["pos_target"].to_pylist()
+            for token in tokens:
+                bare = [text.replace(f" {token}", "") for text in bare]
+            started = time.perf_counter()
+            tokenizer(texts)
+            tokenizer(bare)
+            seconds += time.perf_counter() - started
+    return seconds
+
+
+def main():
+    parts = {part.__name__: part for part in (throughput, slots, parsing, scale)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)}; by default all")
+    parser.add_argument("--pairs", type=int, default=500_000, help="for `scale`")
+    parser.add_argument("--peer-python", default=sys.executable, help="a Python that has datatrove")
+    options = parser.parse_args()
+    if unknown := set(options.parts) - set(parts):
+        parser.error(f"no part {', '.join(unknown)}")
+    print(f"{os.cpu_count()} cores\n\n| Measure | Result | Goal | Met |\n|---|---|---|---|", flush=True)
+    for name in options.parts or parts:
+        with tempfile.TemporaryDirectory(prefix="distill-bench-") as work:
+            parts[name](Path(work), options)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,77 @@
+"""Starting, timing and weighing the processes under test."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+HERE = Path(__file__).parent
+DISTILL = Path(sys.executable).with_name("distill")
+ENVIRONMENT = {name: value for name, value in os.environ.items() if name != "PREFECT_API_URL"}
+ENVIRONMENT |= {"HF_HUB_DISABLE_TELEMETRY": "1", "NO_PROXY": "127.0.0.1"}
+
+
+class Server(NamedTuple):
+    url: str
+
+    def stats(self):
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{self.url}/stats") as response:
+            return json.load(response)
+
+
+class Cost(NamedTuple):
+    started: float
+    seconds: float
+    peak_mb: float
+    output: str
+
+
+@contextmanager
+def server(slots=0):
+    command = [sys.executable, HERE / "server.py", str(slots)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        yield Server(f"http://127.0.0.1:{int(process.stdout.readline())}")
+
+
+def measure(*command, until=None):
+    """Run a command to its end, or kill it once `until()` holds."""
+    started, peak = time.time(), 0
+    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
+        process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=errors, env=ENVIRONMENT)
+        try:
+            while process.poll() is None and not (until and until()):
+                peak = max(peak, _resident_bytes(process.pid))
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(0.2)
+            if process.returncode:
+                errors.seek(0)
+                raise SystemExit(f"{command} failed:\n{errors.read()[-3000:]}")
+        finally:
+            process.kill()
+            process.wait()
+        output.seek(0)
+        return Cost(started, time.time() - started, peak / 1e6, output.read())
+
+
+def _resident_bytes(pid):
+    """Of the command and its feeder. Prefect's server is a grandchild, and so is not counted."""
+    total = 0
+    with suppress(psutil.Error):
+        process = psutil.Process(pid)
+        for each in [process, *process.children()]:
+            # Between fork and exec, a child shows its parent's memory as its own.
+            if each is process or each.cmdline() != process.cmdline():
+                total += each.memory_info().rss
+    return total
+
+
+def row(measure_name, result, goal, met):
+    print(f"| {measure_name} | {result} | {goal} | {'yes' if met else 'NO'} |", flush=True)

@@ -1,0 +1,93 @@
+import os
+import subprocess
+import sys
+
+import pytest
+from distill.flows.server import NO_TELEMETRY
+from hypothesis import HealthCheck, settings
+from samples import DISTILL, LABELS, UNITS, caption_rows, snapshot
+from standin import StandIn
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+
+import distill
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=150, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+for name in ("PREFECT_API_URL", "DISTILL_API_KEY", "OPENAI_API_KEY"):
+    os.environ.pop(name, None)
+os.environ.update(NO_TELEMETRY)
+
+
+@pytest.fixture
+def teacher():
+    server = StandIn()
+    yield server
+    server.close()
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "run"
+
+
+@pytest.fixture
+def source(tmp_path):
+    return snapshot(tmp_path / "mmeb", {"MSCOCO_t2i": caption_rows(6)})
+
+
+@pytest.fixture
+def run(teacher, source, out):
+    """`distill.run` against the stand-in, with short pauses."""
+
+    def start(faults=(), **changes):
+        faults = {"backoff_s": 0.002, "outage_wait_s": 60, **dict(faults)}
+        values = {"source": source, "out": out, "endpoints": [teacher.url], "faults": faults} | changes
+        return distill.run(distill.Config.load(**values), progress=False)
+
+    return start
+
+
+@pytest.fixture(scope="session")
+def tokenizer(tmp_path_factory):
+    """A byte-level BPE like the student's, so small that it cuts through most characters outside ASCII."""
+    backend = Tokenizer(models.BPE())
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.post_processor = processors.ByteLevel(trim_offsets=True)
+    backend.decoder = decoders.ByteLevel()
+    alphabet = pre_tokenizers.ByteLevel.alphabet()
+    trainer = trainers.BpeTrainer(
+        vocab_size=400, initial_alphabet=alphabet, special_tokens=["[STOP]"], show_progress=False
+    )
+    backend.train_from_iterator([*UNITS, *LABELS], trainer)
+    folder = tmp_path_factory.mktemp("tokenizers") / "student"
+    folder.mkdir()
+    backend.save(str(folder / "tokenizer.json"))
+    (folder / "tokenizer_config.json").write_text('{"tokenizer_class": "PreTrainedTokenizerFast"}')
+    return str(folder)
+
+
+@pytest.fixture(scope="session")
+def prefect_url():
+    """A Prefect server as a user would have one. It is started from a process of its own, to leave ours as it is."""
+    code = "from distill.flows.server import *\nwith temporary_server() as url: print(url, flush=True); input()"
+    with subprocess.Popen(
+        [sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as owner:
+        yield owner.stdout.readline().strip()
+        owner.communicate("\n")
+
+
+@pytest.fixture
+def cli(tmp_path):
+    """Runs the installed command in a scratch folder, and checks its exit status."""
+
+    def call(*arguments, status=0, **environment):
+        command = [DISTILL, *map(str, arguments)]
+        done = subprocess.run(command, cwd=tmp_path, env=os.environ | environment, capture_output=True, text=True)
+        assert done.returncode == status, done.stderr
+        assert "Traceback" not in done.stderr, done.stderr
+        return done
+
+    return call

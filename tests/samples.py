@@ -1,0 +1,114 @@
+"""Small sources and readers that the tests share."""
+
+import json
+import random
+import sys
+import time
+import zipfile
+from io import BytesIO
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from PIL import Image
+
+from distill.shards.arrow import read_batches
+
+DISTILL = str(Path(sys.executable).with_name("distill"))
+P = "<|image_1|>\n"
+R = P + "Represent the given image.\n"
+FIND = "Find me an everyday image that matches the given caption: "
+CHANGE = P + "Given an image, find a similar everyday image with the described changes: "
+UNITS = (
+    "red kettle with a worn handle, iron hob",
+    "kitchen, soft daylight",
+    "kettle stands on the front burner",
+    "dent near the spout",
+    "A red kettle on a hob",
+)
+LABELS = ("Entity", "Attribute", "Relation", "Detail", "Summary")
+TOKENS = ("<ENT>", "<ATT>", "<REL>", "<DET>", "<SUM>")
+
+
+def target(**changes):
+    units = [changes.get(label.lower(), text) for label, text in zip(LABELS, UNITS, strict=True)]
+    return "\n".join(f"[{label}] {text} {token}" for label, text, token in zip(LABELS, units, TOKENS, strict=True))
+
+
+def picture(seed, size=(64, 48), format="JPEG", **options):
+    pixels = random.Random(seed).randbytes(8 * 8 * 3)
+    buffer = BytesIO()
+    Image.frombytes("RGB", (8, 8), pixels).resize(size).save(buffer, format, **options)
+    return buffer.getvalue()
+
+
+def row(qry="", qry_image_path="", pos_text="", pos_image_path="", **more):
+    return {"qry": qry, "qry_image_path": qry_image_path, "pos_text": pos_text, "pos_image_path": pos_image_path} | more
+
+
+def caption_rows(count, subset="MSCOCO_t2i"):
+    """A caption and an image in each; all inputs differ."""
+    return [row(f"{FIND}caption {n} of {subset}.\n", "", R, f"images/{subset}/Train/{n}.jpg") for n in range(count)]
+
+
+def text_rows(count):
+    return [row(f"question {n}.", "", f"answer {n}.") for n in range(count)]
+
+
+def all_kinds():
+    wiki = P + "Represent the given Wikipedia image with related text information: Old mill.\n"
+    return {
+        "CIRR": [row(CHANGE + "Add a dog.\n", "images/CIRR/Train/a.jpg", R, "images/CIRR/Train/b.jpg")],
+        "WebQA": [
+            row(
+                P + "Find a Wikipedia image that answers this question: Which mill?\n",
+                "",
+                wiki,
+                "images/WebQA/Train/c.jpg",
+            )
+        ],
+    }
+
+
+def snapshot(root, subsets, zipped=False, split="original"):
+    for subset, rows in subsets.items():
+        (root / subset).mkdir(parents=True, exist_ok=True)
+        pq.write_table(pa.Table.from_pylist(rows), root / subset / f"{split}-00000-of-00001.parquet")
+        paths = sorted({path for each in rows for path in (each["qry_image_path"], each["pos_image_path"]) if path})
+        if zipped:
+            (root / "images_zip").mkdir(exist_ok=True)
+            with zipfile.ZipFile(root / "images_zip" / f"{subset}.zip", "w") as archive:
+                for path in paths:
+                    archive.writestr(path.removeprefix("images/"), picture(path))
+        for path in () if zipped else paths:
+            (root / path).parent.mkdir(parents=True, exist_ok=True)
+            (root / path).write_bytes(picture(path))
+    return root
+
+
+def write_lines(path, values):
+    path.write_text("".join(json.dumps(value) + "\n" for value in values))
+    return path
+
+
+def read_lines(path):
+    return [json.loads(line) for line in path.read_text().split("\n") if line]
+
+
+def shard_rows(run, variant="semantic-boundary"):
+    return [each for batch in read_batches(run / "shards" / variant) for each in batch.to_pylist()]
+
+
+def records(run):
+    return [record for path in sorted((run / "replies").glob("*.jsonl")) for record in read_lines(path)]
+
+
+def contents(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def wait_for(condition, timeout_s=120):
+    deadline = time.monotonic() + timeout_s
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.005)

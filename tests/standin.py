@@ -1,0 +1,191 @@
+"""A stand-in for vLLM, on loopback: real HTTP, scripted replies."""
+
+import asyncio
+import json
+import re
+import threading
+from collections import Counter
+from dataclasses import dataclass
+from hashlib import sha256
+
+from aiohttp import web
+
+from distill.teacher.probe import PROBE_PROMPT
+
+WORDS = "amber brisk copper dusty eager faded glossy hollow ivory jagged knotted lean mossy narrow oval pale".split()
+
+
+@dataclass
+class Call:
+    body: dict
+    headers: dict
+
+    @property
+    def system(self):
+        return "".join(message["content"] for message in self.body["messages"] if message["role"] == "system")
+
+    @property
+    def text(self):
+        return "".join(part.get("text", "") for part in self.body["messages"][-1]["content"])
+
+    @property
+    def image(self):
+        urls = [part["image_url"]["url"] for part in self.body["messages"][-1]["content"] if "image_url" in part]
+        return urls[0] if urls else None
+
+    @property
+    def grammar(self):
+        return self.body.get("guided_regex") or self.body.get("structured_outputs", {}).get("regex")
+
+    @property
+    def rung(self):
+        """Of a teacher that is asked for all units at once."""
+        return 3 if not self.system else 2 if self.grammar else 1 if "Your last" in self.text else 0
+
+    @property
+    def key(self):
+        return sha256(json.dumps(self.body, sort_keys=True).encode()).hexdigest()
+
+
+def evidence_for(call):
+    """Usable evidence that depends on all that was asked, seed included."""
+    names = iter(sha256((call.key + str(n)).encode()).hexdigest() for n in range(99))
+
+    def phrase():
+        name = next(names)
+        return f"{WORDS[int(name[0], 16)]} kettle {name[1:7]} on a {WORDS[int(name[7], 16)]} hob"
+
+    units = re.findall(r"^(\[[^]]+\]) .* (<\S+>)$", call.system, re.MULTILINE)
+    return "\n".join(f"{label} {phrase()} {token}" for label, token in units) or phrase()
+
+
+def completion(content, finish_reason="stop", thinking_tokens=None, **message):
+    usage = {"prompt_tokens": 200, "completion_tokens": 60}
+    usage["completion_tokens_details"] = {"reasoning_tokens": thinking_tokens}
+    choice = {"message": {"role": "assistant", "content": content, **message}, "finish_reason": finish_reason}
+    return web.json_response({"choices": [choice], "usage": usage})
+
+
+def error(status, message="it broke", **headers):
+    return web.json_response({"error": {"message": message, "code": status}}, status=status, headers=headers)
+
+
+RESET, HANG = object(), object()
+
+
+class StandIn:
+    """`script(call)` returns content, a response, RESET, HANG, or None for usable evidence.
+
+    Probes bypass it and are not among `calls`; `outage(call)` comes before both.
+    """
+
+    def __init__(self):
+        self.model, self.root, self.context = "teacher", None, 16384
+        self.grammar_field, self.budget = "structured_outputs", "honoured"  # or "ignored", or "refused"
+        self.key = None
+        self.slots = None  # with a number, there are /metrics
+        self.delay_s = 0
+        self.script = self.outage = lambda call: None
+        self.calls, self.probes, self.answered = [], [], Counter()
+        self.open = self.most_open = self.port = 0
+        self._gate = self._runner = None
+        self._refused_images = set()
+        self._loop = asyncio.new_event_loop()
+        threading.Thread(target=self._loop.run_forever, daemon=True).start()
+        self.start()
+
+    @property
+    def url(self):
+        return f"http://127.0.0.1:{self.port}"
+
+    def start(self):
+        asyncio.run_coroutine_threadsafe(self._start(), self._loop).result()
+
+    def stop(self):
+        runner, self._runner = self._runner, None
+        if runner:
+            asyncio.run_coroutine_threadsafe(runner.cleanup(), self._loop).result()
+
+    def close(self):
+        self.stop()
+        self._loop.call_soon_threadsafe(self._loop.stop)
+
+    async def _start(self):
+        app = web.Application(client_max_size=1 << 26)
+        app.router.add_get("/v1/models", self._models)
+        app.router.add_get("/metrics", self._metrics)
+        app.router.add_get("/health", self._health)
+        app.router.add_post("/v1/chat/completions", self._chat)
+        self._runner = web.AppRunner(app, shutdown_timeout=0.01, handler_cancellation=True)
+        await self._runner.setup()
+        await web.TCPSite(self._runner, "127.0.0.1", self.port, backlog=2048).start()
+        self.port = self._runner.addresses[0][1]
+
+    def _unauthorized(self, request):
+        given = request.headers.get("Authorization")
+        if self.key and given != f"Bearer {self.key}":
+            raise web.HTTPUnauthorized(text=json.dumps({"error": f"Unauthorized: {given}"}))
+
+    async def _health(self, request):
+        return web.Response()
+
+    async def _models(self, request):
+        self._unauthorized(request)
+        card = {"id": self.model, "root": self.root or self.model, "max_model_len": self.context}
+        return web.json_response({"data": [card]})
+
+    async def _metrics(self, request):
+        if not self.slots:
+            raise web.HTTPNotFound
+        running = min(self.open, self.slots)
+        counts = {"running": running, "waiting": self.open - running}
+        return web.Response(text="".join(f'vllm:num_requests_{k}{{engine="0"}} {v}.0\n' for k, v in counts.items()))
+
+    async def _chat(self, request):
+        self._unauthorized(request)
+        call = Call(await request.json(), dict(request.headers))
+        is_probe = call.text == PROBE_PROMPT
+        (self.probes if is_probe else self.calls).append(call)
+        self.open += 1
+        self.most_open = max(self.most_open, self.open)
+        try:
+            result = self.outage(call)
+            if result is None:
+                result = self._refusal(call)
+            if result is None:
+                result = self._probe(call) if is_probe else await self._work(call)
+            if result is HANG:
+                await asyncio.Event().wait()
+        finally:
+            self.open -= 1
+        if result is RESET:
+            request.transport.abort()
+            return web.Response()
+        response = completion(result) if isinstance(result, str) else result
+        if response.status == 200 and not is_probe:
+            self.answered[call.key] += 1
+        return response
+
+    async def _work(self, call):
+        self._gate = self._gate or asyncio.Semaphore(self.slots or 1 << 20)
+        async with self._gate:
+            await asyncio.sleep(self.delay_s(call) if callable(self.delay_s) else self.delay_s)
+        result = self.script(call)
+        return evidence_for(call) if result is None else result
+
+    def _refusal(self, call):
+        if call.body["model"] != self.model:
+            return error(404, "The model does not exist.")
+        if call.body["max_tokens"] > self.context:
+            return error(400, "max_tokens is too large")
+        if self.budget == "refused" and "thinking_token_budget" in call.body:
+            self._refused_images.add(call.image)
+            return error(400, "thinking_token_budget is set but there is no reasoning parser")
+        if call.image and call.image in self._refused_images:  # as vLLM 0.32 does with its processor cache on
+            self._refused_images.remove(call.image)
+            return error(500, "Multi-modal cache miss")
+        return None
+
+    def _probe(self, call):
+        content = re.search(r"\d{3,}", call.grammar)[0] if self.grammar_field in call.body else "ready"
+        return completion(content, reasoning="Hm" if self.budget == "honoured" else None)

@@ -1,0 +1,139 @@
+import pytest
+from samples import target
+
+from distill.evidence.checks import CHECKS, CheckSettings, word_overlap
+from distill.evidence.judge import Judge
+from distill.evidence.reply import Reply
+from distill.evidence.schema import load_schema
+
+PROMPT = "Write compact phrases, and do not comment on the task that you were given."
+
+BAD = {
+    "empty": [
+        {"summary": "[]"},
+        {"summary": "???"},
+        {
+            "entity": "[]",
+            "attribute": "none",
+            "relation": "not specified",
+            "detail": "no details mentioned in the text",
+        },
+    ],
+    "refusal": [
+        {"summary": "I'm sorry, but I can't help with that."},
+        {"summary": "I cannot identify people in images."},
+        {"entity": "I don’t see any image"},
+        {"entity": "no image provided"},
+        {"summary": "The image was not provided."},
+        {"summary": "Unable to determine the content"},
+        {"summary": "Please upload the image first."},
+        {"detail": "As an AI, I have no eyes."},
+    ],
+    "echo": [
+        {"detail": "local cues that set this item apart, such as visible text and fine patterns"},
+        {"summary": "A concise summary of the image."},
+        {"entity": "entities", "attribute": "scene attributes"},
+        {"relation": "Write compact phrases, and do not comment on the task"},
+        {"entity": "Which three objects stand out most in this image? Answer briefly."},
+        {"summary": "Represent the given image."},
+    ],
+    "leaked_thinking": [
+        {"entity": "I need to list the things. A kettle."},
+        {"detail": "a dent. Wait, no, it is a scratch"},
+        {"relation": "Now let's describe what it does"},
+        {"summary": "The user wants me to sum it up"},
+        {"attribute": "kitchen, I think it is daylight"},
+    ],
+    "repetition": [
+        {"entity": "cup, " * 8 + "cup"},
+        {"entity": "toilet, white wall, sink, white wall, tap, white wall, mat, white wall, pipe, white wall"},
+        {"detail": "The lid is red. It shines. The lid is red. The lid is red."},
+        {"detail": "on the left of " * 5 + "it"},
+        {"detail": "ha" * 30},
+        {"entity": "Bathroom.", "attribute": "bathroom", "relation": "Bathroom"},
+    ],
+    "cut_off": [{"summary": "[A red ket"}, {"summary": "A red kettle on the"}, {"detail": 'a sign reads "OPE'}],
+    "too_long": [{"detail": " ".join(f"w{n}" for n in range(101))}],
+    "language": [
+        {"summary": "Une bouilloire rouge est sur la cuisinière dans une cuisine"},
+        {"summary": "Ein roter Kessel steht auf dem Herd und ist heiß"},
+        {"attribute": "кухня, мягкий дневной свет"},
+        {"summary": "赤いやかんがコンロの上にある"},
+    ],
+    "reserved_token": [{"detail": text} for text in ("an <image> tag", "<end_of_utterance> x", "caf\ufffd", "a\x00b")],
+}
+
+GOOD = [
+    {"detail": 'a sign reads "I can\'t breathe"'},
+    {"detail": '"I can\'t breathe"'},
+    {"detail": "sign reading I cannot provide for my family"},
+    {"summary": "Poster for I Can't Help Falling in Love"},
+    {"entity": "a robot called Let Me In"},
+    {"entity": "Let Me In, a robot"},
+    {"detail": 'text "Wait, I need to check" on a mug'},
+    {"summary": "A grey No Image Available placeholder"},
+    {"summary": "An injured player unable to walk"},
+    {"relation": "passengers wait, the bus is late"},
+    {"relation": "the user holds a phone"},
+    {"entity": "dark pig, dark pig, dark pig"},
+    {"entity": ", ".join(["white plastic chair with metal legs"] * 3)},
+    {"entity": "red car, red bus, red van, red door, red flag, red hat"},
+    {"detail": 'text "HA HA HA HA HA HA HA", price 1000000000000000000000000'},
+    {"detail": "[]"},
+    {"attribute": "[]", "relation": "[]", "detail": "[]"},
+    {"attribute": "not specified", "relation": "not specified", "detail": "not specified"},
+    {"detail": "no visible text"},
+    {"detail": "fine patterns"},
+    {"entity": "pizza", "summary": "Pizza"},
+    {"detail": 'a 12" pizza, sad face :('},
+    {"detail": "the letter a"},
+    {"entity": "東京タワー"},
+    {"detail": 'text "欢迎光临，本店的营业时间是九点到五点"'},
+    {"entity": "pico de gallo, chili con carne, café au lait, crème brûlée"},
+    {"summary": "Miguel de Cervantes at the Plaza de la Constitución in El Toboso"},
+    {"entity": "Владимир Ильич Ленин"},
+    {"detail": "a <b> tag, x < 3"},
+]
+
+
+def reasons(changes, source_text="", **settings):
+    judge = Judge(load_schema("k5"), CheckSettings(**settings), [PROMPT])
+    return [fault.reason for fault in judge.whole(Reply(target(**changes)), source_text).faults]
+
+
+@pytest.mark.parametrize(("name", "changes"), [(name, changes) for name in CHECKS for changes in BAD[name]])
+def test_each_check_refuses_its_kind_until_it_is_turned_off(name, changes):
+    assert reasons(changes)[0] == name
+    assert name not in reasons(changes, skip=[name])
+
+
+@pytest.mark.parametrize("changes", GOOD, ids=lambda changes: next(iter(changes.values()))[:40])
+def test_good_evidence_is_not_refused(changes):
+    assert reasons(changes) == []
+
+
+def test_evidence_may_repeat_what_its_input_says():
+    said = {"summary": "I cannot describe the joy, says the winner"}
+    assert reasons(said) == ["refusal"]
+    assert reasons(said, "I cannot describe the joy says the winner") == []
+
+
+def test_the_configured_language_is_the_one_required():
+    german = {
+        "entity": "roter Kessel mit einem Griff",
+        "attribute": "Küche",
+        "relation": "steht auf dem Herd",
+        "detail": "eine Delle",
+        "summary": "Ein Kessel auf dem Herd",
+    }
+    assert (reasons(german, language="de"), reasons(german)) == ([], ["language"])
+    assert reasons({}, language="de") == reasons({}, language="zh") == ["language"]
+
+
+def test_a_schema_of_one_unit_needs_only_that_one():
+    assert Judge(load_schema("k1"), CheckSettings()).whole(Reply("[Summary] A kettle <SUM>")).usable
+
+
+def test_overlap_is_reported_and_never_refuses():
+    assert word_overlap(["red kettle", "on a blue hob"], "A red kettle.") == 0.5
+    assert reasons({}, "nothing in common") == []

@@ -1,0 +1,212 @@
+"""`import`, `export` and `validate`."""
+
+import json
+import shutil
+from collections import Counter
+
+import pyarrow as pa
+import pytest
+from PIL import Image
+from samples import TOKENS, caption_rows, read_lines, row, shard_rows, snapshot, target, write_lines
+
+import distill
+from distill import UsageError
+from distill.report.rates import wilson
+
+
+def side(text, image, answer):
+    human = f"<image>\n{text}\nEnd the fields with {', '.join(TOKENS)}."
+    return {"image": image, "conversations": [{"from": "human", "value": human}, {"from": "gpt", "value": answer}]}
+
+
+def record(n, subset="A", answer=None):
+    qry = side(f"Find\nkettle {n}.", "blank.jpg", answer or target(detail=f'["dent {n}"]'))
+    return {"dataset_name": subset, "qry": qry, "pos": side("Represent the given image.", f"m/{n}.jpg", target())}
+
+
+@pytest.fixture
+def authors(tmp_path):
+    odd = [record(8, "B", target(summary="No image was provided.")), record(9, "B", "<ENT> and no more")]
+    (tmp_path / "authors.json").write_text(json.dumps([*map(record, range(8)), *odd], indent=1))
+    return tmp_path / "authors.json"
+
+
+def test_import_drops_unusable_targets_with_reasons_or_keeps_those_that_parse(authors, out):
+    assert distill.import_records(authors, out)["pairs"] == {"read": 10, "written": 8, "dropped": 2, "pending": 0}
+    assert [(each["row"], each["reason"]) for each in read_lines(out / "rejects.jsonl")] == [
+        (0, "refusal"),
+        (1, "malformed"),
+    ]
+    first = shard_rows(out)[0]
+    assert (first["qry_text"], first["qry_image_path"], first["qry_target"]) == (
+        "Find\nkettle 0.",
+        None,
+        target(detail="dent 0"),
+    )
+    kept = distill.import_records(authors, out, keep_unusable=True)
+    assert (kept["pairs"]["written"], kept["inputs"]["usable"], kept["requests"]) == (9, 18, 20)
+
+
+def test_imported_candidates_that_share_their_text_keep_ids_and_permutations_of_their_own(authors, out):
+    distill.import_records(authors, out)
+    rows = shard_rows(out, "mixed-boundary")
+    assert len({each["pos_text"] for each in rows}) == 1
+    assert len({each["pos_id"] for each in rows}) == 8
+    assert len({tuple(each["pos_order"]) for each in rows}) > 5
+
+
+@pytest.mark.parametrize("variant", ["semantic-boundary", "mixed-boundary"])
+def test_import_build_export_and_import_again_gives_the_same_evidence(authors, out, tmp_path, variant):
+    def evidence(run):
+        names = ["pair_id", *(f"{role}_{name}" for role in ("qry", "pos") for name in ("text", "image_path", "target"))]
+        return [[each[name] for name in names] for each in shard_rows(run)]
+
+    distill.import_records(authors, out)
+    assert distill.export(out, tmp_path / "data/train.json", variant=variant) == 8
+    distill.import_records(tmp_path / "data/train.json", tmp_path / "again")
+    assert evidence(tmp_path / "again") == evidence(out)
+    assert Image.open(tmp_path / "data/blank.jpg").format == "JPEG"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"), [(None, "cut short"), ('[{"qry": 1}]', "record 0"), ("{}", "JSON array"), ("[]", "no records")]
+)
+def test_a_broken_file_is_refused_and_the_folder_stays_as_it_was(authors, out, text, message):
+    distill.import_records(authors, out)
+    authors.write_text(text or authors.read_text()[:-300])
+    with pytest.raises(UsageError, match=message):
+        distill.import_records(authors, out)
+    assert distill.build(out)["pairs"]["written"] == 8
+
+
+def test_an_import_and_a_teachers_run_never_share_a_folder(run, authors, out):
+    run()
+    with pytest.raises(UsageError, match="holds a teacher's run"):
+        distill.import_records(authors, out)
+
+
+def test_source_text_cannot_act_as_a_token_in_an_export(run, out, tmp_path):
+    run(source=write_lines(tmp_path / "t.jsonl", [row("an <image> and <SUM> <|im_end|>", "", "plain")]))
+    (tmp_path / "mine.j2").write_text("Give {{ units | length }} lines.")
+    distill.export(out, tmp_path / "x.json", instruction=tmp_path / "mine.j2")
+    qry = json.loads((tmp_path / "x.json").read_text())[0]["qry"]
+    assert qry["image"] == "blank.jpg"
+    assert qry["conversations"][0]["value"] == "<image>\nan ‹image› and ‹SUM› ‹|im_end|›\nGive 5 lines."
+
+
+def test_export_refuses_what_the_trainer_would_misread(run, teacher, out, tmp_path, tokenizer):
+    to = tmp_path / "x.json"
+    run(build={"tokenizer": tokenizer})
+    assert distill.export(out, to, variant="mixed-distributed") == 6
+    with pytest.raises(UsageError, match="train it as Boundary"):
+        distill.export(out, to, variant="semantic-trailing")
+    assert distill.export(out, to, variant="semantic-trailing", force=True) == 6
+    run(schema="k3")
+    with pytest.raises(UsageError, match="knows only the tokens"):
+        distill.export(out, to)
+    teacher.model, teacher.script = "another", lambda call: target(detail="🫖🍵☕🥄🧂🥛🍯🍋🫚🧁🍪🥐🍞🧈🥚")
+    run()
+    with pytest.raises(UsageError, match="12 of 12 targets would get other ids"):
+        distill.export(out, to, variant="semantic-distributed")
+    assert distill.validate(out)["audit"]["passed"]
+
+
+def test_export_shuffles_blocks_that_each_come_from_one_subset(run, out, tmp_path):
+    def exported(**options):
+        distill.export(out, tmp_path / "x.json", **options)
+        return json.loads((tmp_path / "x.json").read_text())
+
+    run(source=snapshot(tmp_path / "two", {"CIRR": caption_rows(17, "CIRR"), "WebQA": caption_rows(18, "WebQA")}))
+    shuffled = exported(block_size=4)
+    assert Counter(map(json.dumps, shuffled)) == Counter(map(json.dumps, exported()))
+    blocks = [{each["dataset_name"] for each in shuffled[at : at + 4]} for at in range(0, 32, 4)]
+    assert {len(block) for block in blocks} == {1} and blocks != sorted(blocks, key=min)
+    assert shuffled == exported(block_size=4) != exported(block_size=4, seed=1)
+
+
+def test_validate_counts_the_authors_targets_and_lists_the_problems(authors, tmp_path):
+    report = distill.validate(authors, problems=tmp_path / "p.jsonl")
+    assert (report["total"], report["well_formed"], report["usable"]) == (20, 19, 18)
+    assert report["reasons"] == {"refusal": 1, "empty": 1, "malformed": 1}
+    assert (report["sides"]["qry"]["usable"], report["subsets"]["B"]["total"]) == (8, 4)
+    problems = [(each["index"], each["reasons"]) for each in read_lines(tmp_path / "p.jsonl")]
+    assert problems == [(16, ["refusal", "empty"]), (18, ["malformed"])]
+
+
+def test_validate_judges_generations_by_their_variant_and_schema(run, out, tmp_path, tokenizer):
+    run(schema="k3", build={"tokenizer": tokenizer, "allow_identity": False})
+    for variant in ("mixed-boundary", "mixed-distributed", "semantic-distributed"):
+        file = write_lines(tmp_path / "g.jsonl", [{"said": each["qry_target"]} for each in shard_rows(out, variant)])
+        report = distill.validate(file, field="said", variant=variant, schema="k3")
+        assert (report["well_formed"], report["usable"]) == (6, 6)
+        if variant.startswith("mixed"):
+            assert distill.validate(file, field="said", schema="k3")["usable"] == 0
+        assert distill.validate(file, field="said", variant=variant)["well_formed"] == 0
+    with pytest.raises(UsageError, match="line 1, has no field 'text'. It has said"):
+        distill.validate(file)
+
+
+def test_validate_gives_a_runs_first_try_and_final_rates_apart(run, teacher, out):
+    teacher.script = lambda call: "no" if call.image and not call.rung else None
+    run()
+    report = distill.validate(out)
+    assert (report["total"], report["well_formed"], report["usable"], report["inputs"]["usable_first_try"]) == (
+        12,
+        6,
+        12,
+        6,
+    )
+
+
+def test_wilson_intervals_match_known_values():
+    assert wilson(81, 263) == pytest.approx((0.2553, 0.3662), abs=1e-4)
+    assert wilson(0, 20) == pytest.approx((0, 0.1611), abs=1e-4)
+
+
+def nudge_first_token(rows):
+    ids, at = rows[0]["qry_target_ids"], rows[0]["qry_readout_positions"][0]
+    ids[at], ids[at + 1] = ids[at + 1], ids[at]
+    rows[0]["qry_readout_positions"][0] += 1
+
+
+def change_text(change):
+    return lambda rows: rows[0].update(qry_target=change(rows[0]["qry_target"]))
+
+
+TAMPERING = [
+    ("same_pairs", "mixed-trailing", list.pop),
+    ("same_pairs", "semantic-boundary", list.reverse),
+    ("same_spans", "mixed-boundary", change_text(lambda text: text.replace("kettle", "nettle"))),
+    ("same_spans", "mixed-distributed", lambda rows: rows[0]["qry_target_ids"].__setitem__(0, 3)),
+    (
+        "token_order",
+        "mixed-boundary",
+        change_text(lambda t: t.replace("<ENT>", "#").replace("<ATT>", "<ENT>").replace("#", "<ATT>")),
+    ),
+    ("readout_positions", "semantic-distributed", nudge_first_token),
+    ("readout_positions", "semantic-trailing", lambda rows: rows[0]["qry_readout_positions"].insert(0, 1)),
+    ("permutations", "mixed-boundary", lambda rows: rows[0]["qry_order"].reverse()),
+]
+
+
+def test_the_audit_finds_each_kind_of_broken_control(run, out, tokenizer, tmp_path):
+    run(build={"tokenizer": tokenizer})
+    assert distill.validate(out)["audit"]["passed"]
+    for number, (control, variant, tamper) in enumerate(TAMPERING):
+        copy = shutil.copytree(out, tmp_path / str(number))
+        (file,) = (copy / "shards" / variant).glob("*.arrow")
+        table = pa.ipc.open_stream(file.read_bytes()).read_all()
+        rows = table.to_pylist()
+        tamper(rows)
+        with pa.ipc.new_stream(file, table.schema) as writer:
+            writer.write(pa.Table.from_pylist(rows, table.schema))
+        audit = distill.validate(copy)["audit"]
+        assert audit["failures"][control] and not audit["passed"], (control, variant)
+
+
+def test_a_shard_that_is_cut_short_is_named(run, out):
+    run()
+    (file,) = (out / "shards/mixed-boundary").glob("*.arrow")
+    file.write_bytes(file.read_bytes()[:-8])
+    with pytest.raises(UsageError, match=r"data-00000-of-00001\.arrow is cut short"):
+        distill.validate(out)

@@ -1,0 +1,265 @@
+import json
+import os
+import subprocess
+import sys
+import threading
+import zipfile
+from collections import Counter
+from hashlib import sha256
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from io import BytesIO
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+from samples import (
+    CHANGE,
+    FIND,
+    P,
+    R,
+    all_kinds,
+    caption_rows,
+    contents,
+    picture,
+    read_lines,
+    row,
+    shard_rows,
+    snapshot,
+    write_lines,
+)
+
+from distill import UsageError
+from distill.sources.images import ImageFault
+from distill.sources.pairs import quotas, read_pairs
+from distill.sources.pixels import ImageSettings, as_jpeg
+from distill.sources.source import open_source
+from distill.sources.texts import classify, without_placeholder
+
+
+def pairs(root, limit=None, seed=0, subsets=None, split="original"):
+    return list(read_pairs(open_source(str(root), subsets, split, None), limit, seed))
+
+
+def test_zipped_and_unzipped_images_give_the_same_shards(run, tmp_path):
+    for name, zipped in (("plain", False), ("zipped", True)):
+        run(source=snapshot(tmp_path / name, all_kinds(), zipped), out=tmp_path / f"{name}-run")
+    assert len(shard_rows(tmp_path / "zipped-run")) == 2
+    assert contents(tmp_path / "plain-run/shards") == contents(tmp_path / "zipped-run/shards")
+    assert not (tmp_path / "zipped/images").exists()
+
+
+def test_one_split_of_the_retrieval_subsets_is_read(tmp_path):
+    snapshot(tmp_path, {"CIRR": caption_rows(2, "CIRR"), "VOC2007": caption_rows(3, "VOC2007")})
+    snapshot(tmp_path, {"CIRR": caption_rows(5, "CIRR")}, split="train")
+    (tmp_path / "CIRR/._original-00000-of-00001.parquet").write_bytes(b"\0\5\x16\7")
+    assert [len(pairs(tmp_path, **choice)) for choice in ({}, {"split": "train"}, {"subsets": ["VOC2007"]})] == [
+        2,
+        5,
+        3,
+    ]
+    with pytest.raises(UsageError, match="has no subset WebQA. It has CIRR, VOC2007"):
+        pairs(tmp_path, subsets=["WebQA"])
+    with pytest.raises(UsageError, match="no split 'test', only original, train"):
+        pairs(tmp_path, split="test")
+
+
+def test_a_sample_is_seeded_in_proportion_and_inside_every_larger_one(tmp_path):
+    snapshot(tmp_path, {"CIRR": caption_rows(10, "CIRR"), "WebQA": caption_rows(30, "WebQA")})
+    samples = [pairs(tmp_path, limit) for limit in range(1, 43)]
+    assert all(set(small) <= set(large) for small, large in zip(samples, samples[1:], strict=False))
+    assert Counter(pair.subset for pair in samples[19]) == {"CIRR": 5, "WebQA": 15}
+    assert samples[19] == pairs(tmp_path, 20) != pairs(tmp_path, 20, seed=1)
+    assert samples[-1] == pairs(tmp_path)
+
+
+@given(st.lists(st.integers(1, 60), min_size=1, max_size=8), st.integers(1, 300))
+def test_no_quota_falls_as_the_limit_grows(sizes, limit):
+    sizes = {str(n): size for n, size in enumerate(sizes)}
+    smaller, larger = quotas(sizes, limit), quotas(sizes, limit + 1)
+    assert sum(smaller.values()) == min(limit, sum(sizes.values()))
+    assert all(quota <= larger[name] <= sizes[name] for name, quota in smaller.items())
+
+
+def test_the_same_row_twice_is_two_pairs_and_one_call_per_input(run, teacher, tmp_path, out):
+    summary = run(source=snapshot(tmp_path / "twice", {"MSCOCO_t2i": caption_rows(1) * 3}))
+    assert len({each["pair_id"] for each in shard_rows(out)}) == 3
+    assert len(teacher.calls) == summary["inputs"]["total"] == 2
+
+
+@pytest.mark.parametrize("zipped", [False, True])
+def test_a_faulty_side_drops_its_pair_with_the_reason_and_costs_nothing(run, teacher, tmp_path, out, zipped):
+    rows = [*caption_rows(5), row(FIND, "", R, "images/MSCOCO_t2i/Train/0.jpg"), row("a cat", "", P, None)]
+    root = snapshot(tmp_path / "faulty", {"MSCOCO_t2i": rows}, zipped)
+    files = {
+        "0.jpg": picture(0, format="PNG"),
+        "._1.jpg": b"junk",
+        "2.jpg": b"",
+        "3.jpg": picture(3)[:-200],
+        "4.jpg": b"<html>",
+    }
+    if zipped:
+        with zipfile.ZipFile(root / "images_zip/MSCOCO_t2i.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+            for name, data in files.items():
+                archive.writestr(f"images/MSCOCO_t2i/Train/{name}", data)
+    else:
+        (root / "images/MSCOCO_t2i/Train/1.jpg").unlink()
+        for name, data in files.items():
+            (root / "images/MSCOCO_t2i/Train" / name).write_bytes(data)
+    assert run(source=root)["pairs"] == {"read": 7, "written": 1, "dropped": 6, "pending": 0}
+    assert [(each["row"], each["side"], each["reason"]) for each in read_lines(out / "rejects.jsonl")] == [
+        (1, "pos", "missing_image"),
+        (2, "pos", "empty_image"),
+        (3, "pos", "unreadable_image"),
+        (4, "pos", "unreadable_image"),
+        (5, "qry", "empty_side"),
+        (6, "pos", "empty_side"),
+    ]
+    assert len(teacher.calls) == 2
+
+
+def test_absent_or_cut_archives_get_one_message_before_any_request(run, teacher, tmp_path):
+    root = snapshot(
+        tmp_path / "partial", {"CIRR": caption_rows(2, "CIRR"), "WebQA": caption_rows(2, "WebQA")}, zipped=True
+    )
+    archive = root / "images_zip/WebQA.zip"
+    archive.write_bytes(archive.read_bytes()[:-40])
+    with pytest.raises(UsageError, match=r"WebQA\.zip is cut short"):
+        run(source=root)
+    archive.unlink()
+    with pytest.raises(UsageError, match=r"looked for .*images/WebQA/Train/0\.jpg and .*images_zip/WebQA\.zip"):
+        run(source=root)
+    assert teacher.calls == teacher.probes == []
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_table_is_read_however_it_was_saved(tmp_path, encoding):
+    text = json.dumps({"subset": "A", "qry": "café\u2028", "pos_text": "b"}, ensure_ascii=False)
+    (tmp_path / "t.jsonl").write_text(f'{text}\r\n\r\n{{"qry": "half \\ud83d", "pos_text": NaN}}', encoding)
+    found = [(pair.subset, pair.fields.qry, pair.fields.pos_text) for pair in pairs(tmp_path / "t.jsonl")]
+    assert found == [("A", "café\u2028", "b"), ("t", "half \ufffd", "")]
+
+
+@pytest.mark.parametrize(
+    ("second", "message"),
+    [([1], "line 2, is not a JSON object"), ({"text": "a"}, "neither qry"), (row(qry=3), "must be text")],
+)
+def test_a_wrong_table_is_refused_with_its_line(tmp_path, second, message):
+    with pytest.raises(UsageError, match=message):
+        pairs(write_lines(tmp_path / "t.jsonl", [row("a", "", "b"), second]))
+
+
+@pytest.mark.parametrize(
+    ("text", "has_image", "expected"),
+    [
+        (R, True, "Represent the given image."),
+        (P + "find a match\n", True, "find a match"),
+        ("Find a caption for <|image_1|>\n that fits.", True, "Find a caption for the image that fits."),
+        ("Describe <|image_1|>.", True, "Describe the image."),
+        ("Look at this photo <|image_1|> and reply.", True, "Look at this photo and reply."),
+        ("<|image_1|> shows a scene; name it.", True, "The image shows a scene; name it."),
+        ("Name the scene. <|image_1|>\n", True, "Name the scene."),
+        ("Find <|image_1|> that answers this.", False, "Find an image that answers this."),
+    ],
+)
+def test_a_text_still_reads_without_its_placeholder(text, has_image, expected):
+    assert without_placeholder(text, has_image) == expected
+
+
+@pytest.mark.parametrize(
+    ("subset", "role", "text", "has_image", "expected"),
+    [
+        ("VisDial", "pos", P + "Represent the given image\n", True, ("image", "")),
+        ("NIGHTS", "qry", P + "Show me a look-alike.", True, ("image", "")),
+        ("Mine", "qry", CHANGE + "Add a dog.\n", True, ("change", "Add a dog.")),
+        ("CIRR", "qry", P + "Alter it so: add a dog.", True, ("change", "Alter it so: add a dog.")),
+        ("WebQA", "qry", P + "Find a Wikipedia image that answers this question: Who?\n", False, ("text", "Who?")),
+        (
+            "OK-VQA",
+            "qry",
+            P + "Represent the given image with the following question: Why?",
+            True,
+            ("image_text", "Why?"),
+        ),
+        ("MSCOCO_i2t", "pos", "A dog.", False, ("text", "A dog.")),
+    ],
+)
+def test_each_side_is_of_its_kind(subset, role, text, has_image, expected):
+    assert classify(subset, role, without_placeholder(text, has_image), has_image) == expected
+
+
+def prepared(data):
+    return Image.open(BytesIO(as_jpeg(data, ImageSettings())))
+
+
+def test_a_sound_jpeg_is_sent_as_it_is_and_a_cut_one_never():
+    for options in ({}, {"progressive": True}):
+        data = picture(0, (341, 256), **options)
+        assert as_jpeg(data, ImageSettings()) == data
+        with pytest.raises(ImageFault):
+            as_jpeg(data[: len(data) * 9 // 10], ImageSettings())
+
+
+@pytest.mark.parametrize("size", [(1, 1), (20, 300), (9000, 10), (3000, 2000), (60000, 2)])
+def test_any_size_is_brought_within_the_teachers_limits(size):
+    width, height = prepared(picture(0, size)).size
+    assert min(width, height) >= 28
+    assert max(width, height) / min(width, height) <= 200
+    assert width * height <= 1.01 * 1024 * 1024
+
+
+def test_images_are_turned_upright_and_flattened_onto_white():
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    assert prepared(picture(0, (64, 48), exif=exif)).size == (48, 64)
+    for mode, colour, expected in (("RGBA", (0, 0, 0, 0), 255), ("I;16", 128 * 257, 128)):
+        buffer = BytesIO()
+        Image.new(mode, (40, 40), colour).save(buffer, "PNG")
+        assert prepared(buffer.getvalue()).getpixel((5, 5)) == (expected,) * 3
+
+
+def test_from_the_hub_only_the_chosen_subsets_and_split_are_fetched(tmp_path):
+    snapshot(tmp_path / "repo", all_kinds(), zipped=True)
+    files = contents(snapshot(tmp_path / "repo", all_kinds(), zipped=True, split="train"))
+    commit, fetched = "c" * 40, set()
+
+    class Hub(BaseHTTPRequestHandler):
+        def do_GET(self):
+            name = self.path.partition(f"/resolve/{commit}/")[2]
+            if name:
+                fetched.add(name)
+                body = files[name]
+            elif "/tree/" in self.path:
+                body = json.dumps(
+                    [
+                        {"type": "file", "path": n, "size": len(d), "oid": sha256(d).hexdigest()[:40]}
+                        for n, d in files.items()
+                    ]
+                ).encode()
+            else:
+                listed = [{"rfilename": each} for each in files]
+                body = json.dumps({"id": "TIGER-Lab/MMEB-train", "sha": commit, "siblings": listed}).encode()
+            self.send_response(200)
+            for header in {
+                "Content-Length": len(body),
+                "X-Repo-Commit": commit,
+                "ETag": sha256(body).hexdigest()[:40],
+            }.items():
+                self.send_header(*header)
+            self.end_headers()
+            self.wfile.write(body if self.command == "GET" else b"")
+
+        do_HEAD = do_GET
+
+    code = "from distill.sources.source import *; print(open_source(HUB_NAME, ['CIRR'], 'original', None).sizes)"
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as hub:
+        threading.Thread(target=hub.serve_forever, daemon=True).start()
+        settings = {
+            "HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}",
+            "HF_HOME": str(tmp_path / "cache"),
+            "HF_HUB_OFFLINE": "0",
+        }
+        done = subprocess.run([sys.executable, "-c", code], env=os.environ | settings, capture_output=True, text=True)
+        hub.shutdown()
+    assert done.stdout.strip() == "{'CIRR': 1}", done.stderr
+    assert fetched == {"CIRR/original-00000-of-00001.parquet", "images_zip/CIRR.zip"}
