@@ -28,7 +28,7 @@ class DiskError(DistillError):
     exit_status = 3
 
 
-_DISK_FAULTS = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.ESTALE}
+DISK_FAULTS = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.ESTALE, errno.ENOTCONN, errno.ETIMEDOUT}
 
 
 @contextmanager
@@ -38,8 +38,8 @@ def file_errors() -> Iterator[None]:
         yield
     except OSError as error:
         message = f"{error.filename}: {error.strerror}" if error.filename else str(error.strerror or error)
-        if error.errno in _DISK_FAULTS:
-            raise DiskError(f"The disk failed or is full: {message}") from error
+        if error.errno in DISK_FAULTS:
+            raise DiskError(f"The disk failed or is full: {message}.") from error
         raise UsageError(message) from error
     except sqlite3.OperationalError as error:
-        raise DiskError(f"The temporary folder (TMPDIR) failed or is full: {error}") from error
+        raise DiskError(f"The temporary folder (TMPDIR) failed or is full: {error}.") from error

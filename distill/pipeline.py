@@ -69,8 +69,11 @@ def build(
     }
     with locked(out, "build"):
         summary = build_shards(folder, out, manifest.model_copy(update=changes), chosen, progress)
-        if own:  # read anew, since a run may have started meanwhile
-            write_manifest(folder, read_manifest(folder).model_copy(update=changes))
+        if own:
+            latest = read_manifest(folder)  # a run may have started meanwhile
+            if manifest.retry_state == latest.retry_state == "asked":
+                changes["retry_state"] = "built"
+            write_manifest(folder, latest.model_copy(update=changes))
     return summary
 
 

@@ -84,7 +84,8 @@ class StandIn:
         self.grammar_field, self.budget = "structured_outputs", "honoured"  # or "ignored", or "refused"
         self.key = None
         self.slots = None  # with a number, there are /metrics
-        self.delay_s = 0
+        self.delay_s = self.probe_delay_s = 0
+        self.making_tokens = False
         self.script = self.outage = lambda call: None
         self.calls, self.probes, self.answered = [], [], Counter()
         self.open = self.most_open = self.port = 0
@@ -139,7 +140,9 @@ class StandIn:
             raise web.HTTPNotFound
         running = min(self.open, self.slots)
         counts = {"running": running, "waiting": self.open - running}
-        return web.Response(text="".join(f'vllm:num_requests_{k}{{engine="0"}} {v}.0\n' for k, v in counts.items()))
+        lines = [f'vllm:num_requests_{name}{{engine="0"}} {count}.0' for name, count in counts.items()]
+        lines.append(f"vllm:generation_tokens_total {self._loop.time() if self.making_tokens else 0}")
+        return web.Response(text="\n".join(lines))
 
     async def _chat(self, request):
         self._unauthorized(request)
@@ -153,7 +156,7 @@ class StandIn:
             if result is None:
                 result = self._refusal(call)
             if result is None:
-                result = self._probe(call) if is_probe else await self._work(call)
+                result = await self._probe(call) if is_probe else await self._work(call)
             if result is HANG:
                 await asyncio.Event().wait()
         finally:
@@ -186,6 +189,7 @@ class StandIn:
             return error(500, "Multi-modal cache miss")
         return None
 
-    def _probe(self, call):
+    async def _probe(self, call):
+        await asyncio.sleep(self.probe_delay_s)
         content = re.search(r"\d{3,}", call.grammar)[0] if self.grammar_field in call.body else "ready"
         return completion(content, reasoning="Hm" if self.budget == "honoured" else None)

@@ -164,6 +164,13 @@ def test_a_dropped_pair_has_its_reason_and_retry_failed_gives_it_another_round(r
     assert shard_rows(out)[2]["qry_rung"] == 1
 
 
+def test_retry_failed_resumes_its_round_until_that_is_built(run, teacher, source, out):
+    teacher.script = lambda call: REFUSAL if "caption 2" in call.text else None
+    run()
+    config = distill.Config(source=source, out=out, endpoints=[teacher.url], retry_failed=True)
+    assert [distill.ask(config, progress=False) for _ in range(2)] == [7, 0]
+
+
 def test_max_rung_0_keeps_first_tries_only(run, teacher, out):
     teacher.script = lambda call: target(summary="[]") if "caption 1" in call.text and call.rung == 0 else None
     run()

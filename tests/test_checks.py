@@ -12,6 +12,8 @@ BAD = {
     "empty": [
         {"summary": "[]"},
         {"summary": "???"},
+        {"summary": "Not specified"},
+        {"entity": "No objects", "attribute": "[]", "relation": "No actions", "detail": "no visible text"},
         {
             "entity": "[]",
             "attribute": "none",
@@ -24,6 +26,13 @@ BAD = {
         {"summary": "I cannot identify people in images."},
         {"entity": "I don’t see any image"},
         {"entity": "no image provided"},
+        {"summary": "There is no image in the input."},
+        {"summary": "No image is present to analyze"},
+        {"summary": "No image content available"},
+        {"summary": "The input does not contain an image."},
+        {"summary": "The image is not visible, so evidence cannot be extracted."},
+        {"summary": "Cannot be determined without the image"},
+        {"summary": "The text says nothing, I cannot describe the image"},
         {"summary": "The image was not provided."},
         {"summary": "Unable to determine the content"},
         {"summary": "Please upload the image first."},
@@ -36,10 +45,17 @@ BAD = {
         {"relation": "Write compact phrases, and do not comment on the task"},
         {"entity": "Which three objects stand out most in this image? Answer briefly."},
         {"summary": "Represent the given image."},
+        {"summary": "your own words"},
+        {"entity": "objects", "attribute": "scene", "relation": "actions"},
     ],
     "leaked_thinking": [
         {"entity": "I need to list the things. A kettle."},
         {"detail": "a dent. Wait, no, it is a scratch"},
+        {"detail": "scratch on lid. Wait, there is also a dent"},
+        {"detail": "scratch on lid (wait, no, a dent)"},
+        {"detail": "scratch. Actually, no"},
+        {"detail": "Hmm, not sure"},
+        {"detail": "a scratch? Need to check word count"},
         {"relation": "Now let's describe what it does"},
         {"summary": "The user wants me to sum it up"},
         {"attribute": "kitchen, I think it is daylight"},
@@ -57,6 +73,8 @@ BAD = {
     "language": [
         {"summary": "Une bouilloire rouge est sur la cuisinière dans une cuisine"},
         {"summary": "Ein roter Kessel steht auf dem Herd und ist heiß"},
+        {"summary": "红色水壶放置于炉灶上"},
+        {"entity": "红色水壶", "attribute": "厨房", "relation": "炉子上", "detail": "划痕"},
         {"attribute": "кухня, мягкий дневной свет"},
         {"summary": "赤いやかんがコンロの上にある"},
     ],
@@ -92,6 +110,14 @@ GOOD = [
     {"entity": "pico de gallo, chili con carne, café au lait, crème brûlée"},
     {"summary": "Miguel de Cervantes at the Plaza de la Constitución in El Toboso"},
     {"entity": "Владимир Ильич Ленин"},
+    {"summary": "Unknown soldier's tomb guarded by two sentries"},
+    {"summary": "No parking sign with times specified"},
+    {"entity": "Oscar de la Hoya, Juan Martin del Potro"},
+    {"entity": "Église Notre-Dame de la Paix et du Sacré-Cœur"},
+    {"detail": "Chinese characters 禁止吸烟，违者罚款"},
+    {"detail": "TV is on, no image"},
+    {"summary": "The user asks for a picture of the Eiffel Tower"},
+    {"entity": "set of keys", "summary": "A set of keys"},
     {"detail": "a <b> tag, x < 3"},
 ]
 
@@ -116,6 +142,7 @@ def test_evidence_may_repeat_what_its_input_says():
     said = {"summary": "I cannot describe the joy, says the winner"}
     assert reasons(said) == ["refusal"]
     assert reasons(said, "I cannot describe the joy says the winner") == []
+    assert reasons(dict.fromkeys(["entity", "detail", "summary"], "Ada Lovelace"), "Ada Lovelace") == []
 
 
 def test_the_configured_language_is_the_one_required():

@@ -142,7 +142,7 @@ def test_validate_judges_generations_by_their_variant_and_schema(run, out, tmp_p
         if variant.startswith("mixed"):
             assert distill.validate(file, field="said", schema="k3")["usable"] == 0
         assert distill.validate(file, field="said", variant=variant)["well_formed"] == 0
-    with pytest.raises(UsageError, match="line 1, has no field 'text'. It has said"):
+    with pytest.raises(UsageError, match=r"line 1, has no field 'text'\. It has said"):
         distill.validate(file)
 
 

@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 from aiohttp import web
 from samples import contents, read_lines, records, text_rows, wait_for, write_lines
-from standin import HANG, RESET, completion, error
+from standin import HANG, RESET, StandIn, completion, error
 
 import distill
 from distill import TeacherError
@@ -120,6 +120,27 @@ def test_a_slow_server_is_not_taken_for_a_hung_one(run, teacher):
     assert len(teacher.calls) == 12
 
 
+def test_a_server_that_is_busy_with_others_is_waited_for_while_it_makes_tokens(run, teacher):
+    teacher.slots, teacher.probe_delay_s, teacher.making_tokens = 8, 1, True
+    assert run(faults={"stall_s": 0.75, "outage_wait_s": 0})["pairs"]["written"] == 6
+
+
+def test_the_requests_on_a_hung_server_move_to_another(run, teacher):
+    hung = StandIn()
+    try:
+        hung.slots, teacher.delay_s = 8, 0.1
+        hung.outage = lambda call: HANG if hung.calls else None
+        summary = run(endpoints=[teacher.url, hung.url], concurrency=1, faults={"stall_s": 0.4})
+        assert hung.calls and summary["inputs"]["usable_first_try"] == 12
+    finally:
+        hung.close()
+
+
+def test_a_server_that_fails_on_every_grammar_is_used_without_one(run, teacher):
+    teacher.outage = lambda call: error(500) if call.grammar else None
+    assert run()["pairs"]["written"] == 6
+
+
 def test_a_wrong_key_stops_the_run_and_no_key_is_stored_or_shown(run, teacher, out, monkeypatch):
     teacher.key = "right-secret"
     monkeypatch.setenv("OPENAI_API_KEY", "wrong-secret")
@@ -143,7 +164,7 @@ def test_a_wrong_model_stops_the_run_before_any_request(run, teacher, name):
 
 def test_a_server_that_takes_no_images_stops_the_run(run, teacher):
     teacher.outage = lambda call: error(400, "not a multimodal model") if call.image else None
-    with pytest.raises(TeacherError, match="refuses images.*not a multimodal model"):
+    with pytest.raises(TeacherError, match=r"refuses images.*not a multimodal model"):
         run()
 
 

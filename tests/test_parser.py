@@ -68,6 +68,10 @@ def test_each_example_reply_has_its_stated_outcome(case):
         target() + "\nEach line ends with its token, the last with <SUM>.",
         target().removesuffix(" <SUM>"),
         target() + "<|im_end|>",
+        *(
+            target().replace("<ATT>", misspelt)
+            for misspelt in ("<ATTR>", "<ATT", "[ATT]", "</Attribute>", "[/Attribute]")
+        ),
         target(entity="\n- red kettle with a worn handle\n- iron hob\n"),
         "```json\n" + json.dumps(dict(zip(LABELS, UNITS, strict=True)), indent=1) + "\n```",
         f"<think>{DRAFT}</think>{target()}<think>{DRAFT}",
@@ -90,6 +94,8 @@ def test_a_reply_whose_meaning_is_clear_is_recovered(answer):
         DRAFT + "\n" + target().replace("[Relation] kettle stands on the front burner <REL>\n", ""),
         target().replace("<ENT>", "<ENT> and a spoon"),
         target().replace("<ATT>", "<REL>"),
+        "[Entity] a pan <ENT>\n" + target(),
+        target().replace(" <SUM>", "\nWord count: 25"),
         target(detail="a label that says <ENT> on it"),
         target().replace("[Relation]", "[Colour]"),
     ],

@@ -8,6 +8,7 @@ from collections import Counter
 from hashlib import sha256
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from io import BytesIO
+from itertools import pairwise
 
 import pytest
 from hypothesis import given
@@ -29,7 +30,7 @@ from samples import (
     write_lines,
 )
 
-from distill import UsageError
+from distill import DiskError, UsageError
 from distill.sources.images import ImageFault
 from distill.sources.pairs import quotas, read_pairs
 from distill.sources.pixels import ImageSettings, as_jpeg
@@ -58,7 +59,7 @@ def test_one_split_of_the_retrieval_subsets_is_read(tmp_path):
         5,
         3,
     ]
-    with pytest.raises(UsageError, match="has no subset WebQA. It has CIRR, VOC2007"):
+    with pytest.raises(UsageError, match=r"has no subset WebQA\. It has CIRR, VOC2007"):
         pairs(tmp_path, subsets=["WebQA"])
     with pytest.raises(UsageError, match="no split 'test', only original, train"):
         pairs(tmp_path, split="test")
@@ -67,7 +68,7 @@ def test_one_split_of_the_retrieval_subsets_is_read(tmp_path):
 def test_a_sample_is_seeded_in_proportion_and_inside_every_larger_one(tmp_path):
     snapshot(tmp_path, {"CIRR": caption_rows(10, "CIRR"), "WebQA": caption_rows(30, "WebQA")})
     samples = [pairs(tmp_path, limit) for limit in range(1, 43)]
-    assert all(set(small) <= set(large) for small, large in zip(samples, samples[1:], strict=False))
+    assert all(set(small) <= set(large) for small, large in pairwise(samples))
     assert Counter(pair.subset for pair in samples[19]) == {"CIRR": 5, "WebQA": 15}
     assert samples[19] == pairs(tmp_path, 20) != pairs(tmp_path, 20, seed=1)
     assert samples[-1] == pairs(tmp_path)
@@ -118,6 +119,15 @@ def test_a_faulty_side_drops_its_pair_with_the_reason_and_costs_nothing(run, tea
     assert len(teacher.calls) == 2
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a file whose reads fail with EIO")
+def test_a_failing_disk_stops_the_run_and_is_not_taken_for_a_bad_image(run, source):
+    image = source / "images/MSCOCO_t2i/Train/3.jpg"
+    image.unlink()
+    image.symlink_to("/proc/self/mem")
+    with pytest.raises(DiskError, match=r"while reading .*3\.jpg"):
+        run()
+
+
 def test_absent_or_cut_archives_get_one_message_before_any_request(run, teacher, tmp_path):
     root = snapshot(
         tmp_path / "partial", {"CIRR": caption_rows(2, "CIRR"), "WebQA": caption_rows(2, "WebQA")}, zipped=True
@@ -155,6 +165,7 @@ def test_a_wrong_table_is_refused_with_its_line(tmp_path, second, message):
         (R, True, "Represent the given image."),
         (P + "find a match\n", True, "find a match"),
         ("Find a caption for <|image_1|>\n that fits.", True, "Find a caption for the image that fits."),
+        ("<|image_1|> what is this called?", True, "what is this called?"),
         ("Describe <|image_1|>.", True, "Describe the image."),
         ("Look at this photo <|image_1|> and reply.", True, "Look at this photo and reply."),
         ("<|image_1|> shows a scene; name it.", True, "The image shows a scene; name it."),

@@ -78,9 +78,9 @@ def next_manifest(plan: Plan, teacher: TeacherConfig, earlier: Manifest | None, 
     current = recipes(plan.prompts, plan.unit_schema, teacher)
     selection = digest("selection", plan.source.fingerprint(), config.limit, config.sample_seed)[:12]
     known = {**earlier.earlier_recipes, **{each.id: each for each in earlier.recipes.values()}} if earlier else {}
-    retry_round, retry_unfinished = (earlier.retry_round, earlier.retry_unfinished) if earlier else (0, False)
-    if config.retry_failed and not retry_unfinished:  # else this is the same command again, and resumes its round
-        retry_round, retry_unfinished = retry_round + 1, True
+    retry_round, retry_state = (earlier.retry_round, earlier.retry_state) if earlier else (0, "built")
+    if config.retry_failed and retry_state == "built":
+        retry_round, retry_state = retry_round + 1, "asking"
     manifest = Manifest(
         schema=plan.unit_schema,
         selection=selection,
@@ -90,7 +90,7 @@ def next_manifest(plan: Plan, teacher: TeacherConfig, earlier: Manifest | None, 
         checks=config.checks,
         always_thinks=teacher.thinking == "opened_by_template",
         retry_round=retry_round,
-        retry_unfinished=retry_unfinished,
+        retry_state=retry_state,
         image_root=str(plan.source.image_root),
         config=config.model_dump(mode="json"),
         teacher=teacher.model_dump(mode="json"),

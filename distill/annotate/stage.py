@@ -28,10 +28,11 @@ def ask_teacher(plan: Plan, visible: bool) -> int:
     with ExitStack() as stack:
         others_running = stack.enter_context(locked(config.out, "run", partition))
         earlier = earlier_manifest(config.out, imported=False)
-        urls = config.endpoints
+        urls, require_alive = config.endpoints, None
         if config.serve:
             log_file = config.out / f"vllm-{partition.label}.log"
-            urls = (stack.enter_context(serving(resolve_teacher(plan.teacher), config.vllm, log_file)),)
+            url, require_alive = stack.enter_context(serving(resolve_teacher(plan.teacher), config.vllm, log_file))
+            urls = (url,)
         if urls:
             teacher = run_to_end(discover(urls, plan.teacher, config.faults, _as_before(plan, earlier)))
         else:
@@ -47,15 +48,15 @@ def ask_teacher(plan: Plan, visible: bool) -> int:
 
         async def work() -> int:
             asked: Teacher = (
-                VllmTeacher(urls, teacher, config.faults, config.concurrency, plan.source.has_images)
+                VllmTeacher(urls, teacher, config.faults, config.concurrency, plan.source.has_images, require_alive)
                 if urls
                 else LocalTeacher(teacher.model)
             )
             return await annotate(order, asked, teacher, plan.prompts, config.min_usable > 0, visible)
 
         replies = run_to_end(work())
-        if manifest.retry_unfinished:
-            write_manifest(config.out, read_manifest(config.out).model_copy(update={"retry_unfinished": False}))
+        if manifest.retry_state == "asking":
+            write_manifest(config.out, read_manifest(config.out).model_copy(update={"retry_state": "asked"}))
         return replies
 
 

@@ -11,7 +11,7 @@ import regex
 from pydantic import Field, field_validator
 
 from distill.evidence import phrases
-from distill.evidence.language import NAMES, is_foreign, may_be_foreign
+from distill.evidence.language import NAMES, in_other_script, is_foreign, may_be_foreign
 from distill.evidence.schema import Schema
 from distill.evidence.text import CONTROL_TOKEN
 from distill.settings import Settings
@@ -19,6 +19,7 @@ from distill.settings import Settings
 _READ_CHARS = 3000  # of each unit; a longer one is the business of `too_long`
 _ECHO_RUN = 7  # words in a row that are the prompt's
 _SPACES = str.maketrans(dict.fromkeys(punctuation + "‘’“”–—…，。、；：", " "))
+_PUNCTUATION = punctuation + "… "
 _ASCII_SPACES = bytes.maketrans(punctuation.encode(), b" " * len(punctuation))
 _FILLER = frozenset(
     [
@@ -51,9 +52,9 @@ _FILLER = frozenset(
 # Words for the task itself. Real evidence is never made of these and the schema's own words alone.
 _TASK_WORDS = (
     "appearance atmosphere brief characteristic comma concise content description discriminative distinctive "
-    "essence fine given global grained identifying image input insert item key level list main one overall phrase "
+    "essence fine given global grained identifying image input insert item level list main one overall phrase "
     "placeholder pose relationship represent retrieval sentence separated short single spatial specific visual "
-    "word your"
+    "word your own"
 )
 _UNPRINTABLE = regex.compile(r"[\p{Cc}\p{Cs}\ufffd]")
 _CHARACTER_LOOP = regex.compile(r"(\D{1,12}?)\1{11}")
@@ -97,11 +98,19 @@ class Context:
         self.labels = schema.labels
         self.settings = settings
         told = [text for unit in schema.units for text in (unit.description, unit.question, unit.text_question) if text]
-        self.told = {tuple(words_of(text)) for text in told}
-        self.prompt_runs = {run for text in (*told, *prompts) for run in _runs(words_of(text))}
+        self._told = {tuple(words_of(text)) for text in told}
+        self._prompt_runs = {run for text in (*told, *prompts) for run in _runs(words_of(text))}
+        self._prompt_words = frozenset(word for run in (*self._told, *self._prompt_runs) for word in run)
         self.task_words = _inflected(words_of(" ".join((_TASK_WORDS, *schema.labels))))
         described = words_of(" ".join(unit.description for unit in schema.units))
         self.meta_words = self.task_words | _inflected(described) | _FILLER
+
+    def is_copy(self, words: list[str]) -> bool:
+        """Whether the words are a whole description or question, or hold a run of a prompt."""
+        if self._prompt_words.issuperset(words) and tuple(words) in self._told:
+            return True
+        known = bytes(map(self._prompt_words.__contains__, words))  # a quick way past most evidence
+        return b"\1" * _ECHO_RUN in known and not self._prompt_runs.isdisjoint(_runs(words))
 
 
 class Reading:
@@ -132,22 +141,23 @@ def leaked_thinking(reading: Reading, context: Context) -> str | None:
 
 
 def empty(reading: Reading, context: Context) -> str | None:
-    def void(text: str) -> bool:
-        return not text or bool(phrases.VOID.fullmatch(text)) or not text.strip(punctuation + "… ")
-
     *others, last = reading.units
-    if void(last):
+    if _void(last):
         return f"[{context.labels[-1]}] is empty"
-    return f"every unit but [{context.labels[-1]}] is empty" if others and all(map(void, others)) else None
+    if others and all(_void(text) or phrases.NEGATION.fullmatch(text) for text in others):
+        return f"every unit but [{context.labels[-1]}] is empty"
+    return None
 
 
 def echo(reading: Reading, context: Context) -> str | None:
-    suspects = 0
+    suspicion = 0
     for index, words in enumerate(reading.words):
-        copied = tuple(words) in context.told or not context.prompt_runs.isdisjoint(_runs(words))
-        if not copied and context.meta_words.issuperset(words) and not context.task_words.isdisjoint(words):
-            suspects += 1
-            copied = suspects > 1 or sum(word not in _FILLER for word in words) > 2
+        copied = context.is_copy(words)
+        if not copied and words and context.meta_words.issuperset(words):
+            of_the_task = not context.task_words.isdisjoint(words)
+            suspicion += 3 if of_the_task else 2  # two such units convict, or three of the weaker kind
+            telling = index == len(reading.words) - 1 or sum(word not in _FILLER for word in words) > 2
+            copied = suspicion > 4 or (of_the_task and telling)
         if copied and not reading.from_source(words):
             return _quote(index, reading.units[index], context)
     return None
@@ -156,15 +166,15 @@ def echo(reading: Reading, context: Context) -> str | None:
 def repetition(reading: Reading, context: Context) -> str | None:
     for index, (text, words) in enumerate(zip(reading.units, reading.words, strict=True)):
         repeats = len(words) - len(set(words))
-        if repeats >= 4 and 2 * repeats >= min(len(words), 12) and _loops(reading.own[index]):
+        if repeats >= 4 and _recurs(words) and _loops(reading.own[index]):
             return _quote(index, text, context)
-        if any(_CHARACTER_LOOP.search(word) for word in text.split(" ") if len(word) > 23):
+        if max(map(len, text.split(" "))) > 23 and any(map(_CHARACTER_LOOP.search, text.split(" "))):
             return _quote(index, text, context)
     texts = [tuple(words) for words in reading.words if words]
     if len(texts) - len(set(texts)) >= 2:
         words_repeated, count = Counter(texts).most_common(1)[0]
         text = " ".join(words_repeated)
-        if count >= 3 and 2 * count > len(reading.units) and not phrases.VOID.fullmatch(text):
+        if count >= 3 and 2 * count > len(reading.units) and not (_void(text) or reading.from_source(words_repeated)):
             return f"{count} units say {text[:80]!r}"
     return None
 
@@ -194,9 +204,18 @@ def language(reading: Reading, context: Context) -> str | None:
     if not may_be_foreign(" ".join(reading.units), wanted):
         return None
     for index, text in enumerate(reading.own):
-        if is_foreign(text, wanted):
+        if is_foreign(text, wanted) and not reading.from_source(reading.words[index]):
             return _quote(index, text, context)
-    return f"the evidence is not in {wanted!r}" if is_foreign(" ".join(reading.own), wanted) else None
+    said = [text for text, words in zip(reading.own, reading.words, strict=True) if not reading.from_source(words)]
+    # One short unit in another script may be a name or a sign. Three are not, and nor is a whole last unit.
+    wholly = [text for text in said if in_other_script(text, wanted)]
+    if (
+        len(wholly) >= 3
+        or (reading.own[-1] in wholly and len(reading.own[-1]) > 7)
+        or is_foreign(". ".join(said), wanted)
+    ):
+        return f"the evidence is not in {wanted!r}"
+    return None
 
 
 def reserved_token(reading: Reading, context: Context) -> str | None:
@@ -222,6 +241,10 @@ def word_overlap(units: Sequence[str], source_text: str) -> float:
     return len(words.intersection(words_of(source_text))) / len(words) if words else 0.0
 
 
+def _void(text: str) -> bool:
+    return not text.strip(_PUNCTUATION) or bool(phrases.VOID.fullmatch(text))
+
+
 def _find(wording: phrases.Phrases, reading: Reading, context: Context) -> str | None:
     for index, words in enumerate(reading.words):
         if not wording.cues.isdisjoint(words):
@@ -229,6 +252,12 @@ def _find(wording: phrases.Phrases, reading: Reading, context: Context) -> str |
                 if not reading.from_source(words_of(found[0])):
                     return _quote(index, reading.own[index][found.start() :], context)
     return None
+
+
+def _recurs(words: list[str]) -> bool:
+    """A quick test: every loop says some word other than "a" or "the" three times."""
+    ordered = sorted(word for word in words if word not in _FILLER) or sorted(words)
+    return any(map(eq, ordered, ordered[2:]))
 
 
 def _loops(text: str) -> bool:

@@ -44,6 +44,9 @@ NAMES = {
 _WORDS = {language: frozenset(words.split()) for language, words in _FUNCTION_WORDS.items()}
 _LETTER = regex.compile(r"\p{L}")
 _UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]")
+_NAME_PARTICLES = regex.compile(
+    r"(?<=\p{Lu}[\w'’.-]{0,30})(?: (?:d[aeiou]s?|del|della|de[nr]|l[ae]s?|los|el|et|y|e|van|von)){1,3} (?=\p{Lu})"
+)
 _CLAUSE_MARK = regex.compile(r"[，。、；的在着のがを]")
 
 
@@ -54,6 +57,11 @@ def may_be_foreign(text: str, language: str) -> bool:
 
 def is_foreign(text: str, language: str) -> bool:
     return _foreign_script(text, language) or _foreign_grammar(text, language)
+
+
+def in_other_script(text: str, language: str) -> bool:
+    letters = "".join(_foreign_word(language).findall(text))
+    return len(letters) >= len(_LETTER.findall(text)) > 0
 
 
 def _foreign_script(text: str, language: str) -> bool:
@@ -70,7 +78,7 @@ def _foreign_script(text: str, language: str) -> bool:
 
 
 def _foreign_grammar(text: str, language: str) -> bool:
-    words = text.split()  # with their case, so that the "La" and "Del" of names do not count
+    words = _NAME_PARTICLES.sub(" ", text).split()  # with their case, so that "La" and "Del" do not count either
     suspects = _foreign_words(language).intersection(words)
     own = _WORDS.get(language, frozenset())
     own_count = sum(word in own for word in words)

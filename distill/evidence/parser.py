@@ -16,6 +16,7 @@ from distill.evidence.text import plain, wrapper_width
 
 _Spans = list[tuple[int, str]]  # (schema index, raw text), as they stand in the answer
 
+_LOOSE_CHARS = 200_000  # the looser readings want the last block, and no evidence comes near this length
 _DRESSING = regex.compile(r"<\|(?:begin|end)_of_box\|>|(?:<\|(?:im_end|endoftext|user)\|>|<end_of_utterance>)\s*+\Z")
 _FENCE = regex.compile(r"```(?:[\w-]{1,20}(?=\n))?")
 _WORD = regex.compile(r"\w")
@@ -79,6 +80,8 @@ class Parser:
         token = rf"(?:\\?<|&lt;) ?/?(?P<token>{_any_of(self._tokens)}) ?/?(?:\\?>|&gt;)"
         self._token = regex.compile(token, flags)
         self._decorated_token = regex.compile(rf"\*\*{token}\*\*|`{token}`|{token}", flags)
+        names = _any_of(self._labels | self._tokens)
+        self._near_token = regex.compile(rf"(?r)(?:</?[a-z]{{2,20}}>?|\[/?(?:{names})\])", flags)
         self._leading_token = regex.compile(rf"^[ \t]{{0,8}}{token}:?", flags)
 
     def parse(self, answer: str) -> Evidence:
@@ -115,7 +118,7 @@ class Parser:
     def _readings(self, answer: str) -> Iterator[_Spans | None]:
         if "_of_box|>" not in answer:
             yield self._exact(answer)
-        text = _undressed(answer)
+        text = _undressed(answer)[-_LOOSE_CHARS:]
         yield self._json(text)
         if len(self._leading_token.findall(text)) == len(self._in_order) and not self._label_styles[0].search(text):
             text = self._leading_token.sub(lambda token: f"[{self._schema.labels[self._index(token)]}] ", text)
@@ -159,12 +162,17 @@ class Parser:
         # After a draft, only a block in schema order is surely the final one, and not the tail of both.
         if (order if len(found) > len(labels) else sorted(order)) != self._in_order:
             return None
+        if len(found) > len(labels) > 1 and self._index(found[-len(labels) - 1]) == 0:
+            return None  # the first unit on several lines, or a draft of it: there is no telling
         ends = [label.start() for label in labels[1:]] + [len(text)]
         bodies = [text[label.end() : end] for label, end in zip(labels, ends, strict=True)]
         if all(self._token.match(body.lstrip()) for body in bodies) and any(
             _WORD.search(self._token.sub("", body)) for body in bodies[:-1] or bodies
         ):
             bodies = [self._token.sub("", body, 1) for body in bodies]  # `[Label] <TOKEN> text`
+        ended = [bool(self._token.search(body)) for body in bodies[-2:]]
+        if ended == [True, False] and "\n" in bodies[-1].strip():
+            return None  # the one token that would show where the answer ends is missing
         spans = []
         for place, (index, body) in enumerate(zip(order, bodies, strict=True)):
             unit = self._up_to_token(body, {index, place}, last=place == len(order) - 1)
@@ -180,6 +188,8 @@ class Parser:
             body = body.strip()
             end = _SIGN_OFF.search(body) if last else None
             unit, rest = (body[: end.start()], body[end.start() :]) if end else (body, "")
+            if misspelt := self._near_token.match(unit):  # (?r) matches at the end
+                unit = unit[: misspelt.start()]
         elif self._index(token) in fitting:
             unit, rest = body[: token.start()], body[token.end() :].strip().removeprefix(token[0]).strip()
         else:

@@ -31,18 +31,23 @@ _TASK = (
 )
 
 REFUSAL = _phrases(
-    "i as no not without missing unable cannot can please sorry insufficient nothing",
+    "i image images picture pictures photo photos photograph photographs visual input inputs "
+    "unable able cannot can could insufficient enough nothing",
     rf"\bI(?: am|'m)? (?:can ?not|can't|unable to|not able to|won't|will not|do not|don't|must decline to) {_TASK}",
     r"\bI (?:can ?not|can't) help(?: you)?(?:[.!]|$)",
     r"\bI(?: am|'m) sorry,? (?:but )?(?:I|as|there)\b|\bI apologi[sz]e\b",
     rf"\bI (?:do not|don't) have (?:access|the ability|enough|an? {_PICTURE})",
     r"\b[Aa]s an? (?:AI|language model|text-based)(?: language model| model| assistant| AI)?,? I\b",
-    rf"\b[Nn]o (?:actual |accompanying )?{_INPUT}(?: or \w+)? (?:(?:was|is|were|are|has been) )?"
+    rf"\b[Nn]o (?:actual |accompanying )?{_INPUT}(?: or \w+| content| data)? (?:(?:was|is|were|are|has been) )?"
     rf"(?:{_GIVEN}|to (?:analy[sz]e|describe))\b(?! (?:placeholder|icon|sign|graphic|message|label))",
     rf"\b{_INPUT} (?:(?:was|is|has) )?not (?:been )?{_GIVEN}\b(?! (?:placeholder|icon|sign|graphic|message|label))",
     rf"{_CLAUSE}(?:[Tt]he )?[Ii]mage (?:is missing|not provided)(?:[.,;]|$)",
-    rf"{_CLAUSE}(?:[Tt]here (?:is|was) no|[Nn]o) image(?:[.,;]|$)",
+    r"(?<=^|\. )(?:There (?:is|was) no|[Nn]o) image(?:[.,;]|$)",
+    rf"\b[Nn]o {_PICTURE} (?:(?:is |was )?present\b(?! on)|in the (?:input|prompt|query|request))",
+    rf"\b(?:input|prompt|query|request) (?:does not|doesn't) (?:contain|include|have|provide) (?:an|any) {_PICTURE}",
     rf"{_CLAUSE}[Ww]ithout (?:an|the) (?:actual )?image,",
+    r"\bevidence (?:can ?not|could not|can't) be\b",
+    r"\b[Cc]an ?not be (?:determined|described|extracted|analy[sz]ed) (?:without|because|since)\b",
     rf"^(?:[Ss]orry, )?(?:[Uu]nable to|[Cc]annot|[Cc]an't|[Nn]ot able to) {_TASK}",
     rf"\b[Pp]lease (?:provide|upload|share|attach) (?:the|an?) {_PICTURE}",
     r"^(?:[Ii]nsufficient|[Nn]ot enough) (?:information|context|data|content) (?:to|provided)\b",
@@ -57,25 +62,31 @@ _STEP = (
 )
 
 THINKING = _phrases(
-    "i let wait hmm hmmm okay ok alright user got we",
+    "i let wait hmm hmmm okay ok alright user got we actually need",
     rf"\b(?:I|{_CLAUSE}[Ww]e)(?: need to| should| must| have to| will|'ll|'m going to)(?: also| now| first)? {_STEP}\b",
     rf"{_CLAUSE}(?:(?:Now|First|So|Next) )?[Ll]et(?: me|'s| us) {_STEP}\b",
-    rf"{_CLAUSE}(?:Wait|Hmm+|Okay|OK|Alright|Got it)(?:,|\.+) (?:no|so|let|I|the|maybe|actually|but|that|is|it)\b",
+    rf"{_CLAUSE}(?:Wait|Hmm+)(?:,|\.\.\.) (?:\p{{Ll}}|I\b)",
+    r"\((?:wait|hmm+),|\b(?:[Ww]ait|Actually),? no[,.]|Actually, no$",
+    rf"{_CLAUSE}(?:Okay|OK|Alright|Got it)[,.] (?:so|let|I|the|now)\b",
+    rf"(?<=^|[.?] )Need to {_STEP}\b",
     rf"{_CLAUSE}I think (?:the|it|this|that)\b",
-    r"\b[Tt]he user (?:wants|asks|asked|is asking|needs|requested|provided) (?:me|for|us|the|an?)\b",
+    r"\b[Tt]he user (?:(?:wants|asks|asked|is asking|needs) (?:me|us)|(?:has )?provided)\b",
 )
 
 # Text that the evidence reports rather than says: in quotes, or after a word such as "reads".
 QUOTED = regex.compile(
     r"""\"[^"]*+"|“[^“”]*+”|「[^「」]*+」|«[^«»]*+»|(?<!\w)'(?:[^']|(?<=\w)'(?=\w))*+'"""
-    r"|\b(?:reads?|reading|says?|saying|titled|called|named|labell?ed|captioned|words|slogan|text(?=:))\b:? ?"
-    r"""[^.;"“'「«]{1,80}+"""
+    r"|\b(?:reads?|reading|says?|saying|titled|called|named|labell?ed|captioned|words|slogan|text(?=:)"
+    r"|(?:characters|text|sign|writing)(?= [^\x00-\x7f]))\b:? ?"
+    r"""[^.,;"“'「«]{1,80}+"""
 )
 
-# An honest remark that a unit has nothing to hold. It stays in the target, but counts as empty.
+# A remark that a unit has nothing to hold. It is honest and stays in the target, but counts as empty.
+_STATED = r"(?:mentioned|stated|specified|provided|described|given|available|applicable|identified)"
 VOID = regex.compile(
-    r"(?:none|unknown|unspecified|n/a)\b(?! of)[^,]{0,40}"
-    r"|(?:no|not|nothing)\b[^,]{0,50}"
-    r"\b(?:mentioned|stated|specified|provided|described|given|available|applicable|identified)\b[^,]{0,25}",
+    r"(?:none|unknown|unspecified|n/a|no (?:content|summary|description|information|details?))(?: \(.{0,40})?\.?"
+    rf"|(?:none|not|nothing|no (?:\w+ ){{0,3}}(?:content|information|details?)) (?:\w+ly )?{_STATED}\b[^,]{{0,25}}",
     regex.IGNORECASE,
 )
+# Wider, since "no visible text" may be all that one unit says, but not all that every unit says.
+NEGATION = regex.compile(r"(?:no|none|not|nothing)\b[^,]{0,60}", regex.IGNORECASE)

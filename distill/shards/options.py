@@ -14,7 +14,7 @@ class BuildOptions(Settings):
     """By default all six, or without a tokenizer the four that need none."""
     tokenizer: str | None = None
     """The student's tokenizer: a hub id or a folder."""
-    seed: int = 0
+    seed: int = Field(default=0, ge=-(2**63), lt=2**63)
     """Seeds the Mixed permutations."""
     embed_images: bool = False
     """Put each image's bytes into the shards."""

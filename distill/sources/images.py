@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 
-from distill.errors import UsageError
+from distill.errors import DISK_FAULTS, DiskError, UsageError
 
 _CONVINCING = 8  # sampled paths, none of them found, that show a whole subset to be without images
 
@@ -39,7 +39,7 @@ class ImageFolder:
             _, member = self._member(path)
             return f"zip:{member.file_size}:{member.CRC}"
         except (OSError, ValueError) as error:
-            raise ImageFault("unreadable_image", f"{path}: {error}") from None
+            raise _unreadable(path, error) from None
         return f"{stat.st_size}:{stat.st_mtime_ns}"
 
     def read(self, path: str) -> bytes:
@@ -51,7 +51,7 @@ class ImageFolder:
                 archive, member = self._member(path)
                 return archive.read(member)
         except (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
-            raise ImageFault("unreadable_image", f"{path}: {error}") from None
+            raise _unreadable(path, error) from None
 
     def require_some(self, paths: Sequence[str], subset: str) -> None:
         """Stop if a subset's images were never downloaded, or their archive is cut short."""
@@ -96,6 +96,13 @@ class ImageFolder:
 def _parts(path: str) -> tuple[str, str]:
     name, _, rest = path.replace("\\", "/").removeprefix("./").removeprefix("images/").partition("/")
     return name, rest
+
+
+def _unreadable(path: str, error: Exception) -> Exception:
+    """A failing mount stops the run. Taken for bad images, it would drop every pair that came up meanwhile."""
+    if isinstance(error, OSError) and error.errno in DISK_FAULTS:
+        return DiskError(f"The disk failed while reading {path}: {error.strerror}.")
+    return ImageFault("unreadable_image", f"{path}: {error}")
 
 
 def _broken(archive: Path) -> UsageError:

@@ -8,6 +8,7 @@ Kind = Literal["image", "text", "change", "image_text"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 
 _PLACEHOLDER = regex.compile(r"[ \t]*<\|image_\d+\|>\s*")
+_PREDICATE = regex.compile(r"(?:shows|depicts|contains|features|displays|has|needs|should|is an?|is the)\b")
 _NAMES_A_PICTURE = regex.compile(r"\b(?:image|picture|photo|photograph)s?[:,]?$", regex.IGNORECASE)
 
 _CHANGE = (
@@ -46,7 +47,7 @@ def without_placeholder(text: str, has_image: bool) -> str:
         words = "the image" if has_image else "an image"
         gap = " " if after[:1].isalnum() else ""
         if not before or before[-1] in ".!?:\n":
-            if "\n" not in found[0] and after[:1].islower() and len(after.split()) > 2:
+            if "\n" not in found[0] and _PREDICATE.match(after):
                 return f" {words.capitalize()} "
             return "" if before.endswith("\n") else " "
         return gap if _NAMES_A_PICTURE.search(before) else f" {words}{gap}"

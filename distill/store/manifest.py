@@ -1,7 +1,7 @@
 """The manifest: all that a run folder needs, beside its pairs and replies, to be built."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -42,7 +42,8 @@ class Manifest(Settings):
     keep_unusable: bool = False
     retry_round: int = 0
     """The latest round that `--retry-failed` opened."""
-    retry_unfinished: bool = False
+    retry_state: Literal["asking", "asked", "built"] = "built"
+    """Until that round is built, `--retry-failed` is the same command again, and resumes it."""
     image_root: str | None = None
     config: dict[str, Any] = {}
     """For the record: the config of the latest run."""

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import random
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from time import monotonic
 
@@ -39,7 +39,9 @@ class VllmTeacher:
         faults: FaultSettings,
         concurrency: int | None,
         with_images: bool,
+        require_alive: Callable[[], None] | None,
     ) -> None:
+        self._require_alive = require_alive
         self._faults = faults
         self._endpoints = [Endpoint(url, teacher, faults, concurrency, with_images, self._hand_out) for url in urls]
         self._waiting: deque[asyncio.Future[Endpoint]] = deque()
@@ -148,6 +150,8 @@ class VllmTeacher:
             self._waiting.popleft()
 
     def _mind_outages(self) -> None:
+        if self._require_alive:  # a server of our own that has ended is not worth waiting for
+            self._require_alive()
         down_s = {each: monotonic() - each.down_since for each in self._endpoints if each.down_since is not None}
         for endpoint in self._reported - down_s.keys():
             self._reported.remove(endpoint)

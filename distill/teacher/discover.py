@@ -31,7 +31,8 @@ async def discover(
         for url in urls:
             http = Http(url)
             try:
-                models = await asyncio.wait_for(served_models(http), min(faults.stall_s, 15))
+                async with asyncio.timeout(min(faults.stall_s, 15)):
+                    models = await served_models(http)
             except (ServerFault, TimeoutError) as fault:
                 causes.append(f"{url}: {str(fault) or 'timed out'}")
             else:

@@ -61,6 +61,7 @@ class Endpoint:
         self._progress_at = monotonic()
         self._tokens = 0.0
         self._deadlines: set[asyncio.Timeout] = set()
+        self._probe_deadline: asyncio.Timeout | None = None
         self._check_wanted = asyncio.Event()
         self._check_waiters: list[asyncio.Future[None]] = []
 
@@ -94,7 +95,8 @@ class Endpoint:
                 await self._examine()
             else:
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._check_wanted.wait(), self._faults.stall_s / 4)
+                    async with asyncio.timeout(self._faults.stall_s / 4):
+                        await self._check_wanted.wait()
                 if not self.in_flight:
                     self._progress_at = monotonic()
                 if self._check_wanted.is_set() or monotonic() - self._progress_at > self._faults.stall_s:
@@ -118,6 +120,8 @@ class Endpoint:
         self._has_metrics = True
         if now.tokens != self._tokens:
             self._tokens, self._progress_at = now.tokens, monotonic()
+            if self._probe_deadline and not self._probe_deadline.expired():  # the probes queue behind others' work
+                self._probe_deadline.reschedule(self._soon())
         if self._sized_by_load and self.up:
             self.limit = load.next_limit(self.limit, self.in_flight, now)
 
@@ -133,6 +137,8 @@ class Endpoint:
             # The request queues behind the others, so a busy server is slow too. Only a hung one makes no progress.
             if self._progress_at < started:
                 self._go_down(f"no reply and no new token for {monotonic() - self._progress_at:.0f} s; it seems hung")
+                if self._has_metrics:  # then it is sure, and another server can have its requests
+                    self._hurry()
         except ServerFault as fault:
             self._go_down(str(fault))
         if not self.up:
@@ -145,7 +151,7 @@ class Endpoint:
         """Probe a server that is new to us or was away: it may have come back with another model or other flags."""
         pause_s = 0.0
         try:
-            async with asyncio.timeout(2 * self._faults.stall_s):
+            async with asyncio.timeout(2 * self._faults.stall_s) as self._probe_deadline:
                 dialect = await probe.find_dialect(self.http, await self._model(), self._with_images)
         except TimeoutError:
             self._go_down("it takes connections, but gives no reply; it seems hung")
@@ -155,6 +161,8 @@ class Endpoint:
         else:
             self._go_up(dialect)
             return
+        finally:
+            self._probe_deadline = None
         assert self.down_since is not None
         await asyncio.sleep(max(pause_s, min((monotonic() - self.down_since) / 4 + 0.02, 5)))
 
@@ -175,14 +183,19 @@ class Endpoint:
         if not self._examined or dialect != self.dialect:
             self._say_what_it_lacks(dialect)
         if self.down_since is not None and monotonic() - self.down_since > self._faults.stall_s / 2:
-            # An engine that hung and came back may never answer what it was sent before.
-            soon = asyncio.get_running_loop().time() + 2 * self._faults.stall_s
-            for deadline in self._deadlines:
-                if not deadline.expired() and (deadline.when() or 0) > soon:
-                    deadline.reschedule(soon)
+            self._hurry()
         self.dialect, self._examined = dialect, True
         self.up, self.down_since, self._progress_at = True, None, monotonic()
         self._on_room()
+
+    def _hurry(self) -> None:
+        """An engine that hung may never answer what it was sent before, so those requests time out soon."""
+        for deadline in self._deadlines:
+            if not deadline.expired():
+                deadline.reschedule(min(deadline.when() or 0, self._soon()))
+
+    def _soon(self) -> float:
+        return asyncio.get_running_loop().time() + 2 * self._faults.stall_s
 
     def _say_what_it_lacks(self, dialect: chat.Dialect) -> None:
         wanted, url = self._teacher.sampling.max_tokens, self.http.url

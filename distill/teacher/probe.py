@@ -1,7 +1,6 @@
 """Small requests that find out what a server serves, what it honours, and whether it is well."""
 
 import base64
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from io import BytesIO
@@ -20,6 +19,7 @@ from distill.teacher.http import Http, Rejected, Transient
 PROBE_PROMPT = "Reply with the word ready."
 
 _SHORT = Sampling(temperature=0, max_tokens=24, thinking_budget_tokens=4)
+_GRAMMAR_TRIES = 3
 _UNLIKELY = "7391"  # what only a grammar would make a model answer
 
 
@@ -86,9 +86,13 @@ async def _grammar_field(http: Http, dialect: Dialect) -> str | None:
     sampling = _SHORT.model_copy(update={"max_tokens": 768})
     request = Request("", PROBE_PROMPT, None, sampling, 0, rf"\n{{0,2}}(<answer>)?{_UNLIKELY}")
     for field in chat.GRAMMAR_FIELDS:
-        with suppress(Rejected):
-            if _UNLIKELY in (await _ask(http, replace(dialect, grammar_field=field), request)).answer:
-                return field
+        for _ in range(_GRAMMAR_TRIES):
+            try:
+                if _UNLIKELY in (await _ask(http, replace(dialect, grammar_field=field), request)).answer:
+                    return field
+                break
+            except (Rejected, Transient):
+                await known_good(http, dialect, with_image=False)  # raises if it is the server, and not the grammar
     return None
 
 

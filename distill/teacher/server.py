@@ -2,7 +2,7 @@
 
 import logging
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -31,8 +31,8 @@ def require_vllm(vllm: str) -> None:
 
 
 @contextmanager
-def serving(teacher: TeacherConfig, vllm: str, log_file: Path) -> Iterator[str]:
-    """A server of our own on loopback, for the length of the block. Yields its URL."""
+def serving(teacher: TeacherConfig, vllm: str, log_file: Path) -> Iterator[tuple[str, Callable[[], None]]]:
+    """A server of our own on loopback, for the length of the block. Yields its URL, and a check that it lives."""
     port = free_port()
     url = f"http://127.0.0.1:{port}"
     log.info("Starting vLLM for %s. Its log is %s.", teacher.model, log_file)
@@ -41,4 +41,9 @@ def serving(teacher: TeacherConfig, vllm: str, log_file: Path) -> Iterator[str]:
             wait_until_healthy(server, f"{url}/health", _START_S)
         except NeverReady as error:
             raise TeacherError(f"vLLM did not start ({error}). See {log_file}.") from None
-        yield url
+
+        def require_alive() -> None:
+            if server.poll() is not None:
+                raise TeacherError(f"vLLM has ended. See {log_file}.")
+
+        yield url, require_alive
