@@ -142,7 +142,7 @@ def _commands_at(work, pairs):
     source, run = data.snapshot(work / "source", pairs), work / "run"
     with server() as teacher:
         flags = ("--endpoint", teacher.url, "--subsets", ",".join(RETRIEVAL_SUBSETS[:-1]), "--tokenizer", TOKENIZER)
-        costs = {"run": measure(DISTILL, "run", source, "--out", run, *flags, "--variants", "mixed-distributed")}
+        costs = {"run": measure(DISTILL, "run", source, "--out", run, *flags, "--variants", "mixed-boundary")}
         assert teacher.stats()["replies"] == 2 * pairs
     six = ",".join(f"{a}-{b}" for a in ("semantic", "mixed") for b in ("trailing", "distributed", "boundary"))
     costs["build"] = measure(DISTILL, "build", run, "--variants", six)
@@ -153,15 +153,22 @@ def _commands_at(work, pairs):
 
 
 def _tokenizer_seconds(run):
-    """For the four texts of each input that a build must encode. Trailing shares Boundary's."""
+    """For the four texts of each input that a build must encode. Trailing shares Boundary's.
+
+    All batches are alike, so every tenth is timed, and the sum is scaled up.
+    """
     from transformers import AutoTokenizer
 
     tokens = load_schema("k5").tokens
     tokenizer = AutoTokenizer.from_pretrained(TOKENIZER)
     tokenizer.add_tokens(list(tokens))
-    seconds = 0
+    seconds = rows = timed_rows = 0
     for organization in ("semantic", "mixed"):
-        for batch in read_batches(run / f"shards/{organization}-boundary"):
+        for number, batch in enumerate(read_batches(run / f"shards/{organization}-boundary")):
+            rows += batch.num_rows
+            if number % 10:
+                continue
+            timed_rows += batch.num_rows
             bare = texts = batch["qry_target"].to_pylist() + batch["pos_target"].to_pylist()
             for token in tokens:
                 bare = [text.replace(f" {token}", "") for text in bare]
@@ -169,7 +176,7 @@ def _tokenizer_seconds(run):
             tokenizer(texts)
             tokenizer(bare)
             seconds += time.perf_counter() - started
-    return seconds
+    return seconds * rows / timed_rows
 
 
 def main():

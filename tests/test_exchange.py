@@ -127,10 +127,10 @@ def test_export_shuffles_blocks_that_each_come_from_one_subset(run, out, tmp_pat
 def test_validate_counts_the_authors_targets_and_lists_the_problems(authors, tmp_path):
     report = distill.validate(authors, problems=tmp_path / "p.jsonl")
     assert (report["total"], report["well_formed"], report["usable"]) == (20, 19, 18)
-    assert report["reasons"] == {"refusal": 1, "empty": 1, "malformed": 1}
+    assert report["reasons"] == {"refusal": 1, "malformed": 1}
     assert (report["sides"]["qry"]["usable"], report["subsets"]["B"]["total"]) == (8, 4)
     problems = [(each["index"], each["reasons"]) for each in read_lines(tmp_path / "p.jsonl")]
-    assert problems == [(16, ["refusal", "empty"]), (18, ["malformed"])]
+    assert problems == [(16, ["refusal"]), (18, ["malformed"])]
 
 
 def test_validate_judges_generations_by_their_variant_and_schema(run, out, tmp_path, tokenizer):

@@ -2,8 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
-from itertools import groupby
 from operator import eq
 from string import punctuation
 
@@ -57,7 +55,9 @@ _TASK_WORDS = (
     "word your own"
 )
 _UNPRINTABLE = regex.compile(r"[\p{Cc}\p{Cs}\ufffd]")
-_CHARACTER_LOOP = regex.compile(r"(\D{1,12}?)\1{11}")
+_WORD_SHAPES, _LONG_WORD = bytes(byte != ord(" ") for byte in range(256)), b"\1" * 24
+_CHARACTER_LOOP = regex.compile(r"([^\d ]{1,12}?)\1{11}")
+_ITEM_END = regex.compile(r"[,;.] ")
 _LEFT_OPEN = regex.compile(r"""(?:^|[ :])(?:\[[^\[\]]*+|\(\w[^()]*+|"\w[^"]*+|“[^“”]*+)$""")
 _DANGLING = regex.compile(r"(?<!\b(?:letter|word|lowercase|vitamin|type|plan|option)) (?:the|an?|and|or)$")
 
@@ -122,14 +122,13 @@ class Reading:
         self.words = [words_of(text) for text in self.units]
         self.source_text = source_text
 
-    @cached_property
-    def own(self) -> list[str]:
-        """Each unit without what it quotes."""
-        return [phrases.QUOTED.sub('""', text).replace("’", "'") for text in self.units]
+    def own(self, index: int) -> str:
+        """A unit without what it quotes."""
+        return phrases.QUOTED.sub('""', self.units[index]).replace("’", "'")
 
     def from_source(self, words: Sequence[str]) -> bool:
         """A caption may itself say "I cannot describe it", and evidence may repeat that."""
-        return " ".join(words) in " ".join(words_of(self.source_text))
+        return f" {' '.join(words)} " in f" {' '.join(words_of(self.source_text))} "
 
 
 def refusal(reading: Reading, context: Context) -> str | None:
@@ -166,9 +165,9 @@ def echo(reading: Reading, context: Context) -> str | None:
 def repetition(reading: Reading, context: Context) -> str | None:
     for index, (text, words) in enumerate(zip(reading.units, reading.words, strict=True)):
         repeats = len(words) - len(set(words))
-        if repeats >= 4 and _recurs(words) and _loops(reading.own[index]):
+        if repeats >= 4 and _loops(text, words) and _loops(own := reading.own(index), words_of(own)):
             return _quote(index, text, context)
-        if max(map(len, text.split(" "))) > 23 and any(map(_CHARACTER_LOOP.search, text.split(" "))):
+        if _LONG_WORD in text.encode(errors="replace").translate(_WORD_SHAPES) and _CHARACTER_LOOP.search(text):
             return _quote(index, text, context)
     texts = [tuple(words) for words in reading.words if words]
     if len(texts) - len(set(texts)) >= 2:
@@ -203,16 +202,21 @@ def language(reading: Reading, context: Context) -> str | None:
     wanted = context.settings.language
     if not may_be_foreign(" ".join(reading.units), wanted):
         return None
-    for index, text in enumerate(reading.own):
-        if is_foreign(text, wanted) and not reading.from_source(reading.words[index]):
+    said = {
+        index: reading.own(index)
+        for index, words in enumerate(reading.words)
+        if words and not (reading.source_text and reading.from_source(words))
+    }
+    doubtful = {index: text for index, text in said.items() if may_be_foreign(text, wanted)}
+    for index, text in doubtful.items():
+        if is_foreign(text, wanted):
             return _quote(index, text, context)
-    said = [text for text, words in zip(reading.own, reading.words, strict=True) if not reading.from_source(words)]
     # One short unit in another script may be a name or a sign. Three are not, and nor is a whole last unit.
-    wholly = [text for text in said if in_other_script(text, wanted)]
+    wholly = {index: text for index, text in doubtful.items() if in_other_script(text, wanted)}
     if (
         len(wholly) >= 3
-        or (reading.own[-1] in wholly and len(reading.own[-1]) > 7)
-        or is_foreign(". ".join(said), wanted)
+        or len(wholly.get(len(reading.units) - 1, "")) > 7
+        or is_foreign(". ".join(said.values()), wanted)
     ):
         return f"the evidence is not in {wanted!r}"
     return None
@@ -248,30 +252,31 @@ def _void(text: str) -> bool:
 def _find(wording: phrases.Phrases, reading: Reading, context: Context) -> str | None:
     for index, words in enumerate(reading.words):
         if not wording.cues.isdisjoint(words):
-            for found in wording.pattern.finditer(reading.own[index]):
+            for found in wording.pattern.finditer(own := reading.own(index)):
                 if not reading.from_source(words_of(found[0])):
-                    return _quote(index, reading.own[index][found.start() :], context)
+                    return _quote(index, own[found.start() :], context)
     return None
 
 
-def _recurs(words: list[str]) -> bool:
-    """A quick test: every loop says some word other than "a" or "the" three times."""
-    ordered = sorted(word for word in words if word not in _FILLER) or sorted(words)
-    return any(map(eq, ordered, ordered[2:]))
-
-
-def _loops(text: str) -> bool:
-    sentences = Counter(part for sentence in text.split(". ") if (part := sentence.strip(". ")).count(" ") >= 2)
-    items = Counter(item for part in regex.split(r"[,;.] ", text) if (item := part.strip(". ")))
-    if max(sentences.values(), default=0) >= 3 or max(items.values(), default=0) >= 5:
+def _loops(text: str, words: list[str]) -> bool:
+    if ". " in text:
+        sentences = [part for sentence in text.split(". ") if (part := sentence.strip(". ")).count(" ") >= 2]
+        if _recurs(sentences, 3):
+            return True
+    if not _recurs(words, 4):
+        return False
+    if _recurs([item for part in _ITEM_END.split(text) if (item := part.strip(". "))], 5):
         return True
-    words = words_of(text)
     for period in range(1, min(len(words) // 4, 30) + 1):
         copies = 5 if period < 4 else 4
-        runs = (len(list(run)) for same, run in groupby(map(eq, words, words[period:])) if same)
-        if max(runs, default=0) >= period * (copies - 1):
+        if b"\1" * (period * (copies - 1)) in bytes(map(eq, words, words[period:])):
             return True
     return False
+
+
+def _recurs(things: list[str], times: int) -> bool:
+    ordered = sorted(things)
+    return any(map(eq, ordered, ordered[times - 1 :]))
 
 
 def _runs(words: Sequence[str]) -> Iterable[tuple[str, ...]]:

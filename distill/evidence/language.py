@@ -56,7 +56,7 @@ def may_be_foreign(text: str, language: str) -> bool:
 
 
 def is_foreign(text: str, language: str) -> bool:
-    return _foreign_script(text, language) or _foreign_grammar(text, language)
+    return may_be_foreign(text, language) and (_foreign_script(text, language) or _foreign_grammar(text, language))
 
 
 def in_other_script(text: str, language: str) -> bool:

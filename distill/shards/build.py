@@ -3,6 +3,7 @@
 import logging
 import shutil
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from itertools import islice
 from pathlib import Path
@@ -54,9 +55,7 @@ def build_shards(run: Path, out: Path, manifest: Manifest, options: BuildOptions
             total = sum(manifest.sizes.values())
             bar = tqdm(pairs, "building", total, unit="pair", delay=2, disable=None if visible else True)
             usable = _usable(iter(stack.enter_context(bar)), tokenizer, summary, rejects)
-            while batch := list(islice(usable, _BATCH_PAIRS_WITH_IMAGES if options.embed_images else _BATCH_PAIRS)):
-                for variant, rows in maker.batches(batch):
-                    writers[variant].write(rows)
+            _write(usable, _BATCH_PAIRS_WITH_IMAGES if options.embed_images else _BATCH_PAIRS, maker, writers)
             for variant, folder in folders.items():
                 writers[variant].finish(f"EviAlign evidence targets: {variant}, schema {schema.name}.")
                 write_json(folder / CARD, _card(variant, manifest, options, tokenizer).model_dump(exclude_none=True))
@@ -68,6 +67,21 @@ def build_shards(run: Path, out: Path, manifest: Manifest, options: BuildOptions
     finally:
         shutil.rmtree(draft, ignore_errors=True)
     return result
+
+
+def _write(pairs: Iterator[ResolvedPair], size: int, maker: RowMaker, writers: dict[str, ShardWriter]) -> None:
+    """The tokenizer and the disk release the GIL, so each batch is written while the next is read."""
+
+    def write(batch: list[ResolvedPair]) -> None:
+        for variant, rows in maker.batches(batch):
+            writers[variant].write(rows)
+
+    with ThreadPoolExecutor(1) as thread:
+        batch = list(islice(pairs, size))
+        while batch:
+            writing = thread.submit(write, batch)
+            batch = list(islice(pairs, size))
+            writing.result()
 
 
 def _usable(
