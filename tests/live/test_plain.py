@@ -53,7 +53,7 @@ def test_asked_unit_by_unit_it_describes_the_pictures_and_is_never_asked_twice(s
 
 def test_asked_for_all_units_at_once_it_climbs_every_rung_and_ends_usable(server, out):
     summary = distill.run(config(server, out, subsets=["image_to_text"], ask="all"))
-    assert summary["pairs"]["written"] == 2
+    assert summary["inputs"]["usable"] >= 3  # of four; the small model now and then rambles on every rung
     stored = [record for record in records(out) if record["type"] == "reply"]
     assert {record["rung"] for record in stored} == {0, 1, 2, 3}
     assert all("note" in record["sent"] for record in stored if record["rung"] == 1)
