@@ -112,5 +112,5 @@ def _thinking_capped(record: dict[str, Any]) -> bool:
         return False
     if reply["finish_reason"] == "length" and not without_thinking(reply["answer"]).strip():
         return True
-    # A template's own tokens after <think> count towards the budget, and not as the model's.
-    return bool(budget and reply["thinking_tokens"] and reply["thinking_tokens"] >= budget - 2)
+    # vLLM reports up to a few tokens fewer than the budget that ended the thinking.
+    return bool(budget and reply["thinking_tokens"] and reply["thinking_tokens"] >= budget - min(8, budget // 4))

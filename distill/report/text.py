@@ -18,7 +18,7 @@ def summary_text(summary: Mapping[str, Any]) -> str:
 
 
 def report_text(report: Mapping[str, Any]) -> str:
-    groups = {"all": report, **report["sides"], **report["subsets"]}
+    groups = [("all", report), *report["sides"].items(), *report["subsets"].items()]
     table = [("", "total", "well-formed (95% interval)", "usable (95% interval)", "reasons")] + [
         (
             name,
@@ -27,7 +27,7 @@ def report_text(report: Mapping[str, Any]) -> str:
             _rate(group["usable"], group["total"]),
             _counts(group["reasons"]),
         )
-        for name, group in groups.items()
+        for name, group in groups
     ]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     lines = [
