@@ -118,8 +118,8 @@ def test_a_second_process_on_the_same_work_is_refused_and_a_dead_one_blocks_nobo
 @pytest.mark.parametrize("filling", ["replies", "pairs"])
 def test_a_full_disk_gives_exit_3_and_a_run_that_resumes(run, teacher, tmp_path, out, prefect_url, filling):
     """A limit on file size makes the kernel refuse writes part-way, as a full disk does."""
-    source = snapshot(tmp_path / "many", {"MSCOCO_t2i": caption_rows(40 if filling == "replies" else 400)})
-    teacher.delay_s = 3600 if filling == "pairs" else 0
+    rows = caption_rows(40) if filling == "replies" else caption_rows(1) * 400
+    source = snapshot(tmp_path / "many", {"MSCOCO_t2i": rows})
     done = subprocess.run(
         [DISTILL, "run", source, "--out", out, "--endpoint", teacher.url, "--concurrency", "2"],
         env=os.environ | {"PREFECT_API_URL": prefect_url, "PYTHONDONTWRITEBYTECODE": "1"},
@@ -129,7 +129,6 @@ def test_a_full_disk_gives_exit_3_and_a_run_that_resumes(run, teacher, tmp_path,
     )
     assert done.returncode == 3, done.stderr
     assert f"The disk failed or is full: {out / filling}" in done.stderr and "Traceback" not in done.stderr
-    teacher.delay_s = 0
     assert run(source=source)["pairs"]["pending"] == 0
     assert sum(teacher.answered.values()) - len(teacher.answered) <= 4
 
