@@ -28,6 +28,11 @@ class DiskError(DistillError):
     exit_status = 3
 
 
+def first_line(error: BaseException) -> str:
+    """What a library's error says, short enough to stand in a message of ours."""
+    return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
 DISK_FAULTS = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.ESTALE, errno.ENOTCONN, errno.ETIMEDOUT}
 
 

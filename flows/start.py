@@ -6,7 +6,7 @@ from typing import Any
 
 from distill.annotate.plan import make_plan
 from distill.config import Config
-from distill.errors import UsageError, file_errors
+from distill.errors import UsageError, file_errors, first_line
 from distill.store.lock import Partition, locked
 
 from .server import choose_server
@@ -32,5 +32,5 @@ def start(config: Config) -> dict[str, Any] | None:
         if not isinstance(error, HTTPError) and not isinstance(error.__cause__, HTTPError):
             raise
         url = os.environ.get("PREFECT_API_URL", "your profile's server")
-        cause = str(error.__cause__ or error).partition("\n")[0]
+        cause = first_line(error.__cause__ or error)
         raise UsageError(f"Prefect at {url} fails ({cause}). Mend it, or unset PREFECT_API_URL.") from None

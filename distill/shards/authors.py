@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import ijson
 
-from distill.errors import UsageError
+from distill.errors import UsageError, first_line
 from distill.store.listing import ROLES
 
 BLANK_IMAGE = "blank.jpg"  # what a text-only side has for its image
@@ -43,7 +43,7 @@ def read_records(path: Path, tokens: Sequence[str]) -> Iterator[Record]:
                 yield _record(record, tokens, f"{path}, record {number}")
                 number += 1
         except (ijson.JSONError, UnicodeDecodeError) as error:
-            cause = str(error).partition("\n")[0]
+            cause = first_line(error)
             raise UsageError(f"{path} is cut short or not JSON, at record {number}: {cause}") from None
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
-from distill.errors import UsageError
+from distill.errors import UsageError, first_line
 from distill.hashing import digest
 from distill.settings import Settings
 from distill.sources.images import ImageFolder
@@ -128,5 +128,5 @@ def _download(subsets: Sequence[str], split: str, with_images: bool) -> Path:
     try:
         return Path(snapshot_download(HUB_NAME, repo_type="dataset", allow_patterns=patterns))
     except Exception as error:  # the hub's client raises its HTTP library's errors too
-        cause = str(error).strip().partition("\n")[0]
+        cause = first_line(error)
         raise UsageError(f"Cannot fetch {HUB_NAME} from the hub: {cause}") from error

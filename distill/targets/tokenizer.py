@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from distill.errors import UsageError
+from distill.errors import UsageError, first_line
 
 
 class StudentTokenizer:
@@ -31,7 +31,7 @@ class StudentTokenizer:
             tokenizer.add_tokens(list(tokens))
             serialized = tokenizer.backend_tokenizer.to_str()
         except Exception as error:  # the hub and the file formats raise many kinds
-            cause = str(error).strip().partition("\n")[0]
+            cause = first_line(error)
             raise UsageError(f"Cannot load the tokenizer {name!r}: {cause}") from error
         return cls(serialized, tokens)
 

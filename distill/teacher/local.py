@@ -12,7 +12,7 @@ from typing import Any
 
 from PIL import Image
 
-from distill.errors import TeacherError
+from distill.errors import TeacherError, first_line
 from distill.evidence.reply import Reply
 from distill.teacher.base import Request, Unanswerable
 
@@ -65,7 +65,7 @@ class LocalTeacher:
                 except (TeacherError, Unanswerable) as error:
                     result.set_exception(error)
                 except Exception as error:
-                    cause = str(error).strip().partition("\n")[0]
+                    cause = first_line(error)
                     result.set_exception(TeacherError(f"The embedded teacher {self._model.name} failed: {cause}"))
 
         threading.Thread(target=work, daemon=True).start()

@@ -1,0 +1,105 @@
+"""The commands that make, check and convert shards."""
+
+import json
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+import distill
+
+from . import options as flag
+from .options import build_options, check_options, given
+from .terminal import log, require_share, show_summary, stopping
+
+app = typer.Typer()
+
+
+@app.command()
+def build(
+    folder: Annotated[Path, Argument(metavar="DIR", help="A run folder, finished or not.")],
+    out: Annotated[Path | None, Option(metavar="DIR", help="Write here, and leave the run's own shards.")] = None,
+    images: Annotated[Path | None, Option(metavar="ROOT", help="Where the images to embed are now.")] = None,
+    skip_checks: flag.SkipChecks = None,
+    language: flag.Language = None,
+    variants: flag.Variants = None,
+    tokenizer: flag.Tokenizer = None,
+    seed: flag.Seed = None,
+    embed_images: flag.EmbedImages = None,
+    max_rung: flag.MaxRung = None,
+    share_order: flag.ShareOrder = None,
+    allow_identity: flag.AllowIdentity = None,
+    trailing_keeps_tokens: flag.TrailingTokens = None,
+    max_shard_mb: flag.MaxShardMb = None,
+) -> None:
+    """Make shards from the stored replies. Needs no teacher."""
+    flags = dict(locals())
+    with stopping():
+        summary = distill.build(folder, out=out, images=images, checks=check_options(flags), **build_options(flags))
+    show_summary(summary, out or folder)
+
+
+@app.command()
+def validate(
+    path: Annotated[Path, Argument(help="A run folder, shards, the authors' JSON, or JSON Lines.")],
+    field: Annotated[str, Option(help="The field of a JSON line that holds the text.")] = "text",
+    variant: Annotated[str | None, Option(metavar="NAME", help="What the text should be, or which shards.")] = None,
+    schema: flag.SchemaName = None,
+    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    problems: Annotated[Path | None, Option(metavar="FILE.jsonl", help="A line for each unusable item.")] = None,
+    min_usable: Annotated[float | None, Option(metavar="X", min=0, max=1, help="Exit 1 under this share.")] = None,
+    skip_checks: flag.SkipChecks = None,
+    language: flag.Language = None,
+) -> None:
+    """Print the well-formed and usable rates, and audit the controls."""
+    checks = check_options(locals())
+    with stopping():
+        from distill.report.text import report_text
+
+        report = distill.validate(path, field=field, variant=variant, schema=schema, checks=checks, problems=problems)
+    print(json.dumps(report, indent=2) if as_json else report_text(report))
+    if report.get("audit") and not report["audit"]["passed"]:
+        log.error("The audit of the controls failed.")
+        raise typer.Exit(1)
+    require_share(report["usable"], report["total"], min_usable or 0, "targets")
+
+
+@app.command("import")
+def import_(
+    file: Annotated[Path, Argument(metavar="FILE.json", help="Targets in the authors' format.")],
+    out: Annotated[Path, Option(metavar="DIR", help="The run folder to make.")],
+    keep_unusable: Annotated[bool, Option("--keep-unusable", help="Keep targets that a check refuses.")] = False,
+    schema: flag.SchemaName = None,
+    skip_checks: flag.SkipChecks = None,
+    language: flag.Language = None,
+    variants: flag.Variants = None,
+    tokenizer: flag.Tokenizer = None,
+    seed: flag.Seed = None,
+) -> None:
+    """Make a run folder and its shards from targets that you hold. Needs no teacher and no images."""
+    flags = dict(locals())
+    with stopping():
+        chosen = given(schema=schema) | build_options(flags)
+        summary = distill.import_records(file, out, keep_unusable=keep_unusable, checks=check_options(flags), **chosen)
+    show_summary(summary, out)
+
+
+@app.command()
+def export(
+    folder: Annotated[Path, Argument(metavar="DIR", help="A built run folder, or one variant's shards.")],
+    to: Annotated[Path, Option(metavar="FILE.json", help="The file to write.")],
+    variant: Annotated[str | None, Option(metavar="NAME", help="By default semantic-boundary.")] = None,
+    block_size: Annotated[int | None, Option(metavar="N", help="Shuffle, in blocks of N from one subset.")] = None,
+    seed: Annotated[int, Option(min=0, max=2**63 - 1, help="Seeds that shuffle.")] = 0,
+    instruction: Annotated[Path | None, Option(metavar="FILE.j2", help="The end of each human turn.")] = None,
+    force: Annotated[bool, Option("--force", help="Export what the authors' trainer would misread.")] = False,
+) -> None:
+    """Write one variant in the authors' format."""
+    with stopping():
+        count = distill.export(
+            folder, to, variant=variant, block_size=block_size, seed=seed, instruction=instruction, force=force
+        )
+    print(f"{count:,} records in {to}, with blank.jpg beside it. Image paths are as in the source, so zipped images")
+    print(f"must be unpacked there: unzip 'SNAPSHOT/images_zip/*.zip' -d {shlex.quote(str(to.parent / 'images'))}")

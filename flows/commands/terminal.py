@@ -1,0 +1,43 @@
+"""How a command ends: what it prints, and its exit status."""
+
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import typer
+
+import distill
+
+log = logging.getLogger("distill")
+
+
+def show_summary(summary: dict[str, Any], out: Path) -> None:
+    from distill.report.text import summary_text
+
+    print(summary_text(summary), f"shards     {out / 'shards'}", sep="\n")
+
+
+def require_share(usable: int, total: int, least: float, what: str) -> None:
+    share = usable / total if total else 0
+    if share < least:
+        log.error("Only %.1f%% of the %s are usable, and --min-usable is %g.", 100 * share, what, least)
+        raise typer.Exit(1)
+
+
+@contextmanager
+def stopping(resumable: bool = False) -> Iterator[None]:
+    """Turn an error or a signal into one line and its exit status."""
+    resume = " The replies so far are kept: run the same command again to resume." if resumable else ""
+    try:
+        yield
+    except distill.DistillError as error:
+        log.error("%s%s", " ".join(str(error).split()), resume if error.exit_status == 3 else "")
+        raise typer.Exit(error.exit_status) from None
+    except KeyboardInterrupt:
+        log.warning("Interrupted.%s", resume)
+        sys.stderr.flush()
+        os._exit(130)  # all is on disk; Prefect's and PyTorch's exit hooks would only take seconds
