@@ -7,6 +7,8 @@ from concurrent.futures import Future, wait
 from contextlib import suppress
 from typing import Any, TypeVar
 
+import uvloop
+
 T = TypeVar("T")
 
 _WIND_DOWN_S = 3
@@ -15,7 +17,7 @@ _WIND_DOWN_S = 3
 def run_to_end(coroutine: Coroutine[Any, Any, T]) -> T:
     """The loop has a thread of its own. Whatever interrupts the caller, such as Ctrl-C, cancels it and is raised."""
     result: Future[T] = Future()
-    loop = asyncio.new_event_loop()
+    loop = uvloop.new_event_loop()
     task = loop.create_task(coroutine)
 
     async def main() -> T:

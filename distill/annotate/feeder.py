@@ -3,12 +3,13 @@
 It runs apart from the requests, so that no image is decoded on their event loop or under their GIL.
 """
 
-import base64
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
+
+from pybase64 import b64encode
 
 from distill.evidence.reply import Fault
 from distill.hashing import digest, digest_bytes
@@ -104,7 +105,7 @@ class Feeder:
                 return Side(text, kind, path, fault=Fault(error.reason, detail)), None
         input_id = digest("input", role, text, image_digest)
         work = self._work(kind, input_id, text)
-        job = Job(input_id, kind, text, shown, jpeg and base64.b64encode(jpeg), *work) if work else None
+        job = Job(input_id, kind, text, shown, jpeg and b64encode(jpeg), *work) if work else None
         return Side(text, kind, path or None, input_id, stamp, image_digest), job
 
     def _read(self, path: str, stamp: str, known_digest: str | None) -> tuple[bytes, str]:

@@ -1,9 +1,11 @@
 """Keeping the teacher full: one stream of inputs from the first subset to the last, with no barrier."""
 
 import asyncio
+import gc
 import logging
 from collections import Counter
-from contextlib import aclosing
+from collections.abc import Iterator
+from contextlib import aclosing, contextmanager
 
 from distill.annotate.asker import Asker
 from distill.annotate.feeder import Job, Order
@@ -11,7 +13,7 @@ from distill.annotate.pipe import batches
 from distill.annotate.progress import Progress
 from distill.annotate.prompts import Prompt
 from distill.errors import TeacherError
-from distill.evidence.reply import Fault
+from distill.evidence.reply import Fault, Reply
 from distill.store.replies import ReplyWriter
 from distill.teacher.base import Teacher
 from distill.teacher.config import TeacherConfig
@@ -49,19 +51,31 @@ class _Trial:
             )
 
 
+@contextmanager
+def _seldom_collecting() -> Iterator[None]:
+    """Requests in flight outlive the collector's usual threshold, and it would walk the whole heap for them."""
+    before = gc.get_threshold()
+    gc.set_threshold(100_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
+
+
 async def annotate(
     order: Order, teacher: Teacher, config: TeacherConfig, prompts: dict[str, Prompt], stop_early: bool, visible: bool
 ) -> int:
     """Ask for every input that needs it. Returns the number of replies."""
     trial = _Trial(_TRIAL_INPUTS if stop_early else 0)
     active = 0
-    changed = asyncio.Event()
+    changed, arrived = asyncio.Event(), asyncio.Event()
 
     async def settle(job: Job, on_trial: bool) -> None:
         nonlocal active
         fault = await asker.settle(job)
         active -= 1
         changed.set()
+        arrived.set()
         progress.settled(fault is None)
         if fault and on_trial:
             trial.failed(fault)
@@ -76,6 +90,15 @@ async def annotate(
             await asyncio.sleep(_TICK_S)
             changed.set()  # the capacity may have grown
 
+    def on_reply(reply: Reply) -> None:
+        progress.reply(reply)
+        arrived.set()
+
+    async def save() -> None:
+        while await arrived.wait():
+            arrived.clear()
+            store.flush()
+
     async def sync() -> None:
         while True:
             await asyncio.sleep(_SYNC_S)
@@ -83,10 +106,14 @@ async def annotate(
             await asyncio.to_thread(store.sync)
 
     sides = 2 * sum(order.manifest.sizes.values())
-    with ReplyWriter(order.run, order.partition.label) as store, Progress(sides, visible) as progress:
-        asker = Asker(teacher, config, prompts, order.manifest, store, progress.reply)
+    with (
+        ReplyWriter(order.run, order.partition.label) as store,
+        Progress(sides, visible) as progress,
+        _seldom_collecting(),
+    ):
+        asker = Asker(teacher, config, prompts, order.manifest, store, on_reply)
         async with asyncio.TaskGroup() as background:
-            helpers = [background.create_task(helper()) for helper in (teacher.keep, tick, sync)]
+            helpers = [background.create_task(helper()) for helper in (teacher.keep, tick, save, sync)]
             async with asyncio.TaskGroup() as inputs, aclosing(batches(order)) as stream:
                 async for batch in stream:
                     progress.skip(batch.skipped)

@@ -4,24 +4,28 @@ A plain subprocess, unlike `multiprocessing`, asks nothing of the caller's `__ma
 """
 
 import asyncio
+import fcntl
 import logging
 import os
 import pickle
 import subprocess
 import sys
 import threading
+from collections import deque
 from collections.abc import AsyncGenerator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from logging.handlers import BufferingHandler
 from time import monotonic
-from typing import BinaryIO, NamedTuple
+from typing import IO, BinaryIO, NamedTuple
 
 from distill.annotate.feeder import Feeder, Job, Order
 from distill.errors import DiskError, DistillError, file_errors
 from distill.store.replies import ReplyIndex
 
-_BATCH_JOBS = 32
+_BATCH_BYTES = 1 << 20
 _BATCH_S = 0.05
-_READ_AHEAD_BYTES = 8 << 20  # asyncio buffers twice this, which carries the teacher over a slow read
+_BATCHES_AHEAD = 32  # they carry the teacher over a slow read
 
 
 class Batch(NamedTuple):
@@ -35,27 +39,33 @@ class Batch(NamedTuple):
 async def batches(order: Order) -> AsyncGenerator[Batch]:
     command = [sys.executable, "-P", "-c", f"from {__name__} import feed; feed()"]
     # In a session of its own, because Ctrl-C is for the owner to handle.
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True) as process:
+    process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
+    with process, ThreadPoolExecutor(1) as reader:
         assert process.stdin and process.stdout
-        reader = asyncio.StreamReader(_READ_AHEAD_BYTES)
-        protocol = asyncio.StreamReaderProtocol(reader)
-        transport, _ = await asyncio.get_running_loop().connect_read_pipe(lambda: protocol, process.stdout)
+        if sys.platform == "linux":  # the usual 64 KB hold two images, and the processes would take turns
+            with suppress(PermissionError):
+                fcntl.fcntl(process.stdout, fcntl.F_SETPIPE_SZ, _BATCH_BYTES)
         try:
             process.stdin.write(pickle.dumps(order))
             process.stdin.flush()
+            ahead = deque(reader.submit(_receive, process.stdout) for _ in range(_BATCHES_AHEAD))
             while True:
-                size = int.from_bytes(await reader.readexactly(8))
-                message = pickle.loads(await reader.readexactly(size))
+                message = await asyncio.wrap_future(ahead.popleft())
                 if isinstance(message, DistillError):
                     raise message
+                ahead.append(reader.submit(_receive, process.stdout))
                 yield message
                 if message.last:
                     return
-        except (asyncio.IncompleteReadError, BrokenPipeError):
+        except (EOFError, pickle.UnpicklingError, BrokenPipeError):
             raise DiskError(f"The process that reads the source died, with status {process.wait()}.") from None
         finally:
-            transport.close()
             process.kill()
+
+
+def _receive(pipe: IO[bytes]) -> Batch | DistillError:
+    message: Batch | DistillError = pickle.loads(pipe.read(int.from_bytes(pipe.read(8))))
+    return message
 
 
 def feed() -> None:
@@ -74,7 +84,7 @@ def _send_batches(order: Order, pipe: BinaryIO) -> None:
     warnings = BufferingHandler(sys.maxsize)
     logging.getLogger("distill").addHandler(warnings)
     jobs: list[Job] = []
-    skipped, sent_at = 0, monotonic()
+    size, skipped, sent_at = 0, 0, monotonic()
 
     def send(last: bool) -> None:
         _send(pipe, Batch(jobs, skipped, [record.getMessage() for record in warnings.buffer], last))
@@ -85,12 +95,13 @@ def _send_batches(order: Order, pipe: BinaryIO) -> None:
         for job in feeder.jobs():
             if job:
                 jobs.append(job)
+                size += len(job.jpeg_base64 or b"") + len(job.text)
             else:
                 skipped += 1
-            if len(jobs) >= _BATCH_JOBS or monotonic() - sent_at > _BATCH_S:
+            if size >= _BATCH_BYTES // 2 or monotonic() - sent_at > _BATCH_S:
                 feeder.listing.flush()  # a pair is on record before its reply can be
                 send(last=False)
-                jobs, skipped, sent_at = [], 0, monotonic()
+                jobs, size, skipped, sent_at = [], 0, 0, monotonic()
         send(last=True)
 
 

@@ -19,34 +19,7 @@ _ECHO_RUN = 7  # words in a row that are the prompt's
 _SPACES = str.maketrans(dict.fromkeys(punctuation + "‘’“”–—…，。、；：", " "))
 _PUNCTUATION = punctuation + "… "
 _ASCII_SPACES = bytes.maketrans(punctuation.encode(), b" " * len(punctuation))
-_FILLER = frozenset(
-    [
-        "a",
-        "an",
-        "the",
-        "and",
-        "or",
-        "of",
-        "with",
-        "their",
-        "its",
-        "in",
-        "on",
-        "to",
-        "for",
-        "as",
-        "such",
-        "that",
-        "this",
-        "is",
-        "are",
-        "it",
-        "e",
-        "g",
-        "etc",
-        "here",
-    ]
-)
+_FILLER = frozenset("a an the and or of with their its in on to for as such that this is are it e g etc here".split())
 # Words for the task itself. Real evidence is never made of these and the schema's own words alone.
 _TASK_WORDS = (
     "appearance atmosphere brief characteristic comma concise content description discriminative distinctive "
@@ -246,7 +219,7 @@ def word_overlap(units: Sequence[str], source_text: str) -> float:
 
 
 def _void(text: str) -> bool:
-    return not text.strip(_PUNCTUATION) or bool(phrases.VOID.fullmatch(text))
+    return not text.strip(_PUNCTUATION) or (text[0] in phrases.INITIALS and bool(phrases.VOID.fullmatch(text)))
 
 
 def _find(wording: phrases.Phrases, reading: Reading, context: Context) -> str | None:

@@ -88,5 +88,6 @@ VOID = regex.compile(
     rf"|(?:none|not|nothing|no (?:\w+ ){{0,3}}(?:content|information|details?)) (?:\w+ly )?{_STATED}\b[^,]{{0,25}}",
     regex.IGNORECASE,
 )
+INITIALS = "nNuU"  # every match of VOID starts with one, which spares most units the search
 # Wider, since "no visible text" may be all that one unit says, but not all that every unit says.
 NEGATION = regex.compile(r"(?:no|none|not|nothing)\b[^,]{0,60}", regex.IGNORECASE)

@@ -1,8 +1,10 @@
 """Checking an image, and making it fit a teacher."""
 
 import math
+import re
 from io import BytesIO
 
+import simplejpeg
 from PIL import Image, ImageOps, UnidentifiedImageError
 from pydantic import Field
 
@@ -10,6 +12,7 @@ from distill.settings import Settings
 from distill.sources.images import ImageFault
 
 _EXIF_ORIENTATION = 0x0112
+_APP1 = re.compile(b"\xff\xe1")  # the marker of EXIF and XMP, where a rotation would stand
 
 
 class ImageSettings(Settings):
@@ -25,6 +28,8 @@ def as_jpeg(data: bytes, settings: ImageSettings) -> bytes:
     """An upright JPEG within the limits. One that is so already is verified, and returned as it is."""
     if not data:
         raise ImageFault("empty_image", "the file is empty")
+    if _plainly_sound(data, settings):
+        return data
     try:
         with Image.open(BytesIO(data)) as image:
             size = image.size
@@ -40,6 +45,19 @@ def as_jpeg(data: bytes, settings: ImageSettings) -> bytes:
         raise ImageFault("unreadable_image", "not an image") from None
     except Exception as error:  # Pillow's decoders raise many kinds, and one bad file must not end a run
         raise ImageFault("unreadable_image", str(error)) from None
+
+
+def _plainly_sound(data: bytes, settings: ImageSettings) -> bool:
+    """The common case, at two thirds of Pillow's cost. Whatever is in doubt is left to Pillow."""
+    try:
+        height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
+        fits = width * height <= settings.max_pixels and _padded_size((width, height), settings) == (width, height)
+        if not fits or colours not in ("YCbCr", "Gray") or _APP1.search(data):
+            return False
+        simplejpeg.decode_jpeg(data, "GRAY", min_height=1, min_width=1, min_factor=8)
+    except (ValueError, KeyError):
+        return False
+    return True
 
 
 def _upright(image: Image.Image) -> bool:

@@ -12,6 +12,7 @@ from distill.store.history import History, history_of
 from distill.store.journal import decode, encode, journal_files, next_journal, scan
 
 _OPEN_FILES = 64
+_MOST_WAITING = 32
 
 
 class Key(NamedTuple):
@@ -23,21 +24,37 @@ class Key(NamedTuple):
 
 
 class ReplyWriter(AbstractContextManager["ReplyWriter"]):
+    """Records wait for `flush`, so that replies which arrive together cost one write."""
+
     def __init__(self, run: Path, writer: str) -> None:
         self._journal = next_journal(run / "replies", writer)
+        self._waiting: list[bytes] = []
         self.sync = self._journal.sync
 
     def reply(self, key: Key, reply: Reply, sent: Mapping[str, object], usable_by: str | None = None) -> None:
         """`usable_by` names a judge that found this reply's attempt usable, and spares a resumed run the parsing."""
         record = {"type": "reply", **key._asdict(), "usable_by": usable_by, "reply": reply, "sent": sent}
-        self._journal.write(encode(record))
+        self._add(record)
 
     def gave_up(self, recipe: str, input_id: str, round_number: int, fault: Fault) -> None:
         record = {"type": "gave_up", "recipe": recipe, "input": input_id, "round": round_number, "fault": fault}
-        self._journal.write(encode(record))
+        self._add(record)
+
+    def flush(self) -> None:
+        if self._waiting:
+            data, self._waiting = b"".join(self._waiting), []
+            self._journal.write(data)
 
     def __exit__(self, *_: object) -> None:
-        self._journal.close()
+        try:
+            self.flush()
+        finally:
+            self._journal.close()
+
+    def _add(self, record: object) -> None:
+        self._waiting.append(encode(record))
+        if len(self._waiting) >= _MOST_WAITING:
+            self.flush()
 
 
 class Entry(NamedTuple):
