@@ -19,7 +19,7 @@ from distill.evidence.judge import Judge
 from distill.evidence.reply import Reply
 from distill.evidence.schema import load_schema
 from distill.shards.arrow import read_batches
-from distill.sources.source import RETRIEVAL_SUBSETS
+from distill.sources.mmeb import IN_DOMAIN
 
 TOKENIZER = "HuggingFaceTB/SmolVLM-256M-Instruct"
 REQUESTS = 10_000
@@ -141,7 +141,7 @@ def scale(work, options):
 def _commands_at(work, pairs):
     source, run = data.snapshot(work / "source", pairs), work / "run"
     with server() as teacher:
-        flags = ("--endpoint", teacher.url, "--subsets", ",".join(RETRIEVAL_SUBSETS[:-1]), "--tokenizer", TOKENIZER)
+        flags = ("--endpoint", teacher.url, "--subsets", ",".join(IN_DOMAIN[:-1]), "--tokenizer", TOKENIZER)
         costs = {"run": measure(DISTILL, "run", source, "--out", run, *flags, "--variants", "mixed-boundary")}
         assert teacher.stats()["replies"] == 2 * pairs
     six = ",".join(f"{a}-{b}" for a in ("semantic", "mixed") for b in ("trailing", "distributed", "boundary"))

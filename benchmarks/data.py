@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from PIL import Image
 
 from distill.evidence.schema import load_schema
-from distill.sources.source import RETRIEVAL_SUBSETS
+from distill.sources.mmeb import IN_DOMAIN
 
 THINGS = """kettle bicycle terrier lighthouse market tram orchard violin awning harbour bench fountain kitchen
 scaffold ferry meadow lantern staircase window crowd goalkeeper pastry umbrella truck balcony statue""".split()
@@ -68,7 +68,7 @@ def snapshot(root, pairs):
     chance, jpeg = random.Random(0), jpegs((64, 48))
     sizes = [pairs // 7 + (n < pairs % 7) for n in range(7)] + [pairs // 5]
     (root / "images_zip").mkdir(parents=True)
-    for subset, size in zip(RETRIEVAL_SUBSETS, sizes, strict=True):
+    for subset, size in zip(IN_DOMAIN, sizes, strict=True):
         names = [f"{subset}/Train/{subset}_image_{n:012d}.jpg" for n in range(size)]
         with zipfile.ZipFile(root / f"images_zip/{subset}.zip", "w") as archive:
             for name in names:

@@ -16,15 +16,17 @@ class Config(Settings):
     """Every flag of `distill run`, and every key of its config file."""
 
     source: str
-    """An MMEB-train folder, a Parquet or JSON Lines table, or TIGER-Lab/MMEB-train."""
+    """An MMEB folder, a table of pairs, a saved data set, or a data set's name on the hub."""
     out: Path
     """The run folder."""
     images: Path | None = None
     """What image paths are relative to. By default the source's folder."""
     subsets: tuple[str, ...] | None = Field(default=None, min_length=1)
     """By default the retrieval subsets that the source has, or else all."""
-    split: str = "original"
-    """The split of an MMEB-train snapshot."""
+    split: str | None = None
+    """By default `original`, or else `train`, or else `test`."""
+    columns: dict[str, str] = {}
+    """For each of MMEB's column names, the table's own."""
     limit: int | None = Field(default=None, ge=1)
     """A seeded sample of this many pairs, across the subsets in proportion."""
     sample_seed: int = Field(default=0, ge=-(2**63), lt=2**63)

@@ -10,6 +10,7 @@ from typing import Any, BinaryIO
 
 import orjson
 
+from distill.encoding import open_text
 from distill.errors import UsageError
 
 
@@ -43,28 +44,24 @@ def read_json(path: Path) -> dict[str, Any]:
     return value
 
 
-def text_lines(path: Path) -> Iterator[str]:
-    with path.open("rb") as file:
-        encoding = "utf-16" if file.read(2) in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+def parse_json(text: str) -> Any:
+    """Raises ValueError. Python's own writer lets NaN and half a surrogate pair through: null and U+FFFD here."""
     try:
-        with path.open(encoding=encoding) as text:
-            yield from text
-    except UnicodeDecodeError:
-        raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+        return orjson.loads(text)
+    except orjson.JSONDecodeError:
+        try:
+            text = json.dumps(json.loads(text, strict=False, parse_constant=lambda _: None), ensure_ascii=False)
+        except (ValueError, RecursionError) as error:
+            raise ValueError(getattr(error, "msg", error)) from None
+        return json.loads(text.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
 
 
 def json_lines(path: Path) -> Iterator[tuple[int, Any]]:
     """(line number, value) for each line that is not blank."""
-    for number, line in enumerate(text_lines(path), 1):
-        if line.isspace():
-            continue
-        try:
-            value = orjson.loads(line)
-        except orjson.JSONDecodeError:
-            try:
-                # Python's own writer lets NaN and half a surrogate pair through. The half becomes U+FFFD.
-                text = json.dumps(json.loads(line, parse_constant=lambda _: None), ensure_ascii=False)
-                value = json.loads(text.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
-            except (ValueError, RecursionError) as error:
-                raise UsageError(f"{path}, line {number}, is not JSON: {getattr(error, 'msg', error)}") from None
-        yield number, value
+    with open_text(path) as file:
+        for number, line in enumerate(file, 1):
+            if not line.isspace():
+                try:
+                    yield number, parse_json(line)
+                except ValueError as error:
+                    raise UsageError(f"{path}, line {number}, is not JSON: {error}") from None

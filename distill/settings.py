@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from distill.encoding import decoded
 from distill.errors import UsageError
 
 FORMAT_VERSION = 1
@@ -41,15 +42,10 @@ def require_known_version(version: object, where: object) -> None:
 
 
 def read_text(path: Traversable) -> str:
-    """A small text file as an editor saved it: UTF-8 or UTF-16, with any line ends."""
     try:
-        data = path.read_bytes()
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        return decoded(path.read_bytes(), path)
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise UsageError(f"{path} is not UTF-8 text.") from None
-    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_toml(path: Traversable) -> dict[str, Any]:

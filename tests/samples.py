@@ -86,6 +86,31 @@ def snapshot(root, subsets, zipped=False, split="original"):
     return root
 
 
+def evaluation_set(root, instruct=False):
+    """MMEB-eval's layout: two tasks of three queries. Query n's positive is candidate n, and one negative repeats."""
+    lists = [[n, (n + 1) % 4, 3, 3] for n in range(3)]
+    tasks = {
+        "MSCOCO_t2i": [(FIND, f"caption {n}.", "", R, [""] * 4, [f"MSCOCO_t2i/{c}.jpg" for c in lists[n]]) for n in range(3)],
+        "OVEN": [(P + "Answer: ", f"who {n}?", f"OVEN/{n}.jpg", "", [f"entity {c}" for c in lists[n]], [""] * 4) for n in range(3)],
+    }
+    for task, rows in tasks.items():
+        (root / task).mkdir(parents=True)
+        table = [
+            {"qry_img_path": image, "tgt_img_path": paths}
+            | (
+                {"qry_inst": asks.strip(), "qry_text": text, "tgt_inst": says, "tgt_text": texts}
+                if instruct
+                else {"qry_text": asks + text, "tgt_text": [says + each for each in texts]}
+            )
+            for asks, text, image, says, texts, paths in rows
+        ]
+        pq.write_table(pa.Table.from_pylist(table), root / task / "test-00000-of-00001.parquet")
+    with zipfile.ZipFile(root / "images.zip", "w") as archive:
+        for path in (f"{task}/{n}.jpg" for task in tasks for n in range(4)):
+            archive.writestr(path, picture(path))
+    return root
+
+
 def write_lines(path, values):
     path.write_text("".join(json.dumps(value) + "\n" for value in values))
     return path

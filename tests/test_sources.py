@@ -1,6 +1,7 @@
 import json
 import os
 import subprocess
+import json
 import sys
 import threading
 import zipfile
@@ -22,6 +23,7 @@ from samples import (
     all_kinds,
     caption_rows,
     contents,
+    evaluation_set,
     picture,
     read_lines,
     row,
@@ -32,13 +34,15 @@ from samples import (
 
 from distill import DiskError, UsageError
 from distill.sources.images import ImageFault
+import distill
+from distill.sources.candidates import Item, read_tasks
 from distill.sources.pairs import quotas, read_pairs
 from distill.sources.pixels import ImageSettings, as_jpeg
 from distill.sources.source import open_source
 from distill.sources.texts import classify, without_placeholder
 
 
-def pairs(root, limit=None, seed=0, subsets=None, split="original"):
+def pairs(root, limit=None, seed=0, subsets=None, split=None):
     return list(read_pairs(open_source(str(root), subsets, split, None), limit, seed))
 
 
@@ -274,3 +278,75 @@ def test_from_the_hub_only_the_chosen_subsets_and_split_are_fetched(tmp_path):
         hub.shutdown()
     assert done.stdout.strip() == "{'CIRR': 1}", done.stderr
     assert fetched == {"CIRR/original-00000-of-00001.parquet", "images_zip/CIRR.zip"}
+
+
+def test_subsets_go_by_any_letter_case_and_a_typo_is_offered_the_nearest(tmp_path):
+    snapshot(tmp_path, {name: caption_rows(1, name) for name in ("MSCOCO", "MSCOCO_t2i", "OK-VQA")})
+    snapshot(tmp_path, {"OK-VQA": caption_rows(2, "OK-VQA")}, split="diverse_instruction")
+    assert [pair.subset for pair in pairs(tmp_path, subsets=["ok-vqa", "mscoco"])] == ["MSCOCO", "OK-VQA"]
+    assert len(pairs(tmp_path, subsets=["OK_VQA"], split="diverse_instruction")) == 2
+    with pytest.raises(UsageError, match=r"no subset COCO_t2i\. Did you mean MSCOCO_t2i\?"):
+        pairs(tmp_path, subsets=["COCO_t2i"])
+
+
+def test_a_split_that_lacks_one_of_its_files_is_refused(tmp_path):
+    table = snapshot(tmp_path, {"CIRR": caption_rows(1, "CIRR")}) / "CIRR/original-00000-of-00001.parquet"
+    table.rename(table.with_name("original-00000-of-00002.parquet"))
+    with pytest.raises(UsageError, match="holds 1 files of 'original', whose names say 2"):
+        pairs(tmp_path)
+
+
+def test_one_image_and_text_that_are_of_two_kinds_are_asked_as_both(run, tmp_path):
+    rows = [row(P + "make it red", "images/a.jpg", "b")]
+    assert run(source=snapshot(tmp_path / "both", {"CIRR": rows, "WebQA": rows}))["pairs"]["written"] == 2
+
+
+@pytest.mark.parametrize("instruct", [False, True])
+def test_mmeb_eval_gives_each_query_with_its_positive_and_the_distinct_candidates(run, tmp_path, out, instruct):
+    root = evaluation_set(tmp_path / "eval", instruct)
+    run(source=root)
+    rows = shard_rows(out)
+    assert [rows[1][name] for name in ("qry_text", "pos_text", "pos_image_path")] == [
+        FIND + "caption 1.",
+        "Represent the given image.",
+        "MSCOCO_t2i/1.jpg",
+    ]
+    assert [rows[5][name] for name in ("qry_text", "qry_image_path", "pos_text")] == ["Answer: who 2?", "OVEN/2.jpg", "entity 2"]
+    _, oven = read_tasks(open_source(str(root), None, None, None), None, 0)
+    assert oven.queries[2] == Item("Answer: who 2?", "OVEN/2.jpg") and len(oven.candidates) == 4
+    assert [[oven.candidates[n].text[-1] for n in pool] for pool in oven.pools] == [list("013"), list("123"), list("23")]
+    assert [oven.candidates[n].text for n in oven.positives] == ["entity 0", "entity 1", "entity 2"]
+
+
+def test_plain_pairs_share_their_distinct_positives_as_the_pool(tmp_path):
+    table = write_lines(tmp_path / "t.jsonl", [row("a", "", "x"), row("b", "", "y"), row("", "", "z"), row("c", "", "x")])
+    (task,) = read_tasks(open_source(str(table), None, None, None), None, 0)
+    assert (task.candidates, task.pools, task.positives) == ([Item("x", None), Item("y", None)], None, [0, 1, 0])
+
+
+def test_check_names_every_bad_image_and_counts_as_a_run_does(run, cli, tmp_path):
+    root = snapshot(tmp_path / "mmeb2", all_kinds() | {"MSCOCO_t2i": [*caption_rows(5), *caption_rows(1)]})
+    (root / "images/MSCOCO_t2i/Train/1.jpg").unlink()
+    for path in ("MSCOCO_t2i/Train/2.jpg", "CIRR/Train/a.jpg", "CIRR/Train/b.jpg"):
+        (root / "images" / path).write_bytes(picture(0)[:-100])
+    (root / "images/MSCOCO_t2i/Train/4.jpg").write_bytes((root / "images/MSCOCO_t2i/Train/3.jpg").read_bytes())
+    found = json.loads(cli("check", root, "--json", status=1).stdout)
+    assert found == distill.check(root, progress=False)
+    assert [(each["dataset_name"], each["row"], each["side"], each["reason"]) for each in found["problems"]] == [
+        ("CIRR", 0, "qry", "unreadable_image"),
+        ("CIRR", 0, "pos", "unreadable_image"),
+        ("MSCOCO_t2i", 1, "pos", "missing_image"),
+        ("MSCOCO_t2i", 2, "pos", "unreadable_image"),
+    ]
+    assert found["inputs"] == {"total": 7, "kinds": {"text": 4, "image": 2, "image_text": 1}}
+    summary = run(source=root)
+    assert (summary["pairs"]["written"], summary["inputs"]["total"]) == (found["pairs"]["usable"], 7)
+    assert summary["reasons"] == found["reasons"]
+    assert "images/MSCOCO_t2i/Train/1.jpg" in cli("check", root, "--min-usable", 0.5).stdout
+
+
+def test_check_goes_on_past_a_subset_without_images(cli, tmp_path):
+    root = snapshot(tmp_path / "partial", all_kinds(), zipped=True)
+    (root / "images_zip/CIRR.zip").unlink()
+    done = cli("check", root, status=2)
+    assert "images_zip/CIRR.zip" in done.stderr and "WebQA" in done.stdout

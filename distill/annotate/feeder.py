@@ -11,16 +11,15 @@ from typing import NamedTuple
 
 from pybase64 import b64encode
 
-from distill.evidence.reply import Fault
 from distill.hashing import digest, digest_bytes
 from distill.scratch import Tally
 from distill.sources.images import ImageFault, ImageFolder
-from distill.sources.pairs import SourcePair, read_pairs
+from distill.sources.pairs import read_pairs
 from distill.sources.pixels import ImageSettings, as_jpeg
+from distill.sources.sides import SourceSide, sides_of
 from distill.sources.source import Source
-from distill.sources.texts import classify, without_placeholder
 from distill.store.history import History, outcome
-from distill.store.listing import ROLES, DigestCache, ListingWriter, Pair, Side
+from distill.store.listing import DigestCache, ListingWriter, Pair, Side
 from distill.store.lock import Partition
 from distill.store.manifest import Manifest
 from distill.store.replies import ReplyIndex, noted_usable
@@ -72,10 +71,10 @@ class Feeder:
         order = self._order
         subset = None
         for position, found in enumerate(read_pairs(order.source, order.limit, order.sample_seed)):
-            if found.subset != subset and len(order.source.files) > 1:  # a snapshot: no subset comes twice
+            if found.subset != subset and order.source.files[0][1]:  # a snapshot: no subset comes twice
                 self._images.forget_archives()
             subset = found.subset
-            (qry, qry_job), (pos, pos_job) = (self._side(found, role) for role in ROLES)
+            (qry, qry_job), (pos, pos_job) = map(self._side, sides_of(found))
             self.listing.add(Pair(position, found.id, subset, found.row, qry, pos))
             for job in (qry_job, pos_job):
                 yield job if job and not (qry.fault or pos.fault or self._handed_over.add(job.input_id)) else None
@@ -83,13 +82,10 @@ class Feeder:
         if self._changed_images > 1:
             log.warning("%d image files in all had changed.", self._changed_images)
 
-    def _side(self, found: SourcePair, role: str) -> tuple[Side, Job | None]:
-        raw_text, path = found.fields[1:3] if role == "qry" else found.fields[3:5]
-        path = path if path.strip() else ""
-        text = without_placeholder(raw_text, bool(path))
-        kind, shown = classify(found.subset, role, text, bool(path))
-        if not path and not shown:
-            return Side(text, kind, fault=Fault("empty_side", "neither text nor image")), None
+    def _side(self, found: SourceSide) -> tuple[Side, Job | None]:
+        role, text, path, kind, shown, fault = found
+        if fault:
+            return Side(text, kind, path, fault=fault), None
         stamp = image_digest = jpeg = None
         if path:
             try:
@@ -101,12 +97,11 @@ class Feeder:
                         return Side(text, kind, path, input_id, stamp, image_digest), None
                 jpeg, image_digest = self._read(path, stamp, image_digest)
             except ImageFault as error:
-                detail = str(error) if path in str(error) else f"{path}: {error}"
-                return Side(text, kind, path, fault=Fault(error.reason, detail)), None
+                return Side(text, kind, path, fault=error.about(path)), None
         input_id = digest("input", role, text, image_digest)
         work = self._work(kind, input_id, text)
         job = Job(input_id, kind, text, shown, jpeg and b64encode(jpeg), *work) if work else None
-        return Side(text, kind, path or None, input_id, stamp, image_digest), job
+        return Side(text, kind, path, input_id, stamp, image_digest), job
 
     def _read(self, path: str, stamp: str, known_digest: str | None) -> tuple[bytes, str]:
         data = self._images.read(path)

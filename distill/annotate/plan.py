@@ -41,7 +41,7 @@ def make_plan(config: Config) -> Plan:
     teacher = teacher_settings(config.teacher) | ({"ask": config.ask} if config.ask else {})
     _require_a_way_to(teacher, config)
     build = BuildOptions._from((earlier.build if earlier else {}) | config.build, "Wrong build option")
-    source = open_source(config.source, config.subsets, config.split, config.images)
+    source = open_source(config.source, config.subsets, config.split, config.images, config.columns)
     # A mistyped tokenizer must not wait for the end of a run of days.
     if build.tokenizer and not (earlier and earlier.build.get("tokenizer") == build.tokenizer):
         StudentTokenizer.load(build.tokenizer, schema.tokens)

@@ -79,9 +79,10 @@ def recipes(prompts: dict[str, Prompt], schema: Schema, teacher: TeacherConfig) 
     """Only what shapes a kind's first try is hashed, so that a change asks again for no more than it touches."""
     result = {}
     for kind, prompt in prompts.items():
+        first_try = prompt.questions if teacher.ask == "units" else (prompt.system, prompt.user)
         parts = {
             "model": teacher.same_as or teacher.weights or teacher.model,
-            "prompt": digest("prompt", prompt.questions if teacher.ask == "units" else [prompt.system, prompt.user]),
+            "prompt": digest("prompt", first_try),
             "schema": digest("schema", [(unit.label, unit.token) for unit in schema.units]),
             "sampling": digest("sampling", teacher.sampling.model_dump()),
         }
@@ -89,5 +90,6 @@ def recipes(prompts: dict[str, Prompt], schema: Schema, teacher: TeacherConfig) 
             parts["image"] = digest("image", teacher.image.model_dump())
         wording = (prompt.system, prompt.user, *prompt.questions, *FAULT_NOTES.values())
         fixed = tuple(piece for text in wording for piece in text.split(TEXT) if piece.strip())
-        result[kind] = Recipe(id=digest("recipe", parts), parts=parts, prompts=fixed)
+        asked = tuple(text.replace(TEXT, "{{ text }}") for text in first_try)
+        result[kind] = Recipe(id=digest("recipe", parts), parts=parts, prompts=fixed, asked=asked)
     return result

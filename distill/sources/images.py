@@ -1,15 +1,37 @@
-"""Image files, unzipped or read in place from their archives."""
+"""Finding and reading an image: a file under the root, a member of an archive there, or a cell of a table."""
 
 import os
+import posixpath
+import re
+import stat
+import unicodedata
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from distill.errors import DISK_FAULTS, DiskError, UsageError
+from distill.evidence.reply import Fault
 
-_CONVINCING = 8  # sampled paths, none of them found, that show a whole subset to be without images
+if TYPE_CHECKING:
+    from distill.sources.columnar import ColumnarFile
+
+MAX_BYTES = 128 << 20
+IMAGE_FOLDERS = ("images", "images_zip", "eval_images")
+
+# Where `[images/]<Subset>/x.jpg` ends up, by where and how its archive was unzipped. {0} is the subset.
+_FOLDERS = (
+    *("images/{0}", "{0}", "images/images/{0}", "images_zip/{0}", "images_zip/images/{0}", "eval_images/{0}"),
+    *("images/{0}/{0}", "{0}/{0}", "images_zip/{0}/{0}", "images/{0}/images/{0}", "images_zip/{0}/images/{0}"),
+)
+_ARCHIVES = ("images_zip/{0}.zip", "{0}.zip", "images/{0}.zip", "images.zip")
+_MEMBERS = ("{0}{1}", "images/{0}{1}", "eval_images/{0}{1}")
+_EMBEDDED = re.compile(r"(.+\.(?:parquet|arrow))#(\d+)/(.+)", re.IGNORECASE)
+_ELSEWHERE = re.compile(r"[A-Za-z][\w+.-]*:/|data:|//")  # a URL, or a Windows drive or share
+_CONVINCING = 8  # paths, none of them found, that show a source to be without its images
 
 
 class ImageFault(Exception):
@@ -17,15 +39,21 @@ class ImageFault(Exception):
         super().__init__(detail)
         self.reason = reason
 
+    def about(self, path: str) -> Fault:
+        return Fault(self.reason, str(self) if path[:200] in str(self) else f"{path}: {self}")
+
+
+def is_embedded(path: str) -> bool:
+    return "#" in path and bool(_EMBEDDED.fullmatch(path))
+
 
 class ImageFolder:
-    """`images/<Subset>/x.jpg` is a file under the root, or a member of `images_zip/<Subset>.zip`."""
-
     def __init__(self, root: Path) -> None:
-        self._root = root
-        self._prefix = f"{root}/"
+        self._prefix = posixpath.normpath(root).rstrip("/") + "/"
+        self._places = lru_cache(maxsize=256)(self._find_places)
         # A table can interleave its subsets, and an archive's directory takes a second to read.
-        self._archive = lru_cache(maxsize=24)(self._open_archive)
+        self._archive = lru_cache(maxsize=24)(_open_archive)
+        self._table = lru_cache(maxsize=8)(_open_table)
 
     def forget_archives(self) -> None:
         """Free the directories of the archives read so far: about 70 MB for 100,000 members."""
@@ -33,77 +61,151 @@ class ImageFolder:
 
     def stamp(self, path: str) -> str:
         """Changes when the image does, and costs no read."""
-        try:
-            stat = os.stat(self._file(path))  # noqa: PTH116 - pathlib costs more than the call, a million times
-        except (FileNotFoundError, NotADirectoryError):
-            _, member = self._member(path)
-            return f"zip:{member.file_size}:{member.CRC}"
-        except (OSError, ValueError) as error:
-            raise _unreadable(path, error) from None
-        return f"{stat.st_size}:{stat.st_mtime_ns}"
+        with _reading(path):
+            _, about = self._find(path)
+        if isinstance(about, zipfile.ZipInfo):
+            return f"zip:{about.file_size}:{about.CRC}"
+        return f"{about.st_size}:{about.st_mtime_ns}"
 
     def read(self, path: str) -> bytes:
-        try:
+        with _reading(path):
+            place, about = self._find(path)
+            if isinstance(about, zipfile.ZipInfo):
+                _require_small(about.file_size, path)
+                with self._archive(place).open(about) as member:
+                    return member.read(about.file_size + 1)  # bounded, even where the directory lies
+            if "#" in path and (cell := _EMBEDDED.fullmatch(path)):
+                data = self._table(place).image(int(cell[2]), cell[3])
+                if data is None:
+                    raise ImageFault("missing_image", path)
+                _require_small(len(data), path)
+                return data
+            _require_small(about.st_size, path)
+            with open(place, "rb", buffering=0) as file:  # noqa: PTH123 - pathlib costs more than the read
+                return file.read()
+
+    def why_absent(self, paths: Sequence[str], are_all: bool) -> str | None:
+        """What to tell the user if this sample shows that the images were never fetched. A cut archive is raised."""
+        inside, faults = [], []
+        for path in dict.fromkeys(paths):
             try:
-                with open(self._file(path), "rb", buffering=0) as file:  # noqa: PTH123
-                    return file.read()
-            except (FileNotFoundError, NotADirectoryError):
-                archive, member = self._member(path)
-                return archive.read(member)
-        except (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
-            raise _unreadable(path, error) from None
-
-    def require_some(self, paths: Sequence[str], subset: str) -> None:
-        """Stop if a subset's images were never downloaded, or their archive is cut short."""
-        unzipped = [os.path.exists(self._file(path)) for path in paths]  # noqa: PTH110 - never raises
-        archives = {self._archive_path(_parts(path)[0]) for path in paths}
-        present = [archive for archive in archives if os.path.isfile(archive)]  # noqa: PTH113
-        for archive in present:
-            if not all(unzipped) and not zipfile.is_zipfile(archive):
-                raise _broken(archive)
-        if not paths or any(unzipped) or present:
-            return
-        file = Path(self._file(paths[0]))
-        if len(set(paths)) >= _CONVINCING or not file.parent.is_dir():
-            raise UsageError(
-                f"The images of {subset} are missing: looked for {file} and {self._archive_path(_parts(paths[0])[0])}. "
-                "Download them, or give their folder with --images."
+                inside.append(self._inside(path))
+            except ImageFault as fault:
+                faults.append(fault)
+        if not inside:
+            convincing = len(faults) >= _CONVINCING
+            return (
+                f"are not opened: {faults[0]}. Put them in a folder, and give it with --images." if convincing else None
             )
+        loose = [path for path in inside if self._loose(path)]
+        archives = {each for path in inside if path not in loose for each in self._places(_parts(path)[0])[1]}
+        for archive in sorted(archives):
+            if not zipfile.is_zipfile(archive):
+                raise _broken(archive)
+        if loose or archives:
+            return None
+        file, (subset, rest) = Path(self._prefix + inside[0]), _parts(inside[0])
+        folders = [file.parent, *(Path(each, rest).parent for each in self._places(subset)[0])]
+        begun = any(os.path.isdir(each) and any(each.iterdir()) for each in folders)  # noqa: PTH112 - never raises
+        if begun and (len(inside) < _CONVINCING or (not are_all and "/" in inside[0])):
+            return None
+        archive = self._prefix + (_ARCHIVES[0].format(subset) if subset else _ARCHIVES[-1])
+        return f"are missing: looked for {file} and {archive}. Download them, or give their folder with --images."
 
-    def _file(self, path: str) -> str:
-        path = path.replace("\\", "/")
-        return path if path.startswith("/") else self._prefix + path
+    def _inside(self, path: str) -> str:
+        """The path from the root. Only its text is judged, so that links, such as the hub cache's, work."""
+        if _ELSEWHERE.match(path):
+            raise ImageFault("outside_root", f"{path[:200]} is a URL, or a path of another machine")
+        relative = posixpath.normpath(path.replace("\\", "/"))
+        if relative.startswith(self._prefix):
+            return relative[len(self._prefix) :]
+        if relative[0] == "/":  # the root may go by another name, through a link
+            folder, name = posixpath.split(relative)
+            relative = posixpath.relpath(posixpath.join(os.path.realpath(folder), name), os.path.realpath(self._prefix))
+        if relative.partition("/")[0] == "..":
+            raise ImageFault("outside_root", f"{path} is outside {self._prefix}")
+        return relative
 
-    def _archive_path(self, name: str) -> Path:
-        return self._root / "images_zip" / f"{name}.zip"
-
-    def _open_archive(self, name: str) -> zipfile.ZipFile | None:
-        path = self._archive_path(name)
-        try:
-            return zipfile.ZipFile(path) if os.path.isfile(path) else None  # noqa: PTH113
-        except zipfile.BadZipFile:
-            raise _broken(path) from None
-
-    def _member(self, path: str) -> tuple[zipfile.ZipFile, zipfile.ZipInfo]:
-        name, rest = _parts(path)
-        if archive := self._archive(name):
-            for candidate in (f"{name}/{rest}", f"images/{name}/{rest}", rest):
-                if member := archive.NameToInfo.get(candidate):
-                    return archive, member
+    def _find(self, path: str) -> tuple[str, os.stat_result | zipfile.ZipInfo]:
+        """The file and its status, or the archive and its member."""
+        inside = self._inside(path)
+        # macOS stores accents apart from their letters, and a table seldom does.
+        for spelt in (
+            [inside] if inside.isascii() else [inside, *(unicodedata.normalize(f, inside) for f in ("NFC", "NFD"))]
+        ):
+            if found := self._loose(spelt) or self._zipped(spelt):
+                return found
         raise ImageFault("missing_image", path)
+
+    def _loose(self, path: str) -> tuple[str, os.stat_result] | None:
+        def files() -> Iterator[str]:
+            yield self._prefix + (cell[1] if "#" in path and (cell := _EMBEDDED.fullmatch(path)) else path)
+            subset, rest = _parts(path)
+            yield from (f"{folder}/{rest}" for folder in self._places(subset)[0])
+
+        for file in files():
+            try:
+                about = os.stat(file)  # noqa: PTH116 - pathlib costs more than the call, a million times
+            except OSError as error:
+                if error.errno in DISK_FAULTS:
+                    raise
+            else:
+                if stat.S_ISREG(about.st_mode):  # a pipe or a device would never end
+                    return file, about
+        return None
+
+    def _zipped(self, path: str) -> tuple[str, zipfile.ZipInfo] | None:
+        subset, rest = _parts(path)
+        for archive in self._places(subset)[1]:
+            members = self._archive(archive).NameToInfo
+            names = [name.format(subset and f"{subset}/", rest) for name in _MEMBERS]
+            for name in [*names, rest] if archive.endswith(f"/{subset}.zip") else names:
+                if member := members.get(name) or members.get(name.replace("/", "\\")):
+                    return archive, member
+        return None
+
+    def _find_places(self, subset: str) -> tuple[list[str], list[str]]:
+        """The folders and the archives that a subset's images may be in."""
+        folders, archives = (
+            dict.fromkeys(self._prefix + form.format(subset) for form in forms) for forms in (_FOLDERS, _ARCHIVES)
+        )
+        return list(filter(os.path.isdir, folders)), list(filter(os.path.isfile, archives))
 
 
 def _parts(path: str) -> tuple[str, str]:
-    name, _, rest = path.replace("\\", "/").removeprefix("./").removeprefix("images/").partition("/")
-    return name, rest
+    """(subset, rest) of `[images/]<Subset>/rest`. A bare file name has no subset."""
+    subset, slash, rest = path.removeprefix("images/").partition("/")
+    return (subset, rest) if slash else ("", subset)
 
 
-def _unreadable(path: str, error: Exception) -> Exception:
-    """A failing mount stops the run. Taken for bad images, it would drop every pair that came up meanwhile."""
-    if isinstance(error, OSError) and error.errno in DISK_FAULTS:
-        return DiskError(f"The disk failed while reading {path}: {error.strerror}.")
-    return ImageFault("unreadable_image", f"{path}: {error}")
+def _open_archive(path: str) -> zipfile.ZipFile:
+    try:
+        return zipfile.ZipFile(path)
+    except zipfile.BadZipFile:
+        raise _broken(path) from None
 
 
-def _broken(archive: Path) -> UsageError:
-    return UsageError(f"{archive} is cut short or damaged. Download it again.")
+def _open_table(path: str) -> "ColumnarFile":
+    from distill.sources.columnar import ColumnarFile
+
+    return ColumnarFile(Path(path))
+
+
+def _require_small(size: int, path: str) -> None:
+    if size > MAX_BYTES:
+        raise ImageFault("image_too_large", f"{path} has {size:,} bytes, and the limit is {MAX_BYTES:,}")
+
+
+@contextmanager
+def _reading(path: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+        # A failing mount stops the run. Taken for bad images, it would drop every pair that came up meanwhile.
+        if isinstance(error, OSError) and error.errno in DISK_FAULTS:
+            raise DiskError(f"The disk failed while reading {path}: {error.strerror}.") from None
+        raise ImageFault("unreadable_image", f"{path}: {error}") from None
+
+
+def _broken(archive: str) -> UsageError:
+    return UsageError(f"{archive} is cut short or damaged. Download it again, or remove it if all is unzipped.")

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from distill.hashing import digest
 from distill.scratch import Tally
+from distill.sources.columns import Row
 from distill.sources.source import Source
-from distill.sources.tables import Row
 
 
 class SourcePair(NamedTuple):
@@ -45,11 +45,11 @@ def quotas(sizes: Mapping[str, int], limit: int | None) -> dict[str, int]:
     return {subset: won[subset] for subset in sizes if won[subset]}
 
 
-def read_pairs(source: Source, limit: int | None, seed: int) -> Iterator[SourcePair]:
+def read_pairs(source: Source, limit: int | None, seed: int, with_negatives: bool = False) -> Iterator[SourcePair]:
     """In source order. Each subset gives its rows of lowest seeded hash, so a larger sample holds the smaller."""
     wanted = quotas(source.sizes, limit)
     if wanted == source.sizes:
-        return _all_pairs(source)
+        return _all_pairs(source, with_negatives)
     import numpy as np
 
     draws = {subset: array("Q") for subset in source.sizes}
@@ -58,12 +58,12 @@ def read_pairs(source: Source, limit: int | None, seed: int) -> Iterator[SourceP
     chosen = {subset: np.zeros(len(draws[subset]), bool) for subset in draws}
     for subset, quota in wanted.items():
         chosen[subset][np.argsort(draws[subset], kind="stable")[:quota]] = True
-    return (pair for pair in _all_pairs(source) if chosen[pair.subset][pair.row])
+    return (pair for pair in _all_pairs(source, with_negatives) if chosen[pair.subset][pair.row])
 
 
-def _all_pairs(source: Source) -> Iterator[SourcePair]:
+def _all_pairs(source: Source, with_negatives: bool = False) -> Iterator[SourcePair]:
     ids = PairIds()
     rows: Counter[str] = Counter()
-    for subset, fields in source.rows():
-        yield SourcePair(ids.next(subset, *fields[1:]), subset, rows[subset], fields)
+    for subset, fields in source.rows(with_negatives):
+        yield SourcePair(ids.next(subset, *fields[1:5]), subset, rows[subset], fields)
         rows[subset] += 1

@@ -2,6 +2,9 @@
 
 import math
 import re
+import struct
+import warnings
+from contextlib import suppress
 from io import BytesIO
 
 import simplejpeg
@@ -11,6 +14,11 @@ from pydantic import Field
 from distill.settings import Settings
 from distill.sources.images import ImageFault
 
+MAX_PIXELS = 160_000_000  # just under the size at which Pillow refuses, and above the one at which it warns
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+
+# Pillow knows many more, and hands some of them to other programs.
+_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF")
 _EXIF_ORIENTATION = 0x0112
 _APP1 = re.compile(b"\xff\xe1")  # the marker of EXIF and XMP, where a rotation would stand
 
@@ -19,7 +27,7 @@ class ImageSettings(Settings):
     max_pixels: int = Field(default=1024 * 1024, ge=64 * 64)
     """A larger image is scaled down."""
     min_side_px: int = Field(default=32, ge=1)
-    """A narrower image is padded with white. The teachers' processors refuse a side under 28."""
+    """A smaller image is scaled up, or padded with white. The teachers' processors refuse a side under 28."""
     max_aspect_ratio: int = Field(default=100, ge=1)
     """A thinner image is padded with white. The teachers' processors refuse a ratio over 200."""
 
@@ -31,18 +39,23 @@ def as_jpeg(data: bytes, settings: ImageSettings) -> bytes:
     if _plainly_sound(data, settings):
         return data
     try:
-        with Image.open(BytesIO(data)) as image:
-            size = image.size
-            scale = min(1.0, math.sqrt(settings.max_pixels / (size[0] * size[1])))
+        with Image.open(BytesIO(data), formats=_FORMATS) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            size = _fitting_size(image.size, settings)
             sound = image.format == "JPEG" and image.mode in ("RGB", "L") and _upright(image)
-            if sound and scale == 1 and _padded_size(size, settings) == size:
+            if sound and _padded_size(size, settings) == image.size:
                 image.draft("L", (1, 1))  # an eighth of the size still reads every byte
                 image.load()
                 return data
-            image.draft(None, _scaled(size, scale))
-            return _encoded(_on_white(ImageOps.exif_transpose(image)), settings)
+            image.draft(None, size)
+            with suppress(SyntaxError, ValueError, struct.error):  # damaged EXIF spoils no pixel
+                ImageOps.exif_transpose(image, in_place=True)
+            return _encoded(_in_rgb(image), settings)
+    except Image.DecompressionBombError:
+        raise ImageFault("image_too_large", f"it has over {MAX_PIXELS:,} pixels") from None
     except UnidentifiedImageError:
-        raise ImageFault("unreadable_image", "not an image") from None
+        raise ImageFault("unreadable_image", "not a JPEG, PNG, WebP, GIF, BMP or TIFF image") from None
     except Exception as error:  # Pillow's decoders raise many kinds, and one bad file must not end a run
         raise ImageFault("unreadable_image", str(error)) from None
 
@@ -65,27 +78,53 @@ def _upright(image: Image.Image) -> bool:
     return not ("exif" in image.info or "xmp" in image.info) or image.getexif().get(_EXIF_ORIENTATION, 1) in (0, 1)
 
 
-def _on_white(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I;16"):
-        image = image.convert("I").point(lambda value: value / 257).convert("L")
-    if not image.has_transparency_data:
-        return image.convert("RGB")
-    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
+def _in_rgb(image: Image.Image) -> Image.Image:
+    """RGB, or RGBA where the image has transparency."""
+    if image.mode[0] in "IF":
+        return _from_deep_grey(image)
+    if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
+        from PIL import ImageCms
+
+        with suppress(ImageCms.PyCMSError):
+            screen = ImageCms.createProfile("sRGB")
+            return ImageCms.profileToProfile(image, BytesIO(profile), screen, outputMode="RGB") or image
+    mode = "RGBA" if image.has_transparency_data else "RGB"
+    return image if image.mode == mode else image.convert(mode)
+
+
+def _from_deep_grey(image: Image.Image) -> Image.Image:
+    """Pillow's own conversion clips at 255, which turns a 16-bit image white."""
+    import numpy as np
+
+    values = np.nan_to_num(np.asarray(image, np.float32), posinf=0, neginf=0)
+    black, top = min(0.0, float(values.min())), float(values.max())
+    # 32-bit images do not say what white is, so the least of the usual scales that holds them is taken.
+    scales = (65535,) if image.mode.startswith("I;16") else (1, 255, 65535)
+    white = next((scale for scale in scales if top <= scale), top)
+    grey = (values - black) * (255 / (white - black))
+    if isinstance(clear := image.info.get("transparency"), int):
+        grey[values == clear] = 255
+    return Image.fromarray(grey.round().astype(np.uint8)).convert("RGB")
 
 
 def _encoded(image: Image.Image, settings: ImageSettings) -> bytes:
-    area = math.prod(_padded_size(image.size, settings))
-    if area > settings.max_pixels:
-        image = image.resize(_scaled(image.size, math.sqrt(settings.max_pixels / area)), Image.Resampling.LANCZOS)
+    image = image.resize(_fitting_size(image.size, settings), Image.Resampling.LANCZOS, reducing_gap=3)
     canvas = Image.new("RGB", _padded_size(image.size, settings), "white")
-    canvas.paste(image, ((canvas.width - image.width) // 2, (canvas.height - image.height) // 2))
+    corner = (canvas.width - image.width) // 2, (canvas.height - image.height) // 2
+    canvas.paste(image, corner, image if image.mode == "RGBA" else None)
     buffer = BytesIO()
     canvas.save(buffer, "JPEG", quality=95)
     return buffer.getvalue()
 
 
-def _scaled(size: tuple[int, int], scale: float) -> tuple[int, int]:
-    return max(1, int(size[0] * scale)), max(1, int(size[1] * scale))
+def _fitting_size(size: tuple[int, int], settings: ImageSettings) -> tuple[int, int]:
+    """In the same proportions: up to the least side, but never, with its padding, over the most pixels."""
+    scale = min(max(1, settings.min_side_px / min(size)), math.sqrt(settings.max_pixels / math.prod(size)))
+    while True:
+        scaled = max(1, int(size[0] * scale + 1e-6)), max(1, int(size[1] * scale + 1e-6))
+        if math.prod(_padded_size(scaled, settings)) <= settings.max_pixels or max(scaled) <= settings.min_side_px:
+            return scaled
+        scale *= 0.98
 
 
 def _padded_size(size: tuple[int, int], settings: ImageSettings) -> tuple[int, int]:

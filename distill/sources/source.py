@@ -1,132 +1,160 @@
-"""Finding a source's files and counting its rows, before any teacher is asked."""
+"""Finding a source's tables and counting its rows, before any teacher is asked."""
 
-import logging
 import os
+import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from hashlib import sha256
 from itertools import islice
 from pathlib import Path
 
-from distill.errors import UsageError, first_line
+from distill.errors import UsageError
 from distill.hashing import digest
 from distill.settings import Settings
-from distill.sources.images import ImageFolder
-from distill.sources.tables import SUFFIXES, Row, count_parquet_rows, read_rows
+from distill.sources.columns import Columns, Row
+from distill.sources.images import IMAGE_FOLDERS, ImageFolder, is_embedded
+from distill.sources.layout import TableFile, choose_files, matching, table_files
+from distill.sources.tables import SUFFIXES, count_rows, is_table, read_rows, stem_and_suffix
 
-log = logging.getLogger(__name__)
-
-HUB_NAME = "TIGER-Lab/MMEB-train"
-RETRIEVAL_SUBSETS = (
-    "CIRR",
-    "MSCOCO_i2t",
-    "MSCOCO_t2i",
-    "NIGHTS",
-    "VisDial",
-    "VisualNews_i2t",
-    "VisualNews_t2i",
-    "WebQA",
-)
 _SAMPLED_ROWS = 100  # per subset, to see whether its images are there at all
+_HASHED_BYTES = 64 << 20  # of each end of a table
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
 class Source(Settings):
     files: tuple[tuple[Path, str | None], ...]
-    """Each file, with its subset; None where the rows name their own."""
-    sizes: dict[str, int]
+    """Each table, with its subset; None where the rows may name their own."""
+    name: str
+    """The subset of rows that name none."""
+    columns: dict[str, str] = {}
+    sizes: dict[str, int] = {}
     """Rows in each chosen subset."""
     image_root: Path
     """What image paths are relative to."""
-    has_images: bool
+    has_images: bool = False
     """Whether the teacher must accept images."""
+    lacking_images: dict[str, str] = {}
+    """For each subset whose images are not there at all, what to tell the user."""
 
-    def rows(self) -> Iterator[tuple[str, Row]]:
-        return (item for item in _rows(self.files) if item[0] in self.sizes)
+    def rows(self, with_negatives: bool = False) -> Iterator[tuple[str, Row]]:
+        for path, subset in self.files:
+            yield from (item for item in self._rows(path, subset, with_negatives) if item[0] in self.sizes)
 
     def fingerprint(self) -> str:
-        stats = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path, _ in self.files]
-        return digest("source", stats, self.sizes)
+        """Of the content and not of times or paths, so that a copy on another machine has the same."""
+        return digest("source", [_content_hash(path) for path, _ in self.files], self.sizes, self.columns)
+
+    def _rows(self, path: Path, subset: str | None, with_negatives: bool = False) -> Iterator[tuple[str, Row]]:
+        label = Path(os.path.relpath(path, self.image_root)).as_posix()
+        last = self.name
+        for row in read_rows(path, Columns(self.columns), label, with_negatives):
+            last = subset or row.subset or (last if row.fault else self.name)
+            yield last, row
 
 
-def open_source(name: str, subsets: Sequence[str] | None, split: str, images: Path | None) -> Source:
-    path = Path(name).expanduser()
-    if not path.exists() and name.lower() == HUB_NAME.lower():
-        path = _download(subsets or RETRIEVAL_SUBSETS, split, with_images=images is None)
-        subsets = subsets or RETRIEVAL_SUBSETS
-    path = Path(os.path.abspath(path))  # noqa: PTH100 - `resolve` would follow the hub cache's links to its blobs
+def open_source(
+    name: str,
+    subsets: Sequence[str] | None,
+    split: str | None,
+    images: Path | None,
+    columns: Mapping[str, str] | None = None,
+    *,
+    require_images: bool = True,
+) -> Source:
+    Columns(columns)
+    if images and not (images := images.expanduser().absolute()).is_dir():
+        raise UsageError(f"--images takes the folder that holds the images or their archives, and {images} is none.")
+    source = _locate(name, subsets, split, images).model_copy(update={"columns": dict(columns or {})})
+    sizes, samples = _count(source)
+    chosen = matching(subsets, list(sizes), name) if subsets else sizes
+    sizes = {subset: size for subset, size in sizes.items() if size and subset in chosen}
+    if not sizes:
+        raise UsageError(f"{name} holds no rows.")
+    if all(row.fault for subset in sizes for row in samples[subset]):
+        raise UsageError(f"No row of {name} can be read. {samples[next(iter(sizes))][0].fault}.")
+    paths = {
+        subset: [path for row in samples[subset] for path in (row.qry_image_path, row.pos_image_path) if path]
+        for subset in sizes
+    }
+    if images and any(is_embedded(path) and path.startswith("../") for own in paths.values() for path in own):
+        raise UsageError(f"{name} holds its images itself. Leave out --images.")
+    # A snapshot's subsets are fetched one by one, but a table's images come together.
+    groups = [[subset] for subset in sizes] if source.files[0][1] else [list(sizes)]
+    lacking: dict[str, str] = {}
+    for group in groups:
+        sampled = [path for subset in group for path in paths[subset]]
+        whole = all(len(samples[subset]) == sizes[subset] for subset in group)
+        if why := ImageFolder(source.image_root).why_absent(sampled, whole):
+            lacking |= dict.fromkeys(group, f"The images of {group[0] if source.files[0][1] else name} {why}")
+    if lacking and require_images:
+        raise UsageError(next(iter(lacking.values())))
+    has_images = any(paths.values())
+    return source.model_copy(update={"sizes": sizes, "has_images": has_images, "lacking_images": lacking})
+
+
+def _count(source: Source) -> tuple[dict[str, int], dict[str, list[Row]]]:
+    """Each subset's size and first rows."""
     sizes: Counter[str] = Counter()
     samples: defaultdict[str, list[Row]] = defaultdict(list)
-    files: Sequence[tuple[Path, str | None]]
-    if path.is_dir():
-        files = _snapshot_files(path, subsets, split)
-        for file, subset in files:
-            sizes[subset] += count_parquet_rows(file)
-            samples[subset] += islice(read_rows(file), _SAMPLED_ROWS)
-    elif path.is_file() and path.suffix.lower() in SUFFIXES:
-        files = [(path, None)]
-        for subset, row in _rows(files):
-            sizes[subset] += 1
+    for path, own in source.files:
+        known = count_rows(path, Columns(source.columns), rows_name_subsets=own is None)
+        if known is not None:
+            sizes[own or source.name] += known
+        for subset, row in islice(source._rows(path, own), None if known is None else _SAMPLED_ROWS):
+            sizes[subset] += known is None
             if len(samples[subset]) < _SAMPLED_ROWS:
                 samples[subset].append(row)
-        _require(subsets or (), list(sizes), path)
+    return sizes, samples
+
+
+def _locate(name: str, subsets: Sequence[str] | None, split: str | None, images: Path | None) -> Source:
+    path = Path(os.path.abspath(Path(name).expanduser()))  # noqa: PTH100 - `resolve` would follow the hub cache's links
+    if (path / "refs/main").is_file():  # the hub cache's folder for a data set
+        path = path / "snapshots" / (path / "refs/main").read_text().strip()
+    unnamed = path.name
+    if path.is_dir():
+        root = image_root = path
+        files = choose_files(table_files(_names_under(path)), subsets, split, path)
+    elif path.is_file() and is_table(path):
+        root = image_root = path.parent
+        files, unnamed = [TableFile(path.name, None, None, None)], stem_and_suffix(path)[0]
     elif path.exists():
-        raise UsageError(f"{name} is not a source: give an MMEB-train folder, or a {', '.join(SUFFIXES)} file.")
+        raise UsageError(f"{name} is not a source: give a folder, or save it as one of {', '.join(SUFFIXES)}.")
+    elif _HUB_NAME.fullmatch(name) and not is_table(path) and not path.parent.is_dir():
+        from distill.sources.hub import fetch
+
+        root, files, image_root = fetch(name, subsets, split, with_images=images is None)
     else:
-        raise UsageError(f"No such source: {name}. Give an MMEB-train folder, a table, or {HUB_NAME}.")
-    chosen = {subset: size for subset, size in sizes.items() if size and (not subsets or subset in subsets)}
-    if not chosen:
-        raise UsageError(f"{name} holds no rows.")
-    root = images.expanduser().absolute() if images else path if path.is_dir() else path.parent
-    paths = {
-        subset: [image for row in samples[subset] for image in (row.qry_image_path, row.pos_image_path) if image]
-        for subset in chosen
-    }
-    for subset, sampled in paths.items():
-        ImageFolder(root).require_some(sampled, subset)
-    return Source(files=tuple(files), sizes=chosen, image_root=root, has_images=any(paths.values()))
+        raise UsageError(f"No such source: {name}. Give a folder, a table, or a hub name like TIGER-Lab/MMEB-train.")
+    if files[0].subset is None and _is_a_snapshots_subset(root, files[0].name):
+        unnamed, image_root = root.name, root.parent
+    return Source(
+        files=[(root / file.name, file.subset) for file in files], name=unnamed, image_root=images or image_root
+    )
 
 
-def _rows(files: Sequence[tuple[Path, str | None]]) -> Iterator[tuple[str, Row]]:
-    for path, subset in files:
-        unnamed = path.stem
-        for row in read_rows(path):
-            yield subset or row.subset or unnamed, row
+def _names_under(root: Path, depth: int = 3, prefix: str = "") -> Iterator[str]:
+    """Folders of images are not entered: they can hold a million files."""
+    with os.scandir(root / prefix) as entries:
+        for entry in islice(entries, 20_000):
+            if not entry.is_dir():
+                yield prefix + entry.name
+            elif depth > 1 and entry.name not in IMAGE_FOLDERS and entry.name[0] != "." and os.access(entry, os.R_OK):
+                yield from _names_under(root, depth - 1, f"{prefix}{entry.name}/")
 
 
-def _snapshot_files(root: Path, subsets: Sequence[str] | None, split: str) -> list[tuple[Path, str]]:
-    found = sorted(file for file in root.glob("*/*-*.parquet") if not file.name.startswith("."))
-    if not found:
-        raise UsageError(f"{root} is not an MMEB-train snapshot: it has no <Subset>/{split}-*.parquet.")
-    present = sorted({file.parent.name for file in found})
-    _require(subsets or (), present, root)
-    chosen = subsets or [name for name in present if name in RETRIEVAL_SUBSETS] or present
-    if not subsets and (left_out := [name for name in present if name not in chosen]):
-        log.info("Reading the retrieval subsets only. To add others, use --subsets: %s.", ", ".join(left_out))
-    files = []
-    for subset in sorted(set(chosen)):
-        own = [file for file in found if file.parent.name == subset]
-        parts = [file for file in own if file.name.startswith(f"{split}-")]
-        if not parts:
-            splits = sorted({file.name.partition("-")[0] for file in own})
-            raise UsageError(f"{root / subset} has no split {split!r}, only {', '.join(splits)}.")
-        _, of, expected = parts[0].stem.rpartition("-of-")
-        if of and expected.isdigit() and len(parts) != int(expected):
-            raise UsageError(f"{root / subset} holds {len(parts)} of the {int(expected)} files of {split!r}.")
-        files += [(file, subset) for file in parts]
-    return files
+def _is_a_snapshots_subset(folder: Path, table: str) -> bool:
+    """`<snapshot>/<Subset>/<split>-*.parquet`, named without its snapshot."""
+    places = (f"{images}/{folder.name}{suffix}" for images in IMAGE_FOLDERS for suffix in ("", ".zip"))
+    sharded = re.fullmatch(r"(?:original|diverse_instruction|train|test)-\d+-of-\d+\.parquet", table)
+    return bool(sharded) and any((folder.parent / place).exists() for place in places)
 
 
-def _require(subsets: Sequence[str], present: Sequence[str], where: Path) -> None:
-    if unknown := [name for name in subsets if name not in present]:
-        raise UsageError(f"{where} has no subset {', '.join(unknown)}. It has {', '.join(present) or 'none'}.")
-
-
-def _download(subsets: Sequence[str], split: str, with_images: bool) -> Path:
-    from huggingface_hub import snapshot_download
-
-    patterns = [f"{subset}/{split}-*.parquet" for subset in subsets]
-    patterns += [f"images_zip/{subset}.zip" for subset in subsets if with_images]
-    try:
-        return Path(snapshot_download(HUB_NAME, repo_type="dataset", allow_patterns=patterns))
-    except Exception as error:  # the hub's client raises its HTTP library's errors too
-        cause = first_line(error)
-        raise UsageError(f"Cannot fetch {HUB_NAME} from the hub: {cause}") from error
+def _content_hash(path: Path) -> str:
+    content, size = sha256(), path.stat().st_size
+    with path.open("rb") as file:
+        for start in (0, max(_HASHED_BYTES, size - _HASHED_BYTES)):
+            file.seek(start)
+            for _ in range(_HASHED_BYTES >> 20):
+                content.update(file.read(1 << 20))
+    return f"{size}:{content.hexdigest()}"

@@ -1,62 +1,45 @@
-"""Rows with MMEB's columns, streamed from Parquet or JSON Lines."""
+"""The rows of a table, in whichever format it has."""
 
 from collections.abc import Iterator
-from pathlib import Path
-from typing import NamedTuple
+from pathlib import Path, PurePath
 
-from distill.errors import UsageError
-from distill.files import json_lines
+from distill.sources.columns import Columns, Row
+from distill.sources.delimited import delimited_records
+from distill.sources.jsonrows import json_records
 
-COLUMNS = ("qry", "qry_image_path", "pos_text", "pos_image_path")
-SUBSET_COLUMNS = ("subset", "dataset_name")
-SUFFIXES = (".parquet", ".jsonl", ".ndjson")
-
-
-class Row(NamedTuple):
-    subset: str
-    """Empty where the table has no such column."""
-    qry: str
-    qry_image_path: str
-    pos_text: str
-    pos_image_path: str
+_COLUMNAR = (".parquet", ".arrow")
+_JSON = (".jsonl", ".ndjson", ".json")
+SUFFIXES = (*_COLUMNAR, *_JSON, ".csv", ".tsv")
+_ALSO_DELIMITED = (".txt", ".tab")  # what spreadsheets call TSV; read only when named
 
 
-def read_rows(path: Path) -> Iterator[Row]:
-    records = _parquet_records(path) if path.suffix.lower() == ".parquet" else json_lines(path)
-    for number, record in records:
-        where = "row" if path.suffix.lower() == ".parquet" else "line"
-        if not isinstance(record, dict):
-            raise UsageError(f"{path}, {where} {number}, is not a JSON object.")
-        for text, image in (COLUMNS[:2], COLUMNS[2:]):
-            if text not in record and image not in record:
-                raise UsageError(f"{path}, {where} {number}, has neither {text} nor {image}.")
-        values = [record.get("subset") or record.get("dataset_name"), *map(record.get, COLUMNS)]
-        for name, value in zip(Row._fields, values, strict=True):
-            if value is not None and not isinstance(value, str):
-                raise UsageError(f"{path}, {where} {number}: {name} must be text, and is {value!r:.40}.")
-        yield Row(*[value or "" for value in values])
+def stem_and_suffix(path: PurePath) -> tuple[str, str]:
+    """Of `pairs.CSV.gz`: `pairs` and `.csv`."""
+    inner = path.with_suffix("") if path.suffix.lower() == ".gz" else path
+    return inner.stem, inner.suffix.lower()
 
 
-def count_parquet_rows(path: Path) -> int:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    try:
-        return int(pq.read_metadata(path).num_rows)
-    except pa.ArrowException as error:
-        raise UsageError(f"{path} is not a whole Parquet file: {error}") from None
+def is_table(path: PurePath) -> bool:
+    return stem_and_suffix(path)[1] in SUFFIXES + _ALSO_DELIMITED
 
 
-def _parquet_records(path: Path) -> Iterator[tuple[int, object]]:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
+def read_rows(path: Path, columns: Columns, label: str, with_negatives: bool = False) -> Iterator[Row]:
+    suffix = stem_and_suffix(path)[1]
+    if suffix in _COLUMNAR:
+        from distill.sources.columnar import ColumnarFile  # pyarrow takes a fifth of a second to load
 
-    try:
-        with pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
-            columns = [name for name in file.schema_arrow.names if name in COLUMNS + SUBSET_COLUMNS]
-            if not columns:
-                raise UsageError(f"{path} has none of the columns {', '.join(COLUMNS)}.")
-            batches = file.iter_batches(1024, columns=columns, use_threads=False)
-            yield from enumerate(record for batch in batches for record in batch.to_pylist())
-    except (pa.ArrowException, OSError) as error:
-        raise UsageError(f"Cannot read {path}: {' '.join(str(error).split())}") from None
+        records = ColumnarFile(path).records(columns, label)
+    else:
+        records = (json_records if suffix in _JSON else delimited_records)(path, columns)
+    name = path.name
+    return (columns.row(record, f"{name}, {place}", with_negatives) for place, record in records)
+
+
+def count_rows(path: Path, columns: Columns, rows_name_subsets: bool) -> int | None:
+    """The number of rows, where the file tells it and all are of one subset."""
+    if stem_and_suffix(path)[1] not in _COLUMNAR:
+        return None
+    from distill.sources.columnar import ColumnarFile
+
+    table = ColumnarFile(path)
+    return None if rows_name_subsets and "subset" in columns.find(tuple(table.schema.names)) else table.rows

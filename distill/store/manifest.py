@@ -22,6 +22,8 @@ class Recipe(Settings):
     """The model's name, and the hashes of prompt, schema, sampling and image settings."""
     prompts: tuple[str, ...] = ()
     """The fixed wording of this kind's prompts, which the echo check compares evidence with."""
+    asked: tuple[str, ...] = ()
+    """The first try's wording, to be shown: the system and the user message, or a question for each unit."""
 
 
 class Manifest(Settings):

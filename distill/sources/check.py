@@ -1,0 +1,91 @@
+"""What a source holds and lacks, found without a teacher."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
+from typing import Any
+
+from tqdm import tqdm
+
+from distill.evidence.reply import Fault
+from distill.hashing import digest, digest_bytes
+from distill.scratch import Tally
+from distill.sources.images import ImageFault, ImageFolder
+from distill.sources.pairs import SourcePair, quotas, read_pairs
+from distill.sources.pixels import ImageSettings, as_jpeg
+from distill.sources.sides import SourceSide, sides_of
+from distill.sources.source import Source
+
+_THREADS = 8
+_PAIRS_AHEAD = 16
+
+
+class _Counts:
+    def __init__(self) -> None:
+        self.pairs = 0
+        self.kinds: Counter[str] = Counter()
+        self.reasons: Counter[str] = Counter()
+
+    def as_json(self) -> dict[str, Any]:
+        dropped = self.reasons.total()
+        return {
+            "pairs": {"read": self.pairs, "usable": self.pairs - dropped, "dropped": dropped},
+            "inputs": {"total": self.kinds.total(), "kinds": dict(self.kinds.most_common())},
+            "reasons": dict(self.reasons.most_common()),
+        }
+
+
+def check_source(source: Source, limit: int | None, seed: int, visible: bool) -> dict[str, Any]:
+    """The counts are those of a run: inputs are distinct by their image's bytes, and a dropped pair has none."""
+    whole, subsets, seen = _Counts(), defaultdict[str, _Counts](_Counts), Tally()
+    problems = []
+    total = sum(quotas(source.sizes, limit).values())
+    examined = _examined(source, read_pairs(source, limit, seed))
+    for pair, sides in tqdm(examined, "checking", total, unit="pair", delay=2, disable=None if visible else True):
+        faults = [(side, found) for side, found in sides if isinstance(found, Fault)]
+        new = [side.kind for side, found in sides if not faults and not seen.add(str(found))]
+        for counts in (whole, subsets[pair.subset]):
+            counts.pairs += 1
+            counts.kinds.update(new)
+            counts.reasons.update(fault.reason for _, fault in faults[:1])
+        if pair.subset not in source.lacking_images:  # one line says that for the whole subset
+            place = {"dataset_name": pair.subset, "row": pair.row}
+            for side, fault in faults[: 1 if pair.fields.fault else 2]:
+                problems.append(place | {"side": side.role, "reason": fault.reason, "detail": fault.detail})
+    return whole.as_json() | {
+        "subsets": {name: counts.as_json() for name, counts in subsets.items()},
+        "image_root": str(source.image_root),
+        "lacking_images": source.lacking_images,
+        "problems": problems,
+    }
+
+
+def _examined(
+    source: Source, pairs: Iterator[SourcePair]
+) -> Iterator[tuple[SourcePair, list[tuple[SourceSide, str | Fault]]]]:
+    """Each side with its input's id, or its fault. Images are read in order, and decoded side by side."""
+    images = ImageFolder(source.image_root)
+
+    def begin(side: SourceSide) -> str | Fault | Future[str | Fault]:
+        if side.fault or not side.image_path:
+            return side.fault or digest("input", side.role, side.text, None)
+        try:
+            return threads.submit(_decode, side, images.read(side.image_path))
+        except ImageFault as error:
+            return error.about(side.image_path)
+
+    with ThreadPoolExecutor(_THREADS) as threads:
+        while batch := list(islice(pairs, _PAIRS_AHEAD)):
+            if batch[0].subset != batch[-1].subset and source.files[0][1]:
+                images.forget_archives()
+            for pair, sides in [(pair, [(side, begin(side)) for side in sides_of(pair)]) for pair in batch]:
+                yield pair, [(side, each.result() if isinstance(each, Future) else each) for side, each in sides]
+
+
+def _decode(side: SourceSide, data: bytes) -> str | Fault:
+    try:
+        as_jpeg(data, ImageSettings())
+    except ImageFault as error:
+        return error.about(str(side.image_path))
+    return digest("input", side.role, side.text, digest_bytes(data))

@@ -1,0 +1,96 @@
+"""JSON Lines, a JSON array, or a JSON object that holds the table. The content decides which, not the file's name."""
+
+import json
+import re
+from collections.abc import Iterator
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, TextIO
+
+from distill.encoding import open_text
+from distill.errors import UsageError
+from distill.files import parse_json
+from distill.sources.columns import BadRecord, Columns, Record
+
+_SAMPLED_RECORDS = 1000  # a record may leave out its empty fields, so the columns are those of many
+_CHUNK = 1 << 20
+_BETWEEN = re.compile(r"[\s,]*")
+
+
+def json_records(path: Path, columns: Columns) -> Iterator[tuple[str, Record]]:
+    with open_text(path) as file:
+        found = _by_line(file) if _has_a_record_to_a_line(file, columns) else _by_value(file, path, columns)
+        records = ((place, _record(value)) for place, value in found)
+        head = list(islice(records, _SAMPLED_RECORDS))
+        if names := list({name: None for _, record in head if isinstance(record, dict) for name in record}):
+            columns.require(names, path)
+        yield from chain(head, records)
+
+
+def _record(value: object) -> Record:
+    return value if isinstance(value, dict | BadRecord) else BadRecord("not a JSON object")
+
+
+def _has_a_record_to_a_line(file: TextIO, columns: Columns) -> bool:
+    head = [line for _ in range(20) if (line := file.readline(16 * _CHUNK)).strip()]
+    file.seek(0)
+    if len(head) < 2 or head[0].strip() == "{" or re.match(r"\s*\[\s*(\{|$)", head[0]):
+        return False
+    return any(isinstance(value, dict) and columns.find(tuple(value)) for _, value in _by_line(iter(head)))
+
+
+def _by_line(lines: Iterator[str]) -> Iterator[tuple[str, object]]:
+    for number, line in enumerate(lines, 1):
+        if text := line.strip("\ufeff\x1a \t\n").removesuffix(","):
+            try:
+                yield f"line {number}", parse_json(text)
+            except ValueError as error:
+                yield f"line {number}", BadRecord(f"not JSON ({error})")
+
+
+def _by_value(file: TextIO, path: Path, columns: Columns) -> Iterator[tuple[str, object]]:
+    values = _values(file, path)
+    head = list(islice(values, 2))
+    table = _unwrapped(head[0], columns) if len(head) == 1 and isinstance(head[0], dict) else chain(head, values)
+    return ((f"record {number}", value) for number, value in enumerate(table, 1))
+
+
+def _values(file: TextIO, path: Path) -> Iterator[Any]:
+    """The items of an array, or values that follow one another, without holding the whole file.
+
+    ijson would be shorter, but it refuses the NaN and the half surrogate pairs that Python's own writer makes.
+    """
+    decode = json.JSONDecoder(strict=False).raw_decode
+    text, line = file.read(_CHUNK), 1
+    at = len(text) - len(text.lstrip())
+    is_open = text[at : at + 1] == "["
+    at += is_open
+    while True:
+        at = _BETWEEN.match(text, at).end()  # type: ignore[union-attr]
+        if is_open and text[at : at + 1] == "]":
+            is_open, at = False, at + 1
+            continue
+        try:
+            value, at = decode(text, at)
+        except (json.JSONDecodeError, RecursionError) as error:
+            if more := file.read(max(_CHUNK, len(text) - at)):
+                text, line, at = text[at:] + more, line + text.count("\n", 0, at), 0
+                continue
+            if at == len(text) and not is_open:
+                return
+            line += text.count("\n", 0, getattr(error, "pos", at))
+            raise UsageError(f"{path}, line {line}, is cut short or not JSON: {getattr(error, 'msg', error)}") from None
+        yield value
+
+
+def _unwrapped(whole: dict[str, Any], columns: Columns) -> list[Any]:
+    """A lone object is one record, a table by columns as pandas and `datasets` write it, or a wrapper round a list."""
+    if found := columns.find(tuple(whole)):
+        values = [whole[name] for name in found.values()]
+        if all(isinstance(value, dict) for value in values):
+            return [{name: whole[name].get(key) for name in found.values()} for key in values[0]]
+        if all(isinstance(value, list) and len(value) == len(values[0]) for value in values):
+            return [dict(zip(found.values(), row, strict=True)) for row in zip(*values, strict=True)]
+        return [whole]
+    lists = [value for value in whole.values() if isinstance(value, list) and value and isinstance(value[0], dict)]
+    return lists[0] if len(lists) == 1 else [whole]

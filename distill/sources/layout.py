@@ -1,0 +1,110 @@
+"""Which of a folder's or a hub data set's tables are meant. It goes by their names alone, so both share it."""
+
+import logging
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+from distill.errors import UsageError
+from distill.sources.columns import nearest, plain_name
+from distill.sources.mmeb import IN_DOMAIN, OUT_OF_DOMAIN
+from distill.sources.tables import SUFFIXES, stem_and_suffix
+
+log = logging.getLogger(__name__)
+
+_SPLITS = ("original", "train", "test", "validation", "valid", "val", "dev")  # the first that is there is the default
+_SHARDED = re.compile(r"(?P<split>.+?)-\d{4,5}(?:-of-(?P<count>\d+))?(?:-[0-9a-f]{16})?")
+_NOT_TABLES = re.compile(
+    r"(?:^|/)(?:\.|~\$|__MACOSX/|cache-\w+\.arrow$|(?:state|dataset_(?:dict|infos?)|variant|tokenizer)\.json$)"
+)
+
+
+class TableFile(NamedTuple):
+    name: str
+    """From the root, with forward slashes."""
+    subset: str | None
+    """None where no folder names it."""
+    split: str | None
+    parts: int | None
+    """How many files its split has, where its name says so."""
+
+
+def table_files(names: Iterable[str]) -> list[TableFile]:
+    names = sorted(names)
+    saved_splits = "dataset_dict.json" in names
+    tables = (name for name in names if stem_and_suffix(PurePosixPath(name))[1] in SUFFIXES)
+    return [_table_file(name, saved_splits) for name in tables if not _NOT_TABLES.search(name)]
+
+
+def _table_file(name: str, saved_splits: bool) -> TableFile:
+    path = PurePosixPath(name)
+    stem = stem_and_suffix(path)[0]
+    folders = [folder for folder in path.parts[:-1] if folder != "data"]
+    sharded = _SHARDED.fullmatch(stem)
+    split = sharded["split"] if sharded else stem.lower() if stem.lower() in _SPLITS else None
+    if folders and (saved_splits or folders[-1] in _SPLITS):
+        split = folders.pop()
+    parts = int(sharded["count"]) if sharded and sharded["count"] else None
+    return TableFile(name, folders[0] if folders else None, split, parts)
+
+
+def choose_files(
+    found: Sequence[TableFile], subsets: Sequence[str] | None, split: str | None, where: object
+) -> list[TableFile]:
+    """One split of the chosen subsets. A table with no split in its name counts only where it is the only one."""
+    if not any(file.split for file in found):
+        if len(found) == 1:
+            return [found[0]._replace(subset=None)]
+        held = f"several tables ({', '.join(file.name for file in found[:8])}). Name one of them" if found else ""
+        raise UsageError(
+            f"{where} holds {held or 'no table: neither <Subset>/<split>-*.parquet nor a saved data set'}."
+        )
+    files = [file for file in found if file.split]
+    chosen: Sequence[str | None] = [None]
+    if present := sorted({file.subset for file in files if file.subset}):
+        chosen = matching(subsets, present, where) if subsets else _default_subsets(present)
+    splits = sorted({str(file.split) for file in files if file.subset in chosen})
+    wanted = split or next((name for name in _SPLITS if name in splits), splits[0] if len(splits) == 1 else None)
+    if wanted is None:
+        raise UsageError(f"{where} has the splits {', '.join(splits)}. Choose one with --split.")
+    if not split and len(splits) > 1 and wanted != "original":
+        log.info("Reading the split %s, of %s. Choose another with --split.", wanted, ", ".join(splits))
+    place = f"{where}/"
+    return [
+        file
+        for subset in chosen
+        for file in _whole_split([each for each in files if each.subset == subset], wanted, place + (subset or ""))
+    ]
+
+
+def matching(wanted: Sequence[str], present: Sequence[str], where: object) -> list[str]:
+    """The subsets named, in any letter case."""
+    found = set()
+    for name in wanted:
+        same = [name] if name in present else [each for each in present if plain_name(each) == plain_name(name)]
+        if not same:
+            known = ", ".join(present[:40]) or "none"
+            raise UsageError(f"{where} has no subset {name}.{nearest(name, present)} It has {known}.")
+        found.update(same)
+    return sorted(found)
+
+
+def _default_subsets(present: list[str]) -> list[str]:
+    chosen = [name for name in present if name in IN_DOMAIN + OUT_OF_DOMAIN] or present
+    if left_out := [name for name in present if name not in chosen]:
+        log.info("Reading the retrieval subsets only. To add others, use --subsets: %s.", ", ".join(left_out))
+    return chosen
+
+
+def _whole_split(own: Sequence[TableFile], split: str, where: str) -> list[TableFile]:
+    parts = [file for file in own if plain_name(str(file.split)) == plain_name(split)]
+    if not parts:
+        splits = sorted({str(file.split) for file in own})
+        raise UsageError(f"{where} has no split {split!r}, only {', '.join(splits)}. Choose with --split.")
+    # The same rows in a second format would come twice.
+    suffix = min((stem_and_suffix(PurePosixPath(file.name))[1] for file in parts), key=SUFFIXES.index)
+    parts = [file for file in parts if stem_and_suffix(PurePosixPath(file.name))[1] == suffix]
+    for expected in {file.parts for file in parts if file.parts} - {len(parts)}:
+        raise UsageError(f"{where} holds {len(parts)} files of {split!r}, whose names say {expected}. Fetch it again.")
+    return parts

@@ -1,0 +1,49 @@
+"""A pair's two sides, as far as its row tells without opening an image."""
+
+from typing import NamedTuple
+
+from distill.evidence.reply import Fault
+from distill.hashing import digest
+from distill.sources.pairs import SourcePair
+from distill.sources.texts import classify, without_placeholder
+
+MAX_TEXT_CHARACTERS = 100_000
+_KEPT_CHARACTERS = 200  # of a text that is too long
+
+
+class SourceSide(NamedTuple):
+    role: str
+    text: str
+    image_path: str | None
+    kind: str
+    shown_text: str
+    """What the teacher sees of the text."""
+    fault: Fault | None = None
+
+    @property
+    def address(self) -> str:
+        """Stands in for the input's id where the image's bytes are not at hand."""
+        return digest("address", self.role, self.text, self.image_path)
+
+
+def sides_of(pair: SourcePair) -> tuple[SourceSide, SourceSide]:
+    row = pair.fields
+    if row.fault:
+        fault = Fault("bad_row", row.fault)
+        return SourceSide("qry", "", None, "text", "", fault), SourceSide("pos", "", None, "text", "", fault)
+    return (
+        _side(pair.subset, "qry", row.qry, row.qry_image_path),
+        _side(pair.subset, "pos", row.pos_text, row.pos_image_path),
+    )
+
+
+def _side(subset: str, role: str, raw_text: str, path: str) -> SourceSide:
+    fault = None
+    if len(raw_text) > MAX_TEXT_CHARACTERS:
+        fault = Fault("text_too_long", f"{len(raw_text):,} characters, and the limit is {MAX_TEXT_CHARACTERS:,}")
+        raw_text = raw_text[:_KEPT_CHARACTERS]
+    text = without_placeholder(raw_text, bool(path))
+    kind, shown = classify(subset, role, text, bool(path))
+    if not path and not shown:
+        fault = fault or Fault("empty_side", "neither text nor image")
+    return SourceSide(role, text, path or None, kind, shown, fault)
