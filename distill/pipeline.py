@@ -1,7 +1,8 @@
 """The stages, composed: the Python API. It needs no Prefect."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +11,19 @@ from distill.annotate.stage import ask_teacher
 from distill.config import Config
 from distill.errors import UsageError, file_errors
 from distill.evidence.checks import CheckSettings
-from distill.evidence.schema import DEFAULT_SCHEMA, load_schema
+from distill.evidence.schema import DEFAULT_SCHEMA, Schema, load_schema
 from distill.report.audit import audit
 from distill.report.validate import validate_path
 from distill.shards.build import build_shards
 from distill.shards.exporting import render_instruction, write_records
 from distill.shards.importing import store_records
-from distill.shards.layout import Card, is_variant, read_card, variant_folders
+from distill.shards.layout import Card, find_variants, pick_variant
 from distill.shards.options import BuildOptions
+from distill.shards.rows import projection
+from distill.shards.selection import Run
 from distill.store.lock import locked
-from distill.store.manifest import is_run, read_manifest, write_manifest
+from distill.store.manifest import Manifest, is_run, read_manifest, write_manifest
+from distill.targets.tokenizer import StudentTokenizer
 from distill.targets.variants import DEFAULT_VARIANT, split_variant
 
 log = logging.getLogger(__name__)
@@ -47,6 +51,8 @@ def build(
     *,
     out: str | Path | None = None,
     images: str | Path | None = None,
+    schema: str | Path | None = None,
+    match: str | Path | Sequence[str | Path] = (),
     checks: Mapping[str, Any] | None = None,
     progress: bool = True,
     **options: Any,
@@ -54,6 +60,7 @@ def build(
     """Make shards from the stored replies, and return the summary.
 
     Options left out keep their last values. With `out`, the run's own shards and options stay as they are.
+    `schema` keeps only its own units of the evidence, and `match` only the pairs that those runs have too.
     """
     folder = _path(folder)
     out = _path(out or folder)
@@ -61,14 +68,23 @@ def build(
     manifest = read_manifest(folder)
     if not own and is_run(out):
         raise UsageError(f"{out} is another run's folder. Choose another --out.")
-    chosen = BuildOptions._from(manifest.build | options, "Wrong build option")
+    units = load_schema(str(schema)) if schema else manifest.unit_schema
+    projection(manifest.unit_schema, units)
+    matches = [_path(each) for each in ([match] if isinstance(match, str | Path) else match)]
+    if own and (matches or units != manifest.unit_schema):
+        raise UsageError("--schema and --match need --out DIR: a run's own shards hold all its pairs and units.")
+    this = _open(folder, manifest, units, options, checks)
+    # The other runs take the same options, so that A matched with B has the pairs of B matched with A.
+    deciding = {name: options[name] for name in ("max_rung", "tokenizer") if name in options} | {"variants": None}
+    others = [_open(other, read_manifest(other), units, deciding, checks) for other in matches]
     changes = {
-        "build": chosen.model_dump(mode="json"),
-        "checks": manifest.checks._with(checks or {}),
+        "build": this.options.model_dump(mode="json"),
+        "checks": this.manifest.checks,
         "image_root": str(_path(images).absolute()) if images else manifest.image_root,
     }
     with locked(out, "build"):
-        summary = build_shards(folder, out, manifest.model_copy(update=changes), chosen, progress)
+        this = replace(this, manifest=manifest.model_copy(update=changes))
+        summary = build_shards(this, out, units, others, progress)
         if own:
             latest = read_manifest(folder)  # a run may have started meanwhile
             if manifest.retry_state == latest.retry_state == "asked":
@@ -134,16 +150,15 @@ def export(
         raise UsageError("--block-size must be at least 1.")
     if to.is_dir() or (is_run(to.parent) and to.name in ("manifest.json", "summary.json")):
         raise UsageError(f"--to takes a file of its own, and {to} is a folder or part of a run.")
-    built = [folder] if is_variant(folder) else variant_folders(folder / "shards") or variant_folders(folder)
-    cards = {read_card(each).variant: each for each in built}
-    variant = variant or (next(iter(cards)) if is_variant(folder) else DEFAULT_VARIANT)
-    if variant not in cards:
+    cards = find_variants(folder)
+    variant = variant or (cards[folder].variant if folder in cards else DEFAULT_VARIANT)
+    if not (shards := pick_variant(cards, variant)):
         raise UsageError(f"{folder} has no shards of {variant}. Make them with `distill build`.")
-    card = read_card(cards[variant])
+    card = cards[shards]
     text = render_instruction(card.unit_schema, _path(instruction) if instruction else None)
-    if not force and (reason := _misread(card, cards[variant])):
+    if not force and (reason := _misread(card, shards)):
         raise UsageError(f"The authors' trainer would misread {variant}: {reason}. To export anyway, add --force.")
-    return write_records(cards[variant], to, card.unit_schema, text, block_size, seed)
+    return write_records(shards, to, card.unit_schema, text, block_size, seed)
 
 
 def _misread(card: Card, folder: Path) -> str | None:
@@ -151,7 +166,9 @@ def _misread(card: Card, folder: Path) -> str | None:
     theirs = load_schema(DEFAULT_SCHEMA).tokens
     if card.unit_schema.tokens != theirs:
         return f"it knows only the tokens {' '.join(theirs)}"
-    if readout == "trailing":
+    if card.written_tokens != theirs:
+        return f"it always reads every token, and these targets hold only {card.written_tokens[0]}"
+    if card.read_tokens != theirs:
         return "it always reads every token, and so would train it as Boundary"
     if readout == "distributed":
         found = audit([folder])
@@ -162,6 +179,14 @@ def _misread(card: Card, folder: Path) -> str | None:
         if changed:
             log.warning("The authors' trainer will read a few targets slightly amiss: %s.", reason)
     return None
+
+
+def _open(
+    folder: Path, manifest: Manifest, schema: Schema, options: Mapping[str, Any], checks: Mapping[str, Any] | None
+) -> Run:
+    chosen = BuildOptions._from(manifest.build | dict(options), "Wrong build option")
+    tokenizer = StudentTokenizer.load(chosen.tokenizer, schema.tokens) if chosen.tokenizer else None
+    return Run(folder, manifest.model_copy(update={"checks": manifest.checks._with(checks or {})}), chosen, tokenizer)
 
 
 def _path(path: str | Path) -> Path:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import pairwise, zip_longest
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,16 +15,22 @@ from distill.scratch import Tally
 from distill.shards.arrow import read_batches
 from distill.shards.layout import TOKENIZER, read_card
 from distill.store.listing import ROLES
-from distill.targets.organization import mixed, semantic
-from distill.targets.readout import boundary_text, last_token_text
+from distill.targets.organization import arranged, mixed, semantic
+from distill.targets.readout import boundary_text, tokens_last_text
 from distill.targets.tokenizer import StudentTokenizer
 from distill.targets.variants import split_variant
 
 CONTROLS = ("same_pairs", "same_spans", "token_order", "readout_positions", "permutations")
 _IMPLAUSIBLE_P = 1e-6
 
-# What every variant must agree on: (pair and inputs, each side's spans in schema order).
-_Content = tuple[tuple[object, ...], tuple[object, ...]]
+
+class _Content(NamedTuple):
+    """What variants must agree on, where they have it."""
+
+    pair: tuple[object, ...]
+    spans: tuple[object, ...] | None
+    """Of each side, in schema order."""
+    thoughts: tuple[object, ...] | None
 
 
 class _Findings:
@@ -45,7 +51,9 @@ class _Variant:
         self.card = card = read_card(folder)
         self._folder = folder
         self._findings = findings
-        self._organization, self._readout = split_variant(card.variant)
+        self._kind = split_variant(card.variant)
+        self._organization, self._readout = self._kind
+        self._tokens = card.written_tokens
         self._k = len(card.unit_schema.units)
         self._prefixes = [f"[{label}] " for label in card.unit_schema.labels]
         self._seen = Tally()
@@ -60,24 +68,25 @@ class _Variant:
         for batch in read_batches(self._folder):
             names = ["pair_id", "dataset_name", *(f"{r}_{n}" for r in ROLES for n in ("id", "text", "image_path"))]
             pairs = zip(*(batch[name].to_pylist() for name in names), strict=True)
-            spans = zip(*(self._side(batch, role, first_row) for role in ROLES), strict=True)
-            yield from zip(pairs, spans, strict=True)
+            for pair, *sides in zip(pairs, *(self._side(batch, role, first_row) for role in ROLES), strict=True):
+                spans, thoughts = zip(*sides, strict=True)
+                yield _Content(pair, spans if self._kind.has_spans else None, thoughts if self._kind.thinks else None)
             first_row += batch.num_rows
 
-    def _side(self, batch: pa.RecordBatch, role: str, first_row: int) -> list[object]:
+    def _side(self, batch: pa.RecordBatch, role: str, first_row: int) -> list[tuple[list[str], str]]:
         def fail(control: str, row: int) -> None:
             self._findings.add(control, f"{self.card.variant}, row {first_row + row}, {role}")
 
         texts = batch[f"{role}_target"].to_pylist()
         keys = batch["pair_id" if self.card.share_order else f"{role}_id"].to_pylist()
-        spans: list[object] = []
+        found = []
         for row, (text, key, order) in enumerate(zip(texts, keys, _lists(batch[f"{role}_order"]), strict=True)):
-            lines = self._without_tokens(text).split("\n")
-            if not self._tokens_stand_right(text, lines):
+            thought, lines = self._parts(text)
+            if not self._tokens_stand_right(text, thought, lines):
                 fail("token_order", row)
             if not self._order_is_right(tuple(order), key, lines):
                 fail("permutations", row)
-            spans.append([line for _, line in sorted(zip(order, lines, strict=False))])
+            found.append(([line for _, line in sorted(zip(order, lines, strict=False))], thought))
         if self.card.token_ids:
             ids = _lists(batch[f"{role}_target_ids"])
             for row, positions in enumerate(_lists(batch[f"{role}_readout_positions"])):
@@ -85,23 +94,36 @@ class _Variant:
                     fail("readout_positions", row)
             for row in self._with_other_ids(texts, ids):
                 fail("same_spans", row)
-        return spans
+        return found
 
     def _without_tokens(self, text: str) -> str:
-        for token in self.card.written_tokens:
-            text = text.replace(token if self._readout == "distributed" else f" {token}", "")
+        for token in self._tokens:
+            text = (text if self._readout == "distributed" else text.replace(f" {token}", "")).replace(token, "")
         return text
 
-    def _tokens_stand_right(self, text: str, lines: list[str]) -> bool:
-        tokens = self.card.written_tokens
-        if len(lines) != self._k or not well_formed(text, tokens):
+    def _parts(self, text: str) -> tuple[str, list[str]]:
+        """(chain of thought, spans)"""
+        bare = self._without_tokens(text)
+        lines = bare.split("\n") if bare else []
+        if not self._kind.thinks:
+            return "", lines
+        cut = -self._k if self._kind.has_spans else len(lines)
+        return "\n".join(lines[:cut]), lines[cut:]
+
+    def _tokens_stand_right(self, text: str, thought: str, lines: list[str]) -> bool:
+        tokens = self._tokens
+        if len(lines) != self._k * self._kind.has_spans or not well_formed(text, tokens):
+            return False
+        if thought and any(mark in thought for mark in (*self.card.unit_schema.tokens, *self._prefixes)):
             return False
         if self._readout == "distributed":
             return text.endswith(tokens[-1])
-        return text == (boundary_text if len(tokens) == self._k else last_token_text)(lines, tokens)
+        pieces = arranged(lines, semantic(len(lines)), thought)
+        one_a_line = self._readout != "trailing5" and len(tokens) == len(lines)
+        return text == (boundary_text if one_a_line else tokens_last_text)(pieces, tokens)
 
     def _order_is_right(self, order: tuple[int, ...], key: str, lines: list[str]) -> bool:
-        expected = semantic(self._k)
+        expected = semantic(self._k) if self._kind.has_spans else ()
         if self._organization == "mixed":
             expected = mixed(self._k, self.card.seed or 0, key, bool(self.card.allow_identity))
             if order and not self._seen.add(key):  # a repeated input is no new draw
@@ -109,7 +131,7 @@ class _Variant:
         return order == expected and all(map(str.startswith, lines, (self._prefixes[index] for index in order)))
 
     def _positions_are_right(self, ids: list[int], positions: list[int]) -> bool:
-        token_ids = (self.card.token_ids or ())[-len(self.card.written_tokens) :]
+        token_ids = (self.card.token_ids or ())[-len(self._tokens) :]
         if any(ids.count(token_id) != 1 for token_id in token_ids):
             return False
         found = [ids.index(token_id) for token_id in token_ids]
@@ -135,12 +157,9 @@ def audit(folders: Sequence[Path]) -> dict[str, Any]:
     findings = _Findings()
     variants = [_Variant(folder, findings) for folder in folders]
     rows = 0
-    for first, *others in zip_longest(*(variant.contents() for variant in variants)):
-        for variant, other in zip(variants[1:], others, strict=True):
-            if other != first:
-                same_pair = first is not None and other is not None and first[0] == other[0]
-                where = f"{variant.card.variant} and {variants[0].card.variant}, row {rows}"
-                findings.add("same_spans" if same_pair else "same_pairs", where)
+    for contents in zip_longest(*(variant.contents() for variant in variants)):
+        for control, one, other in _disagreements(contents):
+            findings.add(control, f"{variants[one].card.variant} and {variants[other].card.variant}, row {rows}")
         rows += 1
     p_values = {}
     for variant in variants:
@@ -160,6 +179,22 @@ def audit(folders: Sequence[Path]) -> dict[str, Any]:
         "uniformity_p": p_values,
         "not_reencoded": {v.card.variant: v.not_reencoded for v in variants if v.card.variant.endswith("distributed")},
     }
+
+
+def _disagreements(contents: Sequence[_Content | None]) -> Iterator[tuple[str, int, int]]:
+    """(control, variant, variant): each is held against the first that has the same part."""
+    first = contents[0]
+    holders: dict[str, tuple[int, object]] = {}
+    for number, content in enumerate(contents):
+        if first is None or content is None or content.pair != first.pair:
+            if content is not first:
+                yield "same_pairs", number, 0
+            continue
+        for name, part in (("spans", content.spans), ("thoughts", content.thoughts)):
+            if part is not None:
+                holder, expected = holders.setdefault(name, (number, part))
+                if part != expected:
+                    yield "same_spans", number, holder
 
 
 def _lists(column: pa.ListArray) -> list[list[int]]:

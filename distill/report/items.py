@@ -24,7 +24,7 @@ class TargetJudge:
 
     def __init__(self, judge: Judge, variant: str, written_tokens: Sequence[str]) -> None:
         self.judge = judge
-        self._organization, self._readout = split_variant(variant)
+        self._variant = split_variant(variant)
         self._tokens = written_tokens
 
     def item(
@@ -32,15 +32,30 @@ class TargetJudge:
     ) -> Item:
         answer = without_thinking(reply.answer)
         formed = well_formed(answer, self._tokens)
-        if self._readout == "distributed":  # its tokens stand anywhere, even inside a label
+        if not self._variant.has_spans:
+            return Item(index, subset, side, formed, self._faults_without_spans(answer.strip(), reply.finish_reason))
+        if self._variant.thinks:  # the evidence starts at the last line with the first label
+            answer = answer[answer.rfind(f"\n[{self.judge.schema.labels[0]}]") + 1 :]
+        if self._variant.readout in ("distributed", "trailing5"):  # their tokens end no unit, and may split a label
             for token in self._tokens:
                 answer = answer.replace(token, "")
         verdict = self.judge.whole(Reply(answer, finish_reason=reply.finish_reason), text)
         faults, evidence = verdict.faults, verdict.evidence
-        if evidence and self._organization == "semantic" and list(evidence.order) != sorted(evidence.order):
+        if evidence and self._variant.organization != "mixed" and list(evidence.order) != sorted(evidence.order):
             faults += (Fault("wrong_order", "the units are not in schema order; for Mixed targets, give --variant"),)
         overlap = word_overlap(evidence.units, text) if text_only and evidence and not faults else None
         return Item(index, subset, side, formed, faults, overlap)
+
+    def _faults_without_spans(self, answer: str, finish_reason: str) -> tuple[Fault, ...]:
+        """There is no evidence to check, so the form is all."""
+        if finish_reason != "stop":
+            return self.judge.whole(Reply(answer, finish_reason=finish_reason)).faults
+        ending = "".join(self._tokens)
+        if not self._variant.thinks:
+            return () if "".join(answer.split()) == ending else (Fault("malformed", f"it is not {ending} alone"),)
+        if answer.endswith(ending) and sum(map(answer.count, self.judge.schema.tokens)) == 1:
+            return ()
+        return (Fault("malformed", f"it does not end in {ending} as its only token"),)
 
 
 def from_authors(path: Path, judge: TargetJudge) -> Iterator[Item]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from distill.evidence.checks import word_overlap
-from distill.evidence.reply import Fault, without_thinking
+from distill.evidence.reply import without_thinking
 from distill.settings import FORMAT_VERSION
 from distill.store.resolve import ResolvedInput, ResolvedPair
 
@@ -84,10 +84,10 @@ class Summary:
     def __init__(self, sizes: Mapping[str, int]) -> None:
         self._subsets = {name: _Subset(size) for name, size in sizes.items()}
 
-    def add(self, pair: ResolvedPair, fault: Fault | None) -> None:
+    def add(self, pair: ResolvedPair) -> None:
         subset = self._subsets[pair.pair.subset]
-        if fault:
-            subset.reasons[fault.reason] += 1
+        if pair.dropped:
+            subset.reasons[pair.dropped[1].reason] += 1
         elif not pair.pending:
             subset.written += 1
         for each in pair.inputs:

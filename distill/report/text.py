@@ -14,6 +14,10 @@ def summary_text(summary: Mapping[str, Any]) -> str:
         lines.append(f"dropped    {_counts(summary['reasons'])} (see rejects.jsonl)")
     if tokens["completion"]:
         lines.append(f"cost       {summary['requests']:,} replies, {tokens['completion']:,} generated tokens")
+    if thoughts := summary.get("chains_of_thought"):
+        lines.append(
+            f"thinking   {thoughts['empty']:,} of {thoughts['inputs']:,} inputs have an empty chain of thought"
+        )
     return "\n".join([*lines, f"variants   {', '.join(summary['variants'])}"])
 
 

@@ -17,7 +17,7 @@ from distill.report.audit import audit
 from distill.report.rates import Item, Rates
 from distill.report.summary import InputCounts
 from distill.shards.authors import is_json_array
-from distill.shards.layout import is_variant, read_card, variant_folders
+from distill.shards.layout import find_variants, pick_variant
 from distill.store.manifest import is_run, read_manifest
 from distill.targets.variants import DEFAULT_VARIANT, split_variant
 
@@ -32,7 +32,7 @@ def validate_path(
         raise UsageError("--problems would overwrite the file that is being read.")
     if path.is_file():
         return _rates(_from_file(path, field, variant, schema, checks), path, problems)
-    folders = [path] if is_variant(path) else variant_folders(path / "shards") or variant_folders(path)
+    cards = find_variants(path)
     if is_run(path) and not variant:
         manifest = read_manifest(path)
         _require_schema(schema, manifest.unit_schema.tokens, path)
@@ -40,26 +40,27 @@ def validate_path(
         manifest = manifest.model_copy(update={"checks": manifest.checks._with(checks)})
         report = _rates(items.from_run(path, manifest, counts), path, problems)
         report |= {"inputs": counts.inputs(), "text_overlap": counts.inputs()["text_overlap"]}
-    elif folders:
-        cards = {folder: read_card(folder) for folder in folders}
-        fitting = [folder for folder, card in cards.items() if card.variant == (variant or DEFAULT_VARIANT)]
+    elif cards:
+        fitting = pick_variant(cards, variant or DEFAULT_VARIANT)
         if variant and not fitting:
             raise UsageError(f"{path} holds {', '.join(card.variant for card in cards.values())}, not {variant}.")
-        folder = (fitting or folders)[0]
+        folder = fitting or next(iter(cards))
         card = cards[folder]
         _require_schema(schema, card.unit_schema.tokens, path)
         judge = items.TargetJudge(Judge(card.unit_schema, card.checks._with(checks)), card.variant, card.written_tokens)
         report = _rates(items.from_shards(folder, judge), path, problems)
     else:
         raise UsageError(f"{path} holds neither a run nor shards{f' of {variant}' if variant else ''}.")
-    return report | {"audit": audit(folders) if folders else None}
+    return report | {"audit": audit(list(cards)) if cards else None}
 
 
 def _from_file(
     path: Path, field: str, variant: str | None, schema_name: str | None, checks: Mapping[str, Any]
 ) -> Iterator[Item]:
     schema = load_schema(schema_name or DEFAULT_SCHEMA)
-    judge = items.TargetJudge(Judge(schema, CheckSettings()._with(checks)), variant or DEFAULT_VARIANT, schema.tokens)
+    variant = variant or DEFAULT_VARIANT
+    tokens = split_variant(variant).written_tokens(schema)
+    judge = items.TargetJudge(Judge(schema, CheckSettings()._with(checks)), variant, tokens)
     return items.from_authors(path, judge) if is_json_array(path) else items.from_generations(path, field, judge)
 
 

@@ -2,7 +2,7 @@
 
 import logging
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from itertools import islice
@@ -10,20 +10,17 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import orjson
-import regex
 from tqdm import tqdm
 
 from distill.errors import UsageError
-from distill.evidence.reply import Fault
+from distill.evidence.schema import Schema
 from distill.files import write_json
 from distill.report.summary import Summary
 from distill.shards.arrow import ShardWriter
 from distill.shards.layout import CARD, TOKENIZER, Card, is_variant
-from distill.shards.options import BuildOptions
 from distill.shards.rows import RowMaker
-from distill.store.manifest import Manifest
-from distill.store.resolve import ResolvedPair, resolve
-from distill.targets.tokenizer import StudentTokenizer
+from distill.shards.selection import Run, matched
+from distill.store.resolve import ResolvedPair
 from distill.targets.variants import split_variant
 
 log = logging.getLogger(__name__)
@@ -32,14 +29,14 @@ _BATCH_PAIRS = 500
 _BATCH_PAIRS_WITH_IMAGES = 32
 
 
-def build_shards(run: Path, out: Path, manifest: Manifest, options: BuildOptions, visible: bool) -> dict[str, Any]:
+def build_shards(run: Run, out: Path, schema: Schema, others: Sequence[Run], visible: bool) -> dict[str, Any]:
     """Everything is made in a draft folder first, so a failed build leaves the last one as it was."""
     _require_ours(out / "shards")
-    schema, variants = manifest.unit_schema, options._chosen()
-    tokenizer = StudentTokenizer.load(options.tokenizer, schema.tokens) if options.tokenizer else None
+    manifest, options, tokenizer = run.manifest, run.options, run.tokenizer
+    variants = options._chosen()
     if not tokenizer and not options.variants:
         log.info("Without --tokenizer, only the four variants that need none are built.")
-    maker = RowMaker(schema, options, tokenizer, manifest.image_root)
+    maker = RowMaker(manifest, schema, options, tokenizer)
     summary = Summary(manifest.sizes)
     draft = out / ".building"
     shutil.rmtree(draft, ignore_errors=True)
@@ -51,17 +48,17 @@ def build_shards(run: Path, out: Path, manifest: Manifest, options: BuildOptions
                 for variant, folder in folders.items()
             }
             rejects = stack.enter_context((draft / "rejects.jsonl").open("wb"))
-            pairs = resolve(run, manifest, options.max_rung)
+            pairs = matched(run, others) if others else run.pairs()
             total = sum(manifest.sizes.values())
             bar = tqdm(pairs, "building", total, unit="pair", delay=2, disable=None if visible else True)
-            usable = _usable(iter(stack.enter_context(bar)), tokenizer, summary, rejects)
+            usable = _usable(iter(stack.enter_context(bar)), summary, rejects)
             _write(usable, _BATCH_PAIRS_WITH_IMAGES if options.embed_images else _BATCH_PAIRS, maker, writers)
             for variant, folder in folders.items():
                 writers[variant].finish(f"EviAlign evidence targets: {variant}, schema {schema.name}.")
-                write_json(folder / CARD, _card(variant, manifest, options, tokenizer).model_dump(exclude_none=True))
+                write_json(folder / CARD, _card(variant, schema, run).model_dump(exclude_none=True))
                 if tokenizer and variant.endswith("distributed"):  # their ids can be audited only with it
                     (folder / TOKENIZER).write_text(tokenizer.serialized, "utf-8")
-        result = summary.as_json(variants)
+        result = summary.as_json(variants) | _thoughts(maker.thoughts, run)
         write_json(draft / "summary.json", result)
         _swap(draft, out)
     finally:
@@ -84,38 +81,36 @@ def _write(pairs: Iterator[ResolvedPair], size: int, maker: RowMaker, writers: d
             writing.result()
 
 
-def _usable(
-    pairs: Iterator[ResolvedPair], tokenizer: StudentTokenizer | None, summary: Summary, rejects: BinaryIO
-) -> Iterator[ResolvedPair]:
+def _usable(pairs: Iterator[ResolvedPair], summary: Summary, rejects: BinaryIO) -> Iterator[ResolvedPair]:
     """The pairs to write. The others are accounted for on the way."""
-    specials = tokenizer.special_tokens if tokenizer else []
-    special = regex.compile("|".join(map(regex.escape, specials))) if specials else None
     for each in pairs:
-        dropped = each.dropped or (special and not each.pending and _holds_special(each, special)) or None
-        summary.add(each, dropped and dropped[1])
-        if dropped:
-            (side, fault), pair = dropped, each.pair
+        summary.add(each)
+        if each.dropped:
+            (side, fault), pair = each.dropped, each.pair
             place = {"pair_id": pair.id, "dataset_name": pair.subset, "row": pair.row, "side": side}
             rejects.write(orjson.dumps(place | {"reason": fault.reason, "detail": fault.detail}) + b"\n")
         elif not each.pending:
             yield each
 
 
-def _holds_special(pair: ResolvedPair, special: regex.Pattern[str]) -> tuple[str, Fault] | None:
-    for each in pair.inputs:
-        if found := special.search("\n".join(each.units)):
-            return each.role, Fault("reserved_token", f"{found[0]} is a special token of the student's tokenizer")
-    return None
+def _thoughts(counts: dict[str, int], run: Run) -> dict[str, Any]:
+    if counts["inputs"] and counts["empty"] == counts["inputs"]:
+        raise UsageError(
+            f"The cot variants are made of the teacher's thinking, and {run.folder} has none. "
+            "Choose other --variants, or run a teacher that thinks."
+        )
+    return {"chains_of_thought": counts} if counts["inputs"] else {}
 
 
-def _card(variant: str, manifest: Manifest, options: BuildOptions, tokenizer: StudentTokenizer | None) -> Card:
-    organization, readout = split_variant(variant)
-    shaping = {"seed", "share_order", "allow_identity"} if organization == "mixed" else set()
-    values = options.model_dump(include=shaping | ({"trailing_keeps_tokens"} if readout == "trailing" else set()))
-    if tokenizer and options.tokenizer:
-        name = Path(options.tokenizer).name if options.tokenizer.startswith("/") else options.tokenizer
-        values |= {"tokenizer": name, "token_ids": tokenizer.token_ids}
-    return Card(variant=variant, schema=manifest.unit_schema, checks=manifest.checks, **values)
+def _card(variant: str, schema: Schema, run: Run) -> Card:
+    options, kind = run.options, split_variant(variant)
+    shaping = {"seed", "share_order", "allow_identity"} if kind.organization == "mixed" else set()
+    if kind.readout == "trailing" and kind.has_spans:
+        shaping.add("trailing_keeps_tokens")
+    values = options.model_dump(include=shaping)
+    if run.tokenizer:
+        values |= {"tokenizer": options._tokenizer_name(), "token_ids": run.tokenizer.token_ids}
+    return Card(variant=variant, schema=schema, checks=run.manifest.checks, **values)
 
 
 def _require_ours(shards: Path) -> None:

@@ -12,6 +12,7 @@ from distill.evidence.schema import Schema
 from distill.files import read_json
 from distill.settings import FORMAT_VERSION, Settings, require_known_version
 from distill.store.listing import ROLES
+from distill.targets.variants import OTHER_ARMS, split_variant
 
 CARD = "variant.json"
 TOKENIZER = "tokenizer.json"
@@ -22,7 +23,7 @@ _SIDE_COLUMNS = {
     "image_path": (pa.string(), "As in the source, or null."),
     "target": (pa.string(), "The target text."),
     "rung": (pa.int32(), "The step of the repair that gave the evidence; 0 is the first try."),
-    "order": (pa.list_(pa.int32()), "For each line of the target, the schema index of its span."),
+    "order": (pa.list_(pa.int32()), "The schema index of each span, as they stand in the target."),
     "target_ids": (pa.list_(pa.int32()), "With a tokenizer: the target's ids, no EOS."),
     "readout_positions": (pa.list_(pa.int32()), "With a tokenizer: indices into the ids of the tokens that are read."),
     "image": (pa.struct([("bytes", pa.binary()), ("path", pa.string())]), "With --embed-images: the image, or null."),
@@ -50,8 +51,13 @@ class Card(Settings):
 
     @property
     def written_tokens(self) -> tuple[str, ...]:
-        tokens = self.unit_schema.tokens
-        return tokens[-1:] if self.trailing_keeps_tokens is False else tokens
+        """The tokens that stand in a target."""
+        return split_variant(self.variant).written_tokens(self.unit_schema, self.trailing_keeps_tokens is not False)
+
+    @property
+    def read_tokens(self) -> tuple[str, ...]:
+        """The tokens whose states make the embedding."""
+        return split_variant(self.variant).read_tokens(self.unit_schema)
 
 
 def arrow_schema(with_ids: bool, with_images: bool) -> pa.Schema:
@@ -66,8 +72,15 @@ def is_variant(folder: Path) -> bool:
     return (folder / CARD).is_file()
 
 
-def variant_folders(shards: Path) -> list[Path]:
-    return sorted(card.parent for card in shards.glob(f"*/{CARD}"))
+def find_variants(path: Path) -> dict[Path, Card]:
+    """The variants in a run folder, a build or its `shards/`; or the one that `path` itself is. The six come first."""
+    places = (sorted(path.glob(pattern)) for pattern in (CARD, f"shards/*/{CARD}", f"*/{CARD}"))
+    cards = {file.parent: read_card(file.parent) for file in next(filter(None, places), [])}
+    return dict(sorted(cards.items(), key=lambda found: found[1].variant in OTHER_ARMS))
+
+
+def pick_variant(cards: dict[Path, Card], variant: str) -> Path | None:
+    return next((folder for folder, card in cards.items() if card.variant == variant), None)
 
 
 def read_card(folder: Path) -> Card:
@@ -75,4 +88,6 @@ def read_card(folder: Path) -> Card:
         raise UsageError(f"{folder} is not a variant's folder: it has no {CARD}.")
     values = read_json(folder / CARD)
     require_known_version(values.get("format_version"), folder)
-    return Card._from(values, str(folder / CARD))
+    card = Card._from(values, str(folder / CARD))
+    split_variant(card.variant)
+    return card

@@ -6,7 +6,8 @@ from typing import Self
 from pydantic import Field, field_validator, model_validator
 
 from distill.settings import Settings
-from distill.targets.variants import VARIANTS
+from distill.targets.organization import Order, mixed
+from distill.targets.variants import ALL_VARIANTS, VARIANTS
 
 
 class BuildOptions(Settings):
@@ -32,8 +33,8 @@ class BuildOptions(Settings):
     @field_validator("variants")
     @classmethod
     def _known(cls, names: tuple[str, ...] | None) -> tuple[str, ...] | None:
-        if unknown := [name for name in names or () if name not in VARIANTS]:
-            raise ValueError(f"no variant {', '.join(unknown)}; the variants are {', '.join(VARIANTS)}")
+        if unknown := [name for name in names or () if name not in ALL_VARIANTS]:
+            raise ValueError(f"no variant {', '.join(unknown)}; the variants are {', '.join(ALL_VARIANTS)}")
         return names
 
     @field_validator("tokenizer")
@@ -53,4 +54,11 @@ class BuildOptions(Settings):
 
     def _chosen(self) -> list[str]:
         wanted = self.variants or [name for name in VARIANTS if self.tokenizer or not name.endswith("distributed")]
-        return [name for name in VARIANTS if name in wanted]
+        return [name for name in ALL_VARIANTS if name in wanted]
+
+    def _tokenizer_name(self) -> str | None:
+        """As it may be published: of a folder, the name alone."""
+        return Path(self.tokenizer).name if self.tokenizer and self.tokenizer.startswith("/") else self.tokenizer
+
+    def _mixed(self, k: int, pair_id: str, input_id: str | None) -> Order:
+        return mixed(k, self.seed, pair_id if self.share_order else str(input_id), self.allow_identity)

@@ -1,6 +1,7 @@
 """Usable pairs into one Arrow batch for each variant. All are made in one pass, which keeps them matched."""
 
 from collections.abc import Iterator, Sequence
+from itertools import repeat
 from pathlib import Path
 
 import pyarrow as pa
@@ -8,21 +9,26 @@ import pyarrow as pa
 from distill.errors import UsageError
 from distill.evidence.schema import Schema
 from distill.hashing import digest_bytes
+from distill.scratch import Tally
 from distill.shards.layout import arrow_schema
 from distill.shards.options import BuildOptions
 from distill.sources.images import ImageFault, ImageFolder
 from distill.store.listing import ROLES, Side
-from distill.store.resolve import ResolvedPair
-from distill.targets.organization import Order, mixed, semantic
+from distill.store.manifest import Manifest
+from distill.store.resolve import ResolvedInput, ResolvedPair
+from distill.targets.organization import Order, arranged, semantic
 from distill.targets.readout import span
+from distill.targets.thought import ThoughtCleaner
 from distill.targets.tokenizer import StudentTokenizer
-from distill.targets.variants import ORGANIZATIONS, split_variant, targets
+from distill.targets.variants import Variant, split_variant, targets
 
 
 class RowMaker:
     def __init__(
-        self, schema: Schema, options: BuildOptions, tokenizer: StudentTokenizer | None, image_root: str | None
+        self, manifest: Manifest, schema: Schema, options: BuildOptions, tokenizer: StudentTokenizer | None
     ) -> None:
+        """`schema` is the run's own, or one whose labels are among the run's."""
+        image_root, asked = manifest.image_root, manifest.unit_schema
         if options.embed_images and image_root is None:
             raise UsageError("An imported run has no images to embed. Give their folder with --images.")
         self._schema = schema
@@ -30,8 +36,17 @@ class RowMaker:
         self._tokenizer = tokenizer
         self._images = ImageFolder(Path(image_root)) if options.embed_images and image_root else None
         self.arrow_schema = arrow_schema(tokenizer is not None, options.embed_images)
-        chosen = [split_variant(variant) for variant in options._chosen()]
-        self._readouts = {name: [readout for each, readout in chosen if each == name] for name in ORGANIZATIONS}
+        self._units = projection(asked, schema)
+        self._organizations: dict[str, list[Variant]] = {}
+        for variant in map(split_variant, options._chosen()):
+            self._organizations.setdefault(variant.organization, []).append(variant)
+        self._cleaner = None
+        if any(split_variant(name).thinks for name in options._chosen()):
+            reserved = tokenizer.special_tokens if tokenizer else []
+            self._cleaner = ThoughtCleaner(asked.labels, asked.tokens + schema.tokens, reserved)
+        self._thought_of = Tally()
+        self.thoughts = {"inputs": 0, "empty": 0}
+        """Of the distinct inputs so far, where a variant has a chain of thought."""
 
     def batches(self, pairs: Sequence[ResolvedPair]) -> Iterator[tuple[str, pa.RecordBatch]]:
         inputs = [each for pair in pairs for each in pair.inputs]
@@ -44,13 +59,15 @@ class RowMaker:
             **self._by_role("rung", [each.outcome.rung for each in inputs]),
             **(self._by_role("image", [self._image(each.side) for each in inputs]) if self._images else {}),
         }
-        spans = [list(map(span, self._schema.labels, each.units)) for each in inputs]
-        for organization, readouts in self._readouts.items():
-            if not readouts:
-                continue
-            orders = self._orders(organization, pairs)
-            ordered = [[own[index] for index in order] for own, order in zip(spans, orders, strict=True)]
-            made = targets(ordered, readouts, self._schema, self._tokenizer, self._options.trailing_keeps_tokens)
+        evidence = (each.units for each in inputs)
+        spans = [[span(label, units[index]) for label, index in self._units] for units in evidence]
+        thoughts = [self._thought(each, self._cleaner) for each in inputs] if self._cleaner else []
+        for organization, variants in self._organizations.items():
+            kind, readouts = variants[0], [variant.readout for variant in variants]
+            orders = self._orders(kind, pairs)
+            ordered = list(map(arranged, spans, orders, thoughts if kind.thinks else repeat("")))
+            keeps_tokens = kind.has_spans and self._options.trailing_keeps_tokens
+            made = targets(ordered, readouts, self._schema, self._tokenizer, keeps_tokens)
             organized = shared | self._by_role("order", orders)
             for readout, column in made.items():
                 columns = organized | self._by_role("target", [target.text for target in column])
@@ -60,12 +77,18 @@ class RowMaker:
                 arrays = [columns[name] for name in self.arrow_schema.names]
                 yield f"{organization}-{readout}", pa.record_batch(arrays, schema=self.arrow_schema)
 
-    def _orders(self, organization: str, pairs: Sequence[ResolvedPair]) -> list[Order]:
-        k, options = len(self._schema.units), self._options
-        if organization == "semantic":
-            return [semantic(k)] * (2 * len(pairs))
-        keys = (pair.pair.id if options.share_order else str(side.id) for pair in pairs for side in pair.pair.sides)
-        return [mixed(k, options.seed, key, options.allow_identity) for key in keys]
+    def _orders(self, variant: Variant, pairs: Sequence[ResolvedPair]) -> list[Order]:
+        k = len(self._schema.units)
+        if variant.organization == "mixed":
+            return [self._options._mixed(k, each.pair.id, side.id) for each in pairs for side in each.pair.sides]
+        return [semantic(k) if variant.has_spans else ()] * (2 * len(pairs))
+
+    def _thought(self, each: ResolvedInput, cleaner: ThoughtCleaner) -> str:
+        thought = cleaner.clean(each.thinking)
+        if not self._thought_of.add(str(each.side.id)):
+            self.thoughts["inputs"] += 1
+            self.thoughts["empty"] += not thought
+        return thought
 
     def _by_role(self, name: str, values: Sequence[object]) -> dict[str, pa.Array]:
         """`values` alternate between qry and pos."""
@@ -82,3 +105,13 @@ class RowMaker:
         if side.image_digest not in (None, digest_bytes(data)):
             raise UsageError(f"{side.image_path} has changed since the teacher saw it. Run `distill run` again.")
         return {"bytes": data, "path": None}
+
+
+def projection(asked: Schema, wanted: Schema) -> list[tuple[str, int]]:
+    """Each wanted label, with the place of its unit in the run's evidence."""
+    if missing := [label for label in wanted.labels if label not in asked.labels]:
+        raise UsageError(
+            f"The schema {wanted.name} needs {', '.join(missing)}, and this run's {asked.name} has only "
+            f"{', '.join(asked.labels)}. Ask the teacher with `distill run --schema`."
+        )
+    return [(label, asked.labels.index(label)) for label in wanted.labels]

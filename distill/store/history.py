@@ -35,6 +35,8 @@ class Outcome:
     rung: int = 0
     faults: tuple[Fault, ...] = ()
     first_try: Verdict | None = None
+    attempt: tuple[int, int] | None = None
+    """The (round, rung) that the verdict is on."""
 
 
 def history_of(records: Iterable[dict[str, Any]]) -> History:
@@ -63,8 +65,8 @@ def verdict_on(attempt: Attempt, judge: Judge, source_text: str) -> Verdict | No
 
 def outcome(history: History, judge: Judge, source_text: str, max_rung: int | None = None) -> Outcome:
     """An input's evidence is its first usable attempt in (round, rung) order, under today's parser."""
-    first_try = last = None
-    last_round, exhausted = 0, False
+    first_try = last = key = None
+    exhausted = False
     for number, rung, verdict in _verdicts(history, judge, source_text):
         if max_rung is not None and rung >= max_rung:
             exhausted = True
@@ -72,14 +74,14 @@ def outcome(history: History, judge: Judge, source_text: str, max_rung: int | No
                 continue
         first_try = verdict if rung == 0 else first_try
         if verdict.usable:
-            return Outcome("usable", verdict, rung, (), first_try)
-        last, last_round = verdict, number
+            return Outcome("usable", verdict, rung, (), first_try, (number, rung))
+        last, key = verdict, (number, rung)
     gave_up = history.gave_up.get(history.latest_round)
-    if last and (exhausted or (gave_up and last_round == history.latest_round)):
-        return Outcome("dropped", last, 0, last.faults, first_try)
+    if last and key and (exhausted or (gave_up and key[0] == history.latest_round)):
+        return Outcome("dropped", last, 0, last.faults, first_try, key)
     if gave_up:
-        return Outcome("dropped", last, 0, (gave_up,), first_try)
-    return Outcome("pending", last, 0, (), first_try)
+        return Outcome("dropped", last, 0, (gave_up,), first_try, key)
+    return Outcome("pending", last, 0, (), first_try, key)
 
 
 def _verdicts(history: History, judge: Judge, source_text: str) -> Iterator[tuple[int, int, Verdict]]:

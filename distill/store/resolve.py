@@ -1,10 +1,10 @@
 """A run folder read back: each listed pair, with what came of its two inputs."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from distill.evidence.reply import Fault
+from distill.evidence.reply import Fault, Reply, split_thinking
 from distill.scratch import Tally
 from distill.store.history import History, Outcome, outcome
 from distill.store.listing import ROLES, Pair, Side, read_listing
@@ -27,29 +27,52 @@ class ResolvedInput:
         verdict = self.outcome.verdict
         return verdict.evidence.units if verdict and verdict.evidence else ()
 
+    @property
+    def replies(self) -> list[Reply]:
+        """Of the attempt that counts, or else of the last one: one reply, or one for each unit."""
+        attempt = self.history.attempts[self.outcome.attempt] if self.outcome.attempt else {}
+        return [attempt[None]] if None in attempt else [attempt[unit] for unit in range(len(attempt))]
+
+    @property
+    def thinking(self) -> str:
+        """Of those replies. An imported target has its thinking, if any, inside its answer."""
+        return "\n\n".join(filter(None, (reply.thinking or split_thinking(reply.answer)[0] for reply in self.replies)))
+
 
 @dataclass(frozen=True, slots=True)
 class ResolvedPair:
     pair: Pair
     inputs: tuple[ResolvedInput, ...]
-    """Both, or none where the source is at fault: the teacher is not paid for half a pair."""
-    dropped: tuple[str, Fault] | None
-    """The side at fault, and why. A dropped side outranks a pending one."""
+    """None where the source is at fault: the teacher is not paid for half a pair. Otherwise those that have an id,
+    which a side lacks until its partition has reached it."""
+    dropped: tuple[str | None, Fault] | None
+    """The side at fault, if it is one side's, and why. A dropped side outranks a pending one."""
 
     @property
     def pending(self) -> bool:
-        return not self.dropped and any(each.outcome.status == "pending" for each in self.inputs)
+        waiting = len(self.inputs) < len(ROLES) or any(each.outcome.status == "pending" for each in self.inputs)
+        return waiting and not self.dropped
+
+    @property
+    def written(self) -> bool:
+        return not self.dropped and not self.pending
 
 
-def resolve(run: Path, manifest: Manifest, max_rung: int | None = None) -> Iterator[ResolvedPair]:
+def resolve(
+    run: Path, manifest: Manifest, max_rung: int | None = None, only: Container[str] | None = None
+) -> Iterator[ResolvedPair]:
+    """With `only`, as if the run had no pairs but those of these ids."""
     judge = manifest.judge()
     seen = Tally()
     with ReplyIndex(run, [recipe.id for recipe in manifest.recipes.values()]) as index:
         for pair in read_listing(run, manifest.selection):
+            if only is not None and pair.id not in only:
+                continue
             inputs = []
             faults = [(role, side.fault) for role, side in zip(ROLES, pair.sides, strict=True) if side.fault]
             for role, side in () if faults else zip(ROLES, pair.sides, strict=True):
-                assert side.id is not None
+                if side.id is None:
+                    continue
                 history = index.history(index.entries(manifest.recipes[side.kind].id, side.id))
                 # An imported target has no repair to wait for, so its first try is its last.
                 result = outcome(history, judge, side.text, 0 if manifest.imported else max_rung)

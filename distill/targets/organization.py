@@ -1,5 +1,6 @@
-"""Organizations: the order in which an input's spans stand."""
+"""Organizations: what text a target holds, and the order in which an input's spans stand."""
 
+from collections.abc import Sequence
 from hashlib import sha256
 from itertools import count
 
@@ -19,3 +20,9 @@ def mixed(k: int, seed: int, input_id: str, allow_identity: bool = True) -> Orde
         if allow_identity or k == 1 or order != semantic(k):
             return order
         key = f"{seed}:{input_id}/{next(redraws)}"
+
+
+def arranged(spans: Sequence[str], order: Order, thought: str = "") -> list[str]:
+    """The spans in order. A chain of thought goes before the first, so that no token ends it."""
+    ordered = [spans[index] for index in order]
+    return ["\n".join([thought, *ordered[:1]]), *ordered[1:]] if thought else ordered

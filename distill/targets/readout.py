@@ -19,9 +19,9 @@ def boundary_text(spans: Sequence[str], tokens: Sequence[str]) -> str:
     return "\n".join([f"{span} {token}" for span, token in zip(spans, tokens, strict=True)])
 
 
-def last_token_text(spans: Sequence[str], tokens: Sequence[str]) -> str:
-    """The other reading of Trailing, in which only the token that is read stands in the text."""
-    return "\n".join(spans) + f" {tokens[-1]}"
+def tokens_last_text(spans: Sequence[str], tokens: Sequence[str]) -> str:
+    """The tokens stand together at the end, or alone where there is no text."""
+    return "\n".join(spans) + (" " if spans else "") + "".join(tokens)
 
 
 def distributed_cuts(length: int, k: int) -> list[int]:

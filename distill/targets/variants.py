@@ -1,25 +1,46 @@
-"""Variants: each organization crossed with each readout, over a batch of inputs."""
+"""Variants: the six of the study and the paper's other arms, each an organization with a readout."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from distill.errors import UsageError
 from distill.evidence.schema import Schema
-from distill.targets.readout import Target, boundary_text, distributed, last_token_text
+from distill.targets.readout import Target, boundary_text, distributed, tokens_last_text
 from distill.targets.tokenizer import StudentTokenizer
 
 ORGANIZATIONS = ("semantic", "mixed")
 READOUTS = ("trailing", "distributed", "boundary")
 VARIANTS = tuple(f"{organization}-{readout}" for organization in ORGANIZATIONS for readout in READOUTS)
+OTHER_ARMS = ("cot-trailing", "cot-semantic-boundary", "semantic-trailing5", "none-trailing5", "none-trailing")
+ALL_VARIANTS = VARIANTS + OTHER_ARMS
 DEFAULT_VARIANT = "semantic-boundary"
 
 
-def split_variant(variant: str) -> tuple[str, str]:
-    """(organization, readout)"""
-    if variant not in VARIANTS:
-        raise UsageError(f"No variant {variant!r}. The variants are {', '.join(VARIANTS)}.")
-    organization, _, readout = variant.partition("-")
-    return organization, readout
+class Variant(NamedTuple):
+    organization: str
+    readout: str
+
+    @property
+    def thinks(self) -> bool:
+        return self.organization in ("cot", "cot-semantic")
+
+    @property
+    def has_spans(self) -> bool:
+        return self.organization not in ("cot", "none")
+
+    def read_tokens(self, schema: Schema) -> tuple[str, ...]:
+        return schema.tokens[-1:] if self.readout == "trailing" else schema.tokens
+
+    def written_tokens(self, schema: Schema, trailing_keeps_tokens: bool = True) -> tuple[str, ...]:
+        """A token that is not read stands only where it has a span to end."""
+        return schema.tokens if self.has_spans and trailing_keeps_tokens else self.read_tokens(schema)
+
+
+def split_variant(variant: str) -> Variant:
+    if variant not in ALL_VARIANTS:
+        raise UsageError(f"No variant {variant!r}. The variants are {', '.join(ALL_VARIANTS)}.")
+    organization, _, readout = variant.rpartition("-")
+    return Variant(organization, readout)
 
 
 def targets(
@@ -37,7 +58,10 @@ def targets(
     if "trailing" in readouts and trailing_keeps_tokens:
         made["trailing"] = [Target(text, ids, read and read[-1:]) for text, ids, read in made["boundary"]]
     elif "trailing" in readouts:
-        made["trailing"] = _encoded([last_token_text(spans, tokens) for spans in ordered_spans], tokenizer, 1)
+        made["trailing"] = _encoded([tokens_last_text(spans, tokens[-1:]) for spans in ordered_spans], tokenizer, 1)
+    if "trailing5" in readouts:
+        texts = [tokens_last_text(spans, tokens) for spans in ordered_spans]
+        made["trailing5"] = _encoded(texts, tokenizer, len(tokens))
     if "distributed" in readouts:
         assert tokenizer is not None
         texts = ["\n".join(spans) for spans in ordered_spans]

@@ -11,7 +11,14 @@ def _build(*names: str, help: str, metavar: str | None = None) -> Any:
     return Option(*names, help=help, metavar=metavar, rich_help_panel=_BUILD, show_default=False)
 
 
-Variants = Annotated[str | None, _build(metavar="A,B", help="By default six, or four without a tokenizer.")]
+Variants = Annotated[
+    str | None,
+    _build(
+        metavar="A,B",
+        help="By default the six of {semantic,mixed}-{trailing,distributed,boundary}, or four without a tokenizer. "
+        "Also cot-trailing, cot-semantic-boundary, semantic-trailing5, none-trailing5 and none-trailing.",
+    ),
+]
 Tokenizer = Annotated[str | None, _build(metavar="NAME_OR_DIR", help="The student's tokenizer, or `none`.")]
 Seed = Annotated[int | None, _build(help="Seeds the Mixed permutations. At first 0.")]
 EmbedImages = Annotated[bool | None, _build("--embed-images/--no-embed-images", help="Put images into the shards.")]

@@ -22,6 +22,10 @@ def build(
     folder: Annotated[Path, Argument(metavar="DIR", help="A run folder, finished or not.")],
     out: Annotated[Path | None, Option(metavar="DIR", help="Write here, and leave the run's own shards.")] = None,
     images: Annotated[Path | None, Option(metavar="ROOT", help="Where the images to embed are now.")] = None,
+    schema: Annotated[str | None, Option(metavar="NAME", help="With --out: keep only this schema's units.")] = None,
+    match: Annotated[
+        list[Path] | None, Option(metavar="DIR", help="With --out: keep only pairs that this run has. May be repeated.")
+    ] = None,
     skip_checks: flag.SkipChecks = None,
     language: flag.Language = None,
     variants: flag.Variants = None,
@@ -37,7 +41,8 @@ def build(
     """Make shards from the stored replies. Needs no teacher."""
     flags = dict(locals())
     with stopping():
-        summary = distill.build(folder, out=out, images=images, checks=check_options(flags), **build_options(flags))
+        chosen = given(out=out, images=images, schema=schema, match=match) | build_options(flags)
+        summary = distill.build(folder, checks=check_options(flags), **chosen)
     show_summary(summary, out or folder)
 
 
