@@ -1,6 +1,5 @@
 """The stages, composed: the Python API. It needs no Prefect."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,13 +11,17 @@ from distill.config import Config
 from distill.errors import UsageError, file_errors
 from distill.evidence.checks import CheckSettings
 from distill.evidence.schema import DEFAULT_SCHEMA, Schema, load_schema
-from distill.report.audit import audit
+from distill.report.card import ORIGIN
+from distill.report.compare import COMPARISON, compare_runs
+from distill.report.overview import report_run
+from distill.report.reopen import reopen
 from distill.report.validate import validate_path
 from distill.shards.build import build_shards
-from distill.shards.exporting import render_instruction, write_records
+from distill.shards.exporting import misread, render_instruction, write_records
 from distill.shards.importing import store_records
-from distill.shards.layout import Card, find_variants, pick_variant
+from distill.shards.layout import find_variants, pick_variant
 from distill.shards.options import BuildOptions
+from distill.shards.parquet import write_parquet
 from distill.shards.rows import projection
 from distill.shards.selection import Run
 from distill.store.lock import locked
@@ -26,17 +29,15 @@ from distill.store.manifest import Manifest, is_run, read_manifest, write_manife
 from distill.targets.tokenizer import StudentTokenizer
 from distill.targets.variants import DEFAULT_VARIANT, split_variant
 
-log = logging.getLogger(__name__)
-
-_TOLERATED_REENCODING = 0.01
-
 
 def run(config: Config, *, progress: bool = True) -> dict[str, Any]:
-    """Ask, then build. Returns the summary."""
+    """Ask, build, and write the report. Returns the summary."""
     if config.partition:
         raise UsageError("A partition builds nothing: call `ask` for each, and `build` when all have ended.")
     ask(config, progress=progress)
-    return build(config.out, progress=progress)
+    summary = build(config.out, progress=progress)
+    write_report(config.out, progress=progress)
+    return summary
 
 
 @file_errors()
@@ -137,48 +138,68 @@ def export(
     folder: str | Path,
     to: str | Path,
     *,
+    format: str = "authors",
     variant: str | None = None,
     block_size: int | None = None,
     seed: int = 0,
     instruction: str | Path | None = None,
+    images: str | Path | None = None,
     force: bool = False,
 ) -> int:
-    """Write one variant in the authors' format, with `blank.jpg` beside it. Returns the number of records."""
+    """Write one variant in the authors' format, or with `format="parquet"` all as a folder for the hub.
+
+    Returns the number of pairs.
+    """
     folder, to = _path(folder), _path(to)
     split_variant(variant or DEFAULT_VARIANT)
+    if format not in ("authors", "parquet"):
+        raise UsageError(f"No format {format!r}. The formats are authors and parquet.")
     if block_size is not None and block_size < 1:
         raise UsageError("--block-size must be at least 1.")
-    if to.is_dir() or (is_run(to.parent) and to.name in ("manifest.json", "summary.json")):
-        raise UsageError(f"--to takes a file of its own, and {to} is a folder or part of a run.")
     cards = find_variants(folder)
-    variant = variant or (cards[folder].variant if folder in cards else DEFAULT_VARIANT)
-    if not (shards := pick_variant(cards, variant)):
-        raise UsageError(f"{folder} has no shards of {variant}. Make them with `distill build`.")
+    if format == "authors" and not variant:
+        variant = cards[folder].variant if folder in cards else DEFAULT_VARIANT
+    shards = pick_variant(cards, variant) if variant else next(iter(cards), None)
+    if not shards:
+        raise UsageError(
+            f"{folder} has no shards{f' of {variant}' if variant else ''}. Make them with `distill build`."
+        )
     card = cards[shards]
+    if format == "parquet":
+        if block_size or instruction or images:
+            raise UsageError("--block-size, --instruction and --images are for the authors' format, not for parquet.")
+        return write_parquet({shards: card} if variant else cards, to)
+    if to.is_dir() or (is_run(to.parent) and to.name in ("manifest.json", "summary.json", ORIGIN)):
+        raise UsageError(f"--to takes a file of its own, and {to} is a folder or part of a run.")
     text = render_instruction(card.unit_schema, _path(instruction) if instruction else None)
-    if not force and (reason := _misread(card, shards)):
+    if not force and (reason := misread(card, shards)):
         raise UsageError(f"The authors' trainer would misread {variant}: {reason}. To export anyway, add --force.")
-    return write_records(shards, to, card.unit_schema, text, block_size, seed)
+    build_folder = shards.resolve().parent.parent
+    root = _image_root(images) or (read_manifest(build_folder).image_root if is_run(build_folder) else None)
+    return write_records(shards, to, card.unit_schema, text, block_size, seed, Path(root) if root else None)
 
 
-def _misread(card: Card, folder: Path) -> str | None:
-    _, readout = split_variant(card.variant)
-    theirs = load_schema(DEFAULT_SCHEMA).tokens
-    if card.unit_schema.tokens != theirs:
-        return f"it knows only the tokens {' '.join(theirs)}"
-    if card.written_tokens != theirs:
-        return f"it always reads every token, and these targets hold only {card.written_tokens[0]}"
-    if card.read_tokens != theirs:
-        return "it always reads every token, and so would train it as Boundary"
-    if readout == "distributed":
-        found = audit([folder])
-        changed, total = found["not_reencoded"][card.variant], 2 * found["rows"]
-        reason = f"it encodes the text anew, and {changed:,} of {total:,} targets would get other ids"
-        if changed > _TOLERATED_REENCODING * total:
-            return reason
-        if changed:
-            log.warning("The authors' trainer will read a few targets slightly amiss: %s.", reason)
-    return None
+@file_errors()
+def write_report(folder: str | Path, *, images: str | Path | None = None, progress: bool = True) -> Path:
+    """Write `report.html` into a run folder, finished or not, and return its path."""
+    return report_run(reopen(_path(folder)), _image_root(images), progress)
+
+
+@file_errors()
+def compare(
+    *folders: str | Path, to: str | Path | None = None, images: str | Path | None = None, progress: bool = True
+) -> dict[str, Any]:
+    """Compare runs on the pairs that they share: what `distill compare --json` prints.
+
+    The page goes to `to`, by default `compare.html` in the first run's folder.
+    """
+    paths = list(map(_path, folders))
+    if len(paths) < 2 or len({path.resolve() for path in paths}) < len(paths):
+        raise UsageError("Give two or more run folders, each once.")
+    page = _path(to) if to else paths[0] / COMPARISON
+    if page.suffix.lower() not in (".html", ".htm") or page.is_dir():
+        raise UsageError(f"--to takes an .html file, not {page}.")
+    return compare_runs(list(map(reopen, paths)), page, _image_root(images), progress)
 
 
 def _open(
@@ -187,6 +208,12 @@ def _open(
     chosen = BuildOptions._from(manifest.build | dict(options), "Wrong build option")
     tokenizer = StudentTokenizer.load(chosen.tokenizer, schema.tokens) if chosen.tokenizer else None
     return Run(folder, manifest.model_copy(update={"checks": manifest.checks._with(checks or {})}), chosen, tokenizer)
+
+
+def _image_root(images: str | Path | None) -> Path | None:
+    if images and not _path(images).is_dir():
+        raise UsageError(f"--images takes a folder, and {images} is none.")
+    return _path(images) if images else None
 
 
 def _path(path: str | Path) -> Path:

@@ -5,9 +5,10 @@ import shutil
 from collections import Counter
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from PIL import Image
-from samples import TOKENS, caption_rows, read_lines, row, shard_rows, snapshot, target, write_lines
+from samples import TOKENS, caption_rows, picture, read_lines, row, shard_rows, snapshot, target, write_lines
 
 import distill
 from distill import UsageError
@@ -92,6 +93,35 @@ def test_source_text_cannot_act_as_a_token_in_an_export(run, out, tmp_path):
     qry = json.loads((tmp_path / "x.json").read_text())[0]["qry"]
     assert qry["image"] == "blank.jpg"
     assert qry["conversations"][0]["value"] == "<image>\nan ‹image› and ‹SUM› ‹|im_end|›\nGive 5 lines."
+
+
+def test_images_inside_a_table_are_exported_as_files(run, out, tmp_path):
+    def exported(folder, **options):
+        shutil.rmtree(tmp_path / "data", ignore_errors=True)
+        distill.export(folder, tmp_path / "data/x.json", **options)
+        records = json.loads((tmp_path / "data/x.json").read_text())
+        return [(tmp_path / "data" / each["pos"]["image"]).read_bytes() for each in records]
+
+    def write_table(images):
+        rows = [{"qry": f"q{n}", "pos_text": "", "pos_image_path": {"bytes": data}} for n, data in enumerate(images)]
+        pq.write_table(pa.Table.from_pylist(rows), tmp_path / "train.parquet")
+
+    images = [picture(0), picture(1, format="PNG"), picture(0)]
+    write_table(images)
+    run(source=tmp_path / "train.parquet")
+    assert exported(out) == exported(out / "shards/mixed-boundary") == images
+    distill.build(out, out=tmp_path / "bare")
+    distill.build(out, out=tmp_path / "whole", embed_images=True)
+    assert exported(tmp_path / "bare", images=tmp_path) == images
+    with pytest.raises(UsageError, match="inside a table"):
+        exported(tmp_path / "bare")
+    write_table(images[1:] + images[:1])
+    with pytest.raises(UsageError, match="has changed"):
+        exported(out)
+    (tmp_path / "train.parquet").unlink()
+    with pytest.raises(UsageError, match=r"missing_image.*--images"):
+        exported(out)
+    assert exported(tmp_path / "whole") == images
 
 
 def test_export_refuses_what_the_trainer_would_misread(run, teacher, out, tmp_path, tokenizer):

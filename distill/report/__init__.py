@@ -1,1 +1,1 @@
-"""Rates, and the audit of the controls."""
+"""Rates, the audit of the controls, and the pages and cards that show a run."""

@@ -59,7 +59,7 @@ class _Variant:
         self._seen = Tally()
         self._tokenizer = None
         if self._readout == "distributed":
-            self._tokenizer = StudentTokenizer((folder / TOKENIZER).read_text("utf-8"), card.written_tokens)
+            self._tokenizer = StudentTokenizer.read(folder / TOKENIZER, self._tokens)
         self.orders: Counter[tuple[int, ...]] = Counter()
         self.not_reencoded = 0
 

@@ -31,6 +31,14 @@ def wilson(hits: int, total: int) -> tuple[float, float]:
     return round(max(0.0, centre - half), 6), round(min(1.0, centre + half), 6)
 
 
+def percent(hits: float | None, total: float = 1) -> str:
+    """Never rounded to all or nothing, which would hide the one pair that was lost."""
+    if hits is None or not total:
+        return "–"
+    share = hits / total
+    return ">99.9%" if 0.9995 <= share < 1 else "<0.1%" if 0 < share < 0.0005 else f"{share:.1%}"
+
+
 class _Counts:
     def __init__(self) -> None:
         self.total = self.usable = self.with_form = self.well_formed = 0

@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+from distill.report.origin import setting_text
 from distill.report.rates import wilson
+from distill.report.table import comparison_rows
 
 
 def summary_text(summary: Mapping[str, Any]) -> str:
@@ -46,6 +48,27 @@ def report_text(report: Mapping[str, Any]) -> str:
     if report.get("audit"):
         lines += _audit_lines(report["audit"])
     return "\n".join(lines).rstrip()
+
+
+def comparison_text(comparison: Mapping[str, Any]) -> str:
+    sections = {
+        title: [(name, [f"{text} ({note})" if note else text for text, note, _ in cells]) for name, cells in rows]
+        for title, rows in comparison_rows(comparison).items()
+    }
+    differences = [(name, list(map(setting_text, values))) for name, values in comparison["differences"].items()]
+    names = [run["name"] for run in comparison["runs"]]
+    table = [("", names), *differences, *(row for rows in sections.values() for row in rows)]
+    # A long setting runs on past its column, rather than push all the figures apart.
+    widths = [min(max(map(len, column)), 40) for column in zip(*((name, *cells) for name, cells in table), strict=True)]
+
+    def line(name: str, cells: list[str]) -> str:
+        return "  " + "   ".join(map(str.ljust, (name, *cells), widths)).rstrip()
+
+    shared, by_all = comparison["shared"], comparison["written_by_all"]
+    lines = [f"{shared:,} shared pairs; {by_all:,} are written by all, and give the recall.", "", line("", names)]
+    for title, rows in ({"What differs": differences or [("nothing", [])]} | sections).items():
+        lines += [title, *(line(*row) for row in rows)]
+    return "\n".join(lines)
 
 
 def _input_lines(inputs: Mapping[str, Any]) -> list[str]:

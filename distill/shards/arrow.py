@@ -74,18 +74,25 @@ class ShardWriter(AbstractContextManager["ShardWriter"]):
         self._file.close()
 
 
-def read_batches(folder: Path) -> Iterator[pa.RecordBatch]:
+def data_files(folder: Path) -> list[Path]:
+    return [folder / entry["filename"] for entry in read_json(folder / "state.json")["_data_files"]]
+
+
+def read_file(path: Path) -> Iterator[pa.RecordBatch]:
     """With plain reads: mapped files would count in full towards a job's memory."""
-    for entry in read_json(folder / "state.json")["_data_files"]:
-        path = folder / entry["filename"]
-        with path.open("rb") as file:
-            try:
-                yield from pa.ipc.open_stream(file)
-                file.seek(-len(_END_OF_STREAM), os.SEEK_END)
-                if file.read() != _END_OF_STREAM:
-                    raise OSError("its end is missing")
-            except (pa.ArrowException, OSError) as error:
-                raise UsageError(f"{path} is cut short or damaged: {error}") from None
+    with path.open("rb") as file:
+        try:
+            yield from pa.ipc.open_stream(file)
+            file.seek(-len(_END_OF_STREAM), os.SEEK_END)
+            if file.read() != _END_OF_STREAM:
+                raise OSError("its end is missing")
+        except (pa.ArrowException, OSError) as error:
+            raise UsageError(f"{path} is cut short or damaged: {error}") from None
+
+
+def read_batches(folder: Path) -> Iterator[pa.RecordBatch]:
+    for path in data_files(folder):
+        yield from read_file(path)
 
 
 def read_rows(folder: Path, *columns: str) -> Iterator[tuple[Any, ...]]:

@@ -1,4 +1,4 @@
-"""A build: shards, rejects and summary, as a pure function of a run folder."""
+"""A build: shards, rejects, summary and dataset card, as a pure function of a run folder."""
 
 import logging
 import shutil
@@ -15,6 +15,8 @@ from tqdm import tqdm
 from distill.errors import UsageError
 from distill.evidence.schema import Schema
 from distill.files import write_json
+from distill.report.card import ORIGIN, README, dataset_card, may_write
+from distill.report.origin import origin
 from distill.report.summary import Summary
 from distill.shards.arrow import ShardWriter
 from distill.shards.layout import CARD, TOKENIZER, Card, is_variant
@@ -38,6 +40,7 @@ def build_shards(run: Run, out: Path, schema: Schema, others: Sequence[Run], vis
         log.info("Without --tokenizer, only the four variants that need none are built.")
     maker = RowMaker(manifest, schema, options, tokenizer)
     summary = Summary(manifest.sizes)
+    cards = {variant: _card(variant, schema, run) for variant in variants}
     draft = out / ".building"
     shutil.rmtree(draft, ignore_errors=True)
     try:
@@ -55,11 +58,14 @@ def build_shards(run: Run, out: Path, schema: Schema, others: Sequence[Run], vis
             _write(usable, _BATCH_PAIRS_WITH_IMAGES if options.embed_images else _BATCH_PAIRS, maker, writers)
             for variant, folder in folders.items():
                 writers[variant].finish(f"EviAlign evidence targets: {variant}, schema {schema.name}.")
-                write_json(folder / CARD, _card(variant, schema, run).model_dump(exclude_none=True))
+                write_json(folder / CARD, cards[variant].model_dump(exclude_none=True))
                 if tokenizer and variant.endswith("distributed"):  # their ids can be audited only with it
                     (folder / TOKENIZER).write_text(tokenizer.serialized, "utf-8")
         result = summary.as_json(variants) | _thoughts(maker.thoughts, run)
         write_json(draft / "summary.json", result)
+        about = origin(manifest, options) | {"matched_with": [other.folder.resolve().name for other in others]}
+        write_json(draft / ORIGIN, about)
+        (draft / README).write_bytes(dataset_card(list(cards.values()), result, about, for_hub=False))
         _swap(draft, out)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
@@ -126,5 +132,9 @@ def _swap(draft: Path, out: Path) -> None:
     (out / "summary.json").unlink(missing_ok=True)
     if (out / "shards").exists():
         (out / "shards").rename(draft / "replaced")
-    for name in ("shards", "rejects.jsonl", "summary.json"):
+    if may_write(out / README):
+        (draft / README).replace(out / README)
+    else:
+        log.info("%s is yours, so no dataset card takes its place.", out / README)
+    for name in ("shards", "rejects.jsonl", ORIGIN, "summary.json"):
         (draft / name).replace(out / name)

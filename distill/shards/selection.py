@@ -36,9 +36,14 @@ class Run:
 class PairSet:
     """Pair ids, in constant memory."""
 
-    def __init__(self, ids: Iterable[str]) -> None:
+    def __init__(self, ids: Iterable[str] = ()) -> None:
         self._table = scratch_table("pairs (id TEXT PRIMARY KEY) WITHOUT ROWID")
-        self._count = self._table.executemany("INSERT OR IGNORE INTO pairs VALUES (?)", zip(ids)).rowcount
+        self._count = 0
+        for pair_id in ids:
+            self.add(pair_id)
+
+    def add(self, pair_id: str) -> None:
+        self._count += self._table.execute("INSERT OR IGNORE INTO pairs VALUES (?)", (pair_id,)).rowcount
 
     def __contains__(self, pair_id: object) -> bool:
         return self._table.execute("SELECT 1 FROM pairs WHERE id = ?", (pair_id,)).fetchone() is not None

@@ -35,6 +35,14 @@ class StudentTokenizer:
             raise UsageError(f"Cannot load the tokenizer {name!r}: {cause}") from error
         return cls(serialized, tokens)
 
+    @classmethod
+    def read(cls, file: Path, tokens: Sequence[str]) -> Self:
+        """One that a build has stored, with the tokens already added."""
+        try:
+            return cls(file.read_text("utf-8"), tokens)
+        except Exception as error:  # the library raises no narrower kind
+            raise UsageError(f"{file} is missing or damaged: {first_line(error)}") from error
+
     def ids(self, texts: Sequence[str]) -> list[list[int]]:
         return [encoding.ids for encoding in self._backend.encode_batch_fast(texts, add_special_tokens=False)]
 

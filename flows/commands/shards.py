@@ -11,10 +11,12 @@ from typer import Argument, Option
 import distill
 
 from . import options as flag
+from . import reports
 from .options import build_options, check_options, given
 from .terminal import log, require_share, show_summary, stopping
 
 app = typer.Typer()
+app.add_typer(reports.app)
 
 
 @app.command()
@@ -43,7 +45,7 @@ def build(
     with stopping():
         chosen = given(out=out, images=images, schema=schema, match=match) | build_options(flags)
         summary = distill.build(folder, checks=check_options(flags), **chosen)
-    show_summary(summary, out or folder)
+    show_summary(summary, out or folder, reported=False)
 
 
 @app.command()
@@ -88,23 +90,28 @@ def import_(
     with stopping():
         chosen = given(schema=schema) | build_options(flags)
         summary = distill.import_records(file, out, keep_unusable=keep_unusable, checks=check_options(flags), **chosen)
-    show_summary(summary, out)
+    show_summary(summary, out, reported=False)
 
 
 @app.command()
 def export(
     folder: Annotated[Path, Argument(metavar="DIR", help="A built run folder, or one variant's shards.")],
-    to: Annotated[Path, Option(metavar="FILE.json", help="The file to write.")],
-    variant: Annotated[str | None, Option(metavar="NAME", help="By default semantic-boundary.")] = None,
+    to: Annotated[Path, Option(metavar="PATH", help="The JSON file to write; for parquet, the folder.")],
+    format: Annotated[str, Option(metavar="authors|parquet", help="For their trainer, or for the hub.")] = "authors",
+    variant: Annotated[str | None, Option(metavar="NAME", help="By default semantic-boundary; parquet: all.")] = None,
     block_size: Annotated[int | None, Option(metavar="N", help="Shuffle, in blocks of N from one subset.")] = None,
     seed: Annotated[int, Option(min=0, max=2**63 - 1, help="Seeds that shuffle.")] = 0,
     instruction: Annotated[Path | None, Option(metavar="FILE.j2", help="The end of each human turn.")] = None,
+    images: Annotated[Path | None, Option(metavar="ROOT", help="Where tables with images in them are now.")] = None,
     force: Annotated[bool, Option("--force", help="Export what the authors' trainer would misread.")] = False,
 ) -> None:
-    """Write one variant in the authors' format."""
+    """Write one variant in the authors' format, or all as Parquet for the hub."""
+    flags = dict(locals())
     with stopping():
-        count = distill.export(
-            folder, to, variant=variant, block_size=block_size, seed=seed, instruction=instruction, force=force
-        )
+        count = distill.export(**flags)
+    if format == "parquet":
+        config = variant or "VARIANT"
+        print(f"{count:,} pairs in {to}. Load them: datasets.load_dataset({str(to.absolute())!r}, {config!r})")
+        return
     print(f"{count:,} records in {to}, with blank.jpg beside it. Image paths are as in the source, so zipped images")
     print(f"must be unpacked there: unzip 'SNAPSHOT/images_zip/*.zip' -d {shlex.quote(str(to.parent / 'images'))}")

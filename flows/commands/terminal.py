@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,10 +16,16 @@ import distill
 log = logging.getLogger("distill")
 
 
-def show_summary(summary: dict[str, Any], out: Path) -> None:
+def show_summary(summary: dict[str, Any], out: Path, reported: bool = True) -> None:
+    from distill.report.overview import REPORT
     from distill.report.text import summary_text
+    from distill.store.manifest import is_run
 
     print(summary_text(summary), f"shards     {out / 'shards'}", sep="\n")
+    if reported:
+        print(f"report     {out / REPORT}")
+    elif is_run(out):
+        print(f"report     to see this build: distill report {shlex.quote(str(out))}")
 
 
 def require_share(usable: int, total: int, least: float, what: str) -> None:

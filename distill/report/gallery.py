@@ -1,0 +1,111 @@
+"""What a gallery shows of a pair: its pictures, and its targets with their spans and tokens told apart."""
+
+from base64 import b64encode
+from collections.abc import Iterable, Iterator
+from io import BytesIO
+from itertools import groupby
+from pathlib import Path
+from typing import NamedTuple
+
+import regex
+from PIL import Image
+
+from distill.errors import DistillError
+from distill.hashing import digest_bytes
+from distill.shards.selection import Run
+from distill.sources.images import ImageFault, ImageFolder
+from distill.sources.pixels import ImageSettings, as_jpeg
+from distill.store.listing import Pair, Side
+from distill.store.resolve import ResolvedInput
+from distill.targets.organization import Order, arranged, semantic
+from distill.targets.readout import span
+from distill.targets.variants import ORGANIZATIONS, READOUTS, split_variant, targets
+
+GALLERY_PAIRS = 120
+
+_THUMBNAIL_PX = 320
+_SPAN_CHARS = 1500  # the default checks allow 1,000
+
+
+class Picture(NamedTuple):
+    url: str | None
+    why_not: str = ""
+
+
+class Piece(NamedTuple):
+    text: str
+    unit: int
+    """The schema index of the span that it is part of, or of the token that it is."""
+    kind: str
+    """span, read or unread"""
+
+
+def stratum_size(groups: Iterable[str]) -> int:
+    return max(2, GALLERY_PAIRS // max(1, len(set(groups))))
+
+
+def pictures(pairs: Iterable[Pair], roots: Iterable[str | Path | None]) -> dict[str, Picture]:
+    """By path, each from the first root that has it as the teacher saw it."""
+    folders = [ImageFolder(Path(root)) for root in dict.fromkeys(roots) if root]
+    found: dict[str, Picture] = {}
+    for _, same in groupby(sorted(pairs, key=lambda pair: (pair.subset, pair.row)), lambda pair: pair.subset):
+        for side in (side for pair in same for side in pair.sides):
+            if side.image_path and side.image_path not in found:
+                found[side.image_path] = Picture(None, "no image folder")
+                for folder in folders:
+                    found[side.image_path] = _picture(folder, side.image_path, side)
+                    if found[side.image_path].url:
+                        break
+        for folder in folders:
+            folder.forget_archives()
+    return found
+
+
+def _picture(folder: ImageFolder, path: str, side: Side) -> Picture:
+    try:
+        data = folder.read(path)
+        if side.image_digest not in (None, digest_bytes(data)):
+            return Picture(None, "changed since the run")
+        image = Image.open(BytesIO(as_jpeg(data, ImageSettings(max_pixels=4 * _THUMBNAIL_PX**2))))
+    except ImageFault as fault:
+        return Picture(None, fault.reason.replace("_", " "))
+    except (DistillError, OSError, ValueError):  # a report is still worth having without its pictures
+        return Picture(None, "unreadable image")
+    image.thumbnail((_THUMBNAIL_PX, _THUMBNAIL_PX))
+    buffer = BytesIO()
+    image.save(buffer, "WEBP", quality=72)
+    return Picture(f"data:image/webp;base64,{b64encode(buffer.getvalue()).decode()}")
+
+
+def shown_variants(run: Run) -> list[str]:
+    return [f"{name}-{readout}" for name in ORGANIZATIONS for readout in _readouts(run)]
+
+
+def marked_targets(run: Run, pair: Pair, each: ResolvedInput) -> dict[str, list[Piece]]:
+    """The six variants of one input, made as a build makes them."""
+    schema, marked = run.manifest.unit_schema, {}
+    spans = list(map(span, schema.labels, each.units))
+    if max(map(len, spans)) > _SPAN_CHARS:
+        return {}
+    orders = {"semantic": semantic(len(spans)), "mixed": run.options._mixed(len(spans), pair.id, each.side.id)}
+    for organization, order in orders.items():
+        ordered = [arranged(spans, order)]
+        made = targets(ordered, _readouts(run), schema, run.tokenizer, run.options.trailing_keeps_tokens)
+        for readout, (target,) in made.items():
+            name = f"{organization}-{readout}"
+            marked[name] = list(_pieces(target.text, order, schema.tokens, split_variant(name).read_tokens(schema)))
+    return marked
+
+
+def _readouts(run: Run) -> list[str]:
+    return [readout for readout in READOUTS if run.tokenizer or readout != "distributed"]
+
+
+def _pieces(text: str, order: Order, tokens: tuple[str, ...], read: tuple[str, ...]) -> Iterator[Piece]:
+    line = 0
+    for part in filter(None, regex.split(f"(\n|{'|'.join(map(regex.escape, tokens))})", text)):
+        if part in tokens:
+            yield Piece(part, tokens.index(part), "read" if part in read else "unread")
+        else:
+            yield Piece(part, order[line], "span")
+            line += part == "\n"

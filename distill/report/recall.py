@@ -1,0 +1,101 @@
+"""A proxy for the quality of evidence: how often a query's evidence finds its own candidate's, by BM25."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import regex
+
+from distill.report.rates import wilson
+from distill.report.sample import Sample
+from distill.store.listing import Side
+from distill.store.resolve import ResolvedPair
+
+SAMPLE_PAIRS = 2000
+
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}"
+_TERM = regex.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+")
+_ROUNDING = 1e-9  # equal scores that were summed in another order are still a tie
+
+_Units = tuple[str, ...]
+
+
+class _Pool(NamedTuple):
+    """The sampled pairs of one subset, which is one retrieval task."""
+
+    queries: list[tuple[_Units, list[int]]]
+    """Each with the places of its own candidates."""
+    candidates: list[_Units]
+
+
+class Recall:
+    def __init__(self, labels: Sequence[str]) -> None:
+        self._labels = labels
+        self._sample: Sample[tuple[str, Hashable, _Units, Hashable, _Units]] = Sample(SAMPLE_PAIRS)
+
+    def add(self, each: ResolvedPair) -> None:
+        qry, pos = each.inputs
+        self._sample.offer(
+            each.pair.id, (each.pair.subset, _content(qry.side), qry.units, _content(pos.side), pos.units)
+        )
+
+    def as_json(self) -> dict[str, Any] | None:
+        """None where no query has a wrong candidate to be told from."""
+        pools = self._pools()
+        total = sum(len(pool.queries) for pool in pools)
+        if not total:
+            return None
+
+        def rate(units: slice) -> dict[str, Any]:
+            hits = sum(_hits(pool, units) for pool in pools)
+            return {"hits": hits, "rate": round(hits / total, 6), "interval": wilson(hits, total)}
+
+        chance = sum(len(own) / len(pool.candidates) for pool in pools for _, own in pool.queries) / total
+        return {
+            "queries": total,
+            "candidates": sum(len(pool.candidates) for pool in pools),
+            "chance": round(chance, 6),
+            "overall": rate(slice(None)),
+            "units": {label: rate(slice(at, at + 1)) for at, label in enumerate(self._labels)},
+        }
+
+    def _pools(self) -> list[_Pool]:
+        queries: defaultdict[str, dict[Hashable, tuple[_Units, list[int]]]] = defaultdict(dict)
+        candidates: defaultdict[str, dict[Hashable, tuple[int, _Units]]] = defaultdict(dict)
+        for subset, qry, qry_units, pos, pos_units in self._sample:
+            place, _ = candidates[subset].setdefault(pos, (len(candidates[subset]), pos_units))
+            _, own = queries[subset].setdefault(qry, (qry_units, []))
+            if place not in own:
+                own.append(place)
+        return [
+            _Pool([query for query in queries[name].values() if len(query[1]) < len(own)], [u for _, u in own.values()])
+            for name, own in candidates.items()
+        ]
+
+
+def _content(side: Side) -> Hashable:
+    """What makes two inputs equal. An imported input's id would not do, since it hashes the target too."""
+    return side.text, side.image_digest or side.image_path
+
+
+def _hits(pool: _Pool, units: slice) -> int:
+    import bm25s
+
+    logging.getLogger("bm25s").setLevel(logging.NOTSET)  # it sets itself to DEBUG, and would fill a notebook's log
+    corpus = [_terms(candidate[units]) for candidate in pool.candidates]
+    if not pool.queries or not any(corpus):
+        return 0
+    index = bm25s.BM25(dtype="float64")
+    index.index(corpus, show_progress=False)
+    hits = 0
+    for query, own in pool.queries:
+        if terms := _terms(query[units]):
+            scores = index.get_scores(terms)
+            hits += bool(scores[own].max() > np.delete(scores, own).max() + _ROUNDING)
+    return hits
+
+
+def _terms(units: _Units) -> list[str]:
+    return _TERM.findall(" ".join(units).casefold())
