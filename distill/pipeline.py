@@ -207,7 +207,9 @@ def _open(
 ) -> Run:
     chosen = BuildOptions._from(manifest.build | dict(options), "Wrong build option")
     tokenizer = StudentTokenizer.load(chosen.tokenizer, schema.tokens) if chosen.tokenizer else None
-    return Run(folder, manifest.model_copy(update={"checks": manifest.checks._with(checks or {})}), chosen, tokenizer)
+    new_tokens = tuple(token for token in schema.tokens if token not in manifest.unit_schema.tokens)
+    checked = manifest.model_copy(update={"checks": manifest.checks._with(checks or {})})
+    return Run(folder, checked, chosen, tokenizer, new_tokens)
 
 
 def _image_root(images: str | Path | None) -> Path | None:

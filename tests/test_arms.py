@@ -6,7 +6,19 @@ import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from samples import LABELS, TOKENS, UNITS, caption_rows, contents, read_lines, shard_rows, snapshot, target, write_lines
+from samples import (
+    LABELS,
+    TOKENS,
+    UNITS,
+    caption_rows,
+    contents,
+    read_lines,
+    shard_rows,
+    snapshot,
+    target,
+    text_rows,
+    write_lines,
+)
 from standin import completion, error, evidence_for
 from transformers import AutoTokenizer
 
@@ -84,7 +96,7 @@ def test_a_run_without_thinking_refuses_the_cot_arms_and_keeps_its_shards(run, o
     ("thinking", "thought"),
     [
         ("<think>It is a kettle.</think>", "It is a kettle."),
-        ("Good.\n1. **Entity**: a pot\n- Summary: A pot\n### Detail\nDone.", "Good.\nDone."),
+        ("Good.\n1. **Entity**: a pot\n- Summary: A pot\nEntities: a hob\n### Detail\nDone.", "Good.\nDone."),
         ("So: [Entity] a pot <ENT> [Detail] [] <DET> Or not.", "So: Or not."),
         ("Perhaps this: [Summary] A pot on a hob", "Perhaps this:"),
         ("It is red. A red pot. <SUM>\nindoors <ATT>\n<REL> on a stove", "It is red."),
@@ -161,6 +173,14 @@ def test_a_smaller_schema_is_projected_by_label_with_no_teacher(run, teacher, ou
     assert len(teacher.calls) == calls
 
 
+def test_evidence_that_holds_a_token_of_the_projected_schema_is_dropped(run, teacher, out, tmp_path):
+    teacher.script = lambda call: target(summary="A key marked <Esc>") if "caption 0" in call.text else None
+    assert run()["pairs"]["written"] == 6
+    (tmp_path / "mine.toml").write_text('[[units]]\nlabel = "Summary"\ntoken = "<Esc>"\ndescription = "the gist"')
+    assert distill.build(out, schema=tmp_path / "mine.toml", out=tmp_path / "mine")["reasons"] == {"reserved_token": 1}
+    assert distill.validate(tmp_path / "mine")["audit"]["passed"]
+
+
 def test_a_projection_needs_its_units_and_a_folder_of_its_own(run, out, tmp_path):
     run()
     with pytest.raises(UsageError, match="k7 needs Context, Emotion"):
@@ -188,6 +208,15 @@ def test_matched_builds_hold_the_same_pairs_from_either_side(run, teacher, out, 
     assert a == b and [int(text.split()[-3]) for _, text, _ in a] == kept
     assert summary["pairs"] == {"read": 6, "written": len(kept), "dropped": 6 - len(kept), "pending": 0}
     assert [each["reason"] for each in read_lines(tmp_path / "a/rejects.jsonl")][:2] == ["rejected", "unmatched"]
+
+
+def test_a_match_that_would_not_hold_is_warned_of(run, out, tmp_path, caplog):
+    run(source=write_lines(tmp_path / "t.jsonl", text_rows(3)))
+    run(source=write_lines(tmp_path / "t.jsonl", text_rows(3)[::-1]), out=tmp_path / "other")
+    (replies,) = (tmp_path / "other/replies").iterdir()
+    replies.write_text("".join(replies.read_text().splitlines(keepends=True)[:-1]))
+    assert distill.build(out, match=tmp_path / "other", out=tmp_path / "a")["reasons"] == {"unmatched": 1}
+    assert "has yet to finish 1 of" in caplog.text and "in another order" in caplog.text
 
 
 def test_runs_that_share_no_pair_cannot_be_matched(run, out, tmp_path):

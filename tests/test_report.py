@@ -223,6 +223,15 @@ def test_a_comparisons_page_sets_evidence_and_prompts_side_by_side(browser, riva
     assert not browser.errors()
 
 
+def test_runs_that_differ_only_in_their_repair_say_so(run, out, tmp_path):
+    prompt = (Path(__file__).parent.parent / "prompts/text.j2").read_text()
+    (tmp_path / "text.j2").write_text(prompt.replace("Sentence:", "Line:"))
+    run()
+    run(out=tmp_path / "b", prompts=tmp_path, teacher={"repair_sampling": {"temperature": 1}}, build={"max_rung": 1})
+    differences = compare(out, tmp_path / "b")["differences"]
+    assert set(differences) == {"repair_prompt.text", "repair_sampling.temperature", "max_rung"}
+
+
 def test_a_pair_that_one_run_has_yet_to_finish_counts_in_none(run, out, tmp_path):
     run()
     run(out=tmp_path / "b/run", schema="k3")

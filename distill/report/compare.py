@@ -1,16 +1,14 @@
 """`compare`: several runs on the pairs that they share."""
 
-from collections.abc import Iterator, Sequence
-from difflib import SequenceMatcher
+from collections.abc import Container, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Any
-
-import regex
+from typing import Any, NamedTuple
 
 from distill.errors import UsageError
+from distill.report.differences import differences, prompt_changes
 from distill.report.gallery import GALLERY_PAIRS, pictures, stratum_size
-from distill.report.origin import origin, setting_text
+from distill.report.origin import origin
 from distill.report.page import write_page
 from distill.report.recall import Recall
 from distill.report.reopen import reading
@@ -23,68 +21,45 @@ from distill.store.resolve import ResolvedPair
 
 COMPARISON = "compare.html"
 
-_OUTCOMES = ("written by some", "written by all", "written by none")
-_DIFF_CHARS = 40_000  # of one kind's prompts, over all the runs
+_ALL, _SOME, _NONE = _OUTCOMES = ("written by all", "written by some", "written by none")
+
+
+class _Look(NamedTuple):
+    """One run, on the shared pairs."""
+
+    survey: Survey
+    recall: Recall
+    shown: dict[str, ResolvedPair]
 
 
 def compare_runs(runs: Sequence[Run], to: Path, images: Path | None, visible: bool) -> dict[str, Any]:
     shared, written = _shared(runs, visible)
     groups = subset_groups(runs[0].manifest.sizes)
-    strata: Strata[tuple[Pair, str]] = Strata(stratum_size(groups.values()))
-    for pair in read_listing(runs[0].folder, runs[0].manifest.selection):
-        if pair.id in shared:
-            writers = [pair.id in own for own in written]
-            outcome = _OUTCOMES[1 if all(writers) else 0 if any(writers) else 2]
-            strata.offer(groups[pair.subset], outcome, pair.id, (pair, outcome))
-    shown = list(islice(strata, GALLERY_PAIRS))
-    views: dict[str, list[ResolvedPair]] = {pair.id: [] for pair, _ in shown}
-    names, surveys, figures = _names(runs), [], []
-    for name, run in zip(names, runs, strict=True):
-        labels = run.manifest.unit_schema.labels
-        survey, recall = Survey(labels, subset_groups(run.manifest.sizes)), Recall(labels)
-        by_all = 0
-        for each in reading(run, visible, shared):
-            survey.add(each)
-            if all(each.pair.id in own for own in written) and each.written:
-                recall.add(each)
-                by_all += 1
-            if each.pair.id in views:
-                views[each.pair.id].append(each)
-        surveys.append(survey)
-        figures.append({"name": name, "folder": str(run.folder), **_figures(run, survey), "recall": recall.as_json()})
-    origins = [origin(run.manifest, run.options) for run in runs]
-    kinds = [kind for kind in runs[0].manifest.recipes if kind in surveys[0].kinds]
-    result: dict[str, Any] = {
+    by_all, shown = _sort_out(runs[0], shared, written, groups)
+    looks = [_look(run, shared, by_all, {pair.id for pair, _ in shown}, visible) for run in runs]
+    names = _names(runs)
+    kinds = [kind for kind in runs[0].manifest.recipes if kind in looks[0].survey.kinds]
+    result = {
         "shared": len(shared),
-        "written_by_all": by_all,
-        "runs": figures,
-        "differences": _differences(runs, origins, kinds),
+        "written_by_all": len(by_all),
+        "runs": list(map(_figures, names, runs, looks)),
+        "differences": differences(runs, kinds),
         "page": str(to),
     }
     subsets = list(dict.fromkeys(groups[pair.subset] for pair, _ in shown))
     values = result | {
         "names": names,
-        "teachers": [each["teacher"] for each in origins],
+        "teachers": [origin(run.manifest, run.options)["teacher"] for run in runs],
         "rows": comparison_rows(result),
-        "surveys": surveys,
-        "top": axis_end(lengths for survey in surveys for lengths in survey.words.values()),
-        "schemas": [run.manifest.unit_schema.labels for run in runs],
-        "labels": list(dict.fromkeys(label for survey in surveys for label in survey.words)),
-        "differing": {name: list(map(setting_text, own)) for name, own in result["differences"].items()},
-        "prompts": list(_prompt_changes(runs, origins, names, kinds)),
+        "looks": looks,
+        "top": axis_end(lengths for look in looks for lengths in look.survey.words.values()),
+        "labels": list(dict.fromkeys(label for look in looks for label in look.survey.words)),
+        "prompts": list(prompt_changes(runs, kinds)),
         "subsets": subsets,
         "outcomes": _OUTCOMES,
         "pictures": pictures((pair for pair, _ in shown), [images, *(run.manifest.image_root for run in runs)]),
     }
-    cards = (
-        {
-            "pair": pair,
-            "group": subsets.index(groups[pair.subset]),
-            "outcome": outcome,
-            "views": [(each, {side.role: side for side in each.inputs}) for each in views[pair.id]],
-        }
-        for pair, outcome in shown
-    )
+    cards = ({"pair": pair, "group": subsets.index(groups[pair.subset]), "outcome": how} for pair, how in shown)
     write_page(to, "compare", values, cards)
     return result
 
@@ -106,6 +81,34 @@ def _shared(runs: Sequence[Run], visible: bool) -> tuple[PairSet, list[PairSet]]
     return shared, written
 
 
+def _sort_out(
+    run: Run, shared: PairSet, written: Sequence[PairSet], groups: dict[str, str]
+) -> tuple[PairSet, list[tuple[Pair, str]]]:
+    """The pairs that all write, and the gallery's with their outcomes."""
+    by_all = PairSet()
+    strata: Strata[tuple[Pair, str]] = Strata(stratum_size(groups.values()), _OUTCOMES)
+    for pair in read_listing(run.folder, run.manifest.selection):
+        if pair.id in shared:
+            writers = [pair.id in own for own in written]
+            outcome = _ALL if all(writers) else _SOME if any(writers) else _NONE
+            strata.offer(groups[pair.subset], outcome, pair.id, (pair, outcome))
+            if outcome == _ALL:
+                by_all.add(pair.id)
+    return by_all, list(islice(strata, GALLERY_PAIRS))
+
+
+def _look(run: Run, shared: PairSet, by_all: PairSet, shown: Container[str], visible: bool) -> _Look:
+    labels = run.manifest.unit_schema.labels
+    look = _Look(Survey(labels, subset_groups(run.manifest.sizes)), Recall(labels), {})
+    for each in reading(run, visible, shared):
+        look.survey.add(each)
+        if each.written and each.pair.id in by_all:
+            look.recall.add(each)
+        if each.pair.id in shown:
+            look.shown[each.pair.id] = each
+    return look
+
+
 def _names(runs: Sequence[Run]) -> list[str]:
     """The shortest ends of the folders' paths that tell them apart."""
     paths = [run.folder.resolve().parts for run in runs]
@@ -113,15 +116,14 @@ def _names(runs: Sequence[Run]) -> list[str]:
     return [str(Path(*path[-length:])) for path in paths]
 
 
-def _figures(run: Run, survey: Survey) -> dict[str, Any]:
-    total, dropped = survey.total(), survey.outcomes["dropped"]
-    cost = total.cost()
+def _figures(name: str, run: Run, look: _Look) -> dict[str, Any]:
+    survey, total = look.survey, look.survey.total()
+    cost, dropped = total.cost(), survey.outcomes["dropped"]
+    read, written = sum(run.manifest.sizes.values()), survey.outcomes.total() - dropped
     return {
-        "pairs": {
-            "read": sum(run.manifest.sizes.values()),
-            "written": survey.outcomes.total() - dropped,
-            "dropped": dropped,
-        },
+        "name": name,
+        "folder": str(run.folder),
+        "pairs": {"read": read, "written": written, "dropped": dropped},
         "inputs": total.inputs(),
         "reasons": {reason: each.pairs for reason, each in survey.refusals.items() if each.pairs},
         "first_try_reasons": {reason: each.first_tries for reason, each in survey.refusals.items() if each.first_tries},
@@ -129,42 +131,5 @@ def _figures(run: Run, survey: Survey) -> dict[str, Any]:
         "tokens": cost["tokens"] | survey.tokens,
         "thinking_estimated": survey.thinking_estimated,
         "words": {label: lengths.as_json() for label, lengths in survey.words.items()},
+        "recall": look.recall.as_json(),
     }
-
-
-def _differences(runs: Sequence[Run], origins: Sequence[dict[str, Any]], kinds: Sequence[str]) -> dict[str, list[Any]]:
-    """Each setting that is not the same in all the runs, with its value in each."""
-    described = []
-    for run, own in zip(runs, origins, strict=True):
-        prompts = {f"prompt.{kind}": run.manifest.recipes[kind].parts.get("prompt", "")[:8] or None for kind in kinds}
-        units = [f"{unit.label} {unit.token}" for unit in run.manifest.unit_schema.units]
-        named = {name: own[name] for name in ("teacher", "source", "schema")}
-        described.append(
-            named | {"units": units, "tokenizer": run.options._tokenizer_name()} | prompts | own["settings"]
-        )
-    if len({own["teacher"] for own in origins}) == 1:  # two checkpoints may differ in their folders alone
-        for run, own in zip(runs, described, strict=True):
-            own["teacher"] = run.manifest.recipes[kinds[0]].parts["model"] if kinds else None
-    names = dict.fromkeys(name for own in described for name in own)
-    table = {name: [own.get(name) for own in described] for name in names}
-    return {name: values for name, values in table.items() if any(value != values[0] for value in values)}
-
-
-def _prompt_changes(
-    runs: Sequence[Run], origins: Sequence[dict[str, Any]], names: Sequence[str], kinds: Sequence[str]
-) -> Iterator[tuple[str, str, list[tuple[str, str]]]]:
-    """(kind, run, its prompt word by word against the first run's), where they differ."""
-    for kind in kinds:
-        first, *others = ("\n\n".join(own["prompts"].get(kind, ()))[: _DIFF_CHARS // len(runs)] for own in origins)
-        for name, run, other in zip(names[1:], runs[1:], others, strict=True):
-            if run.manifest.recipes[kind].parts.get("prompt") != runs[0].manifest.recipes[kind].parts.get("prompt"):
-                yield kind, name, list(_word_diff(first, other))
-
-
-def _word_diff(old: str, new: str) -> Iterator[tuple[str, str]]:
-    before, after = (regex.findall(r"\S+\s*|\s+", text) for text in (old, new))
-    for change, old_start, old_end, start, end in SequenceMatcher(None, before, after).get_opcodes():
-        if change in ("replace", "delete"):
-            yield "del", "".join(before[old_start:old_end])
-        if change != "delete":
-            yield "span" if change == "equal" else "ins", "".join(after[start:end])

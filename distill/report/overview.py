@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from distill.report.gallery import GALLERY_PAIRS, marked_targets, pictures, shown_variants, stratum_size
-from distill.report.origin import origin, setting_text
+from distill.report.origin import origin
 from distill.report.page import write_page
 from distill.report.recall import Recall
 from distill.report.reopen import reading
@@ -54,7 +54,7 @@ def report_run(run: Run, images: Path | None, visible: bool) -> Path:
     manifest, labels = run.manifest, run.manifest.unit_schema.labels
     groups = subset_groups(manifest.sizes)
     survey, recall, orders = Survey(labels, groups), Recall(labels), MixedOrders(run)
-    strata: Strata[ResolvedPair] = Strata(stratum_size(groups.values()))
+    strata: Strata[ResolvedPair] = Strata(stratum_size(groups.values()), OUTCOMES)
     for each in reading(run, visible):
         survey.add(each)
         strata.offer(groups[each.pair.subset], outcome_of(each), each.pair.id, each)
@@ -62,11 +62,9 @@ def report_run(run: Run, images: Path | None, visible: bool) -> Path:
             recall.add(each)
             orders.add(each)
     shown = list(islice(strata, GALLERY_PAIRS))
-    about = origin(manifest, run.options)
     values = {
         "name": run.folder.resolve().name,
-        "origin": about,
-        "settings": {name: setting_text(value) for name, value in about["settings"].items()},
+        "origin": origin(manifest, run.options),
         "options": run.options,
         "tokenizer": run.options._tokenizer_name(),
         "labels": labels,
@@ -115,6 +113,5 @@ def _card(run: Run, each: ResolvedPair, groups: dict[str, str]) -> dict[str, Any
         "each": each,
         "group": list(dict.fromkeys(groups.values())).index(groups[each.pair.subset]),
         "outcome": outcome_of(each),
-        "inputs_by_role": {side.role: side for side in each.inputs},
         "targets": {side.role: marked_targets(run, each.pair, side) for side in each.inputs if each.written},
     }

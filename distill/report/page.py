@@ -13,6 +13,7 @@ import regex
 from markupsafe import Markup
 
 from distill.files import replacing
+from distill.report.origin import setting_text
 from distill.report.rates import percent, wilson
 
 _MAX_BYTES = 9_000_000
@@ -58,6 +59,6 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"clip": clip, "percent": percent, "n": "{:,.0f}".format}
+    environment.filters |= {"clip": clip, "percent": percent, "setting": setting_text, "n": "{:,.0f}".format}
     environment.globals["wilson"] = wilson
     return environment

@@ -2,7 +2,7 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from typing import Generic, TypeVar
 
@@ -25,7 +25,8 @@ class Sample(Generic[T]):
 class Strata(Generic[T]):
     """A sample of each subset and outcome, so that a rare outcome is seen too."""
 
-    def __init__(self, each: int) -> None:
+    def __init__(self, each: int, outcomes: Sequence[str]) -> None:
+        self._outcomes = outcomes
         self._samples: defaultdict[tuple[str, str], Sample[T]] = defaultdict(lambda: Sample(each))
 
     def offer(self, subset: str, outcome: str, pair_id: str, item: T) -> None:
@@ -33,4 +34,7 @@ class Strata(Generic[T]):
 
     def __iter__(self) -> Iterator[T]:
         """The strata take turns, so any beginning of this is as varied as it can be."""
-        return (item for turn in zip_longest(*self._samples.values()) for item in turn if item is not None)
+        strata = sorted(self._samples, key=lambda stratum: self._outcomes.index(stratum[1]))
+        return (
+            item for turn in zip_longest(*map(self._samples.__getitem__, strata)) for item in turn if item is not None
+        )

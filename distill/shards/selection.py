@@ -1,7 +1,9 @@
 """Which pairs a build writes. Reports and comparisons count by the same rule."""
 
+import logging
 from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from operator import ne
 from pathlib import Path
 
 import regex
@@ -15,6 +17,8 @@ from distill.store.manifest import Manifest
 from distill.store.resolve import ResolvedPair, resolve
 from distill.targets.tokenizer import StudentTokenizer
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class Run:
@@ -24,13 +28,16 @@ class Run:
     manifest: Manifest
     options: BuildOptions
     tokenizer: StudentTokenizer | None
+    new_tokens: tuple[str, ...] = ()
+    """Those of a projected schema that the run's own lacks. The parser has not kept them out of the evidence."""
 
     def pairs(self, only: Container[str] | None = None) -> Iterator[ResolvedPair]:
         pairs = resolve(self.folder, self.manifest, self.options.max_rung, only)
-        if not (self.tokenizer and self.tokenizer.special_tokens):
+        tokens = [*self.new_tokens, *(self.tokenizer.special_tokens if self.tokenizer else ())]
+        if not tokens:
             return pairs
-        special = regex.compile("|".join(map(regex.escape, self.tokenizer.special_tokens)))
-        return (_without_special(each, special) if each.written else each for each in pairs)
+        reserved = regex.compile("|".join(map(regex.escape, tokens)))
+        return (_without_reserved(each, reserved) if each.written else each for each in pairs)
 
 
 class PairSet:
@@ -55,8 +62,7 @@ class PairSet:
 def listed_by_all(runs: Sequence[Run]) -> PairSet:
     shared: PairSet | None = None
     for run in sorted(runs, key=lambda run: sum(run.manifest.sizes.values())):
-        listed = read_listing(run.folder, run.manifest.selection)
-        shared = PairSet(pair.id for pair in listed if shared is None or pair.id in shared)
+        shared = PairSet(_listed(run, shared))
     if not shared:
         raise UsageError(
             f"{' and '.join(str(run.folder) for run in runs)} share no pair. "
@@ -69,14 +75,33 @@ def matched(run: Run, others: Sequence[Run]) -> Iterator[ResolvedPair]:
     """The run's pairs, of which those that another run would not write are dropped."""
     shared = listed_by_all([run, *others])
     for other in others:
-        shared = PairSet(each.pair.id for each in other.pairs(shared) if each.written)
+        if any(map(ne, _listed(run, shared), _listed(other, shared))):
+            log.warning("%s has the pairs in another order, and each build keeps its own.", other.folder)
+        shared, pending = _written(other, shared)
+        if pending:
+            log.warning("%s has yet to finish %d of the shared pairs, so they are left out.", other.folder, pending)
     unmatched = None, Fault("unmatched", "a run given with --match has no usable evidence for this pair")
-    return (replace(e, dropped=unmatched) if e.written and e.pair.id not in shared else e for e in run.pairs())
+    for each in run.pairs():
+        yield replace(each, dropped=unmatched) if each.written and each.pair.id not in shared else each
 
 
-def _without_special(pair: ResolvedPair, special: regex.Pattern[str]) -> ResolvedPair:
+def _listed(run: Run, among: PairSet | None) -> Iterator[str]:
+    return (pair.id for pair in read_listing(run.folder, run.manifest.selection) if among is None or pair.id in among)
+
+
+def _written(run: Run, among: PairSet) -> tuple[PairSet, int]:
+    """With the number that are pending."""
+    written, pending = PairSet(), 0
+    for each in run.pairs(among):
+        pending += each.pending
+        if each.written:
+            written.add(each.pair.id)
+    return written, pending
+
+
+def _without_reserved(pair: ResolvedPair, reserved: regex.Pattern[str]) -> ResolvedPair:
     for each in pair.inputs:
-        if found := special.search("\n".join(each.units)):
+        if found := reserved.search("\n".join(each.units)):
             fault = Fault("reserved_token", f"{found[0]} is a special token of the student's tokenizer")
             return replace(pair, dropped=(each.role, fault))
     return pair

@@ -11,7 +11,7 @@ from distill.evidence.text import CONTROL_TOKEN
 
 _ANSWER = regex.compile(r"<answer>(?:(?!</?answer>).)*+</answer>", regex.DOTALL)
 _NOISE = regex.compile(r"[^\P{Cc}\n]|[\p{Cs}\ufffd]|```\w*+")
-_SENTENCE_END = regex.compile(r"(?r)[.!?:] (?=\W*+\w)")
+_SENTENCE_END = regex.compile(r"(?r)[.!?:] (?=\W{0,16}\w)")
 _LIST_MARKS = r"""[ >#*_`"'•+{|-]{0,16}(?:\(?\d{1,2}[.)][ *_]{0,6})?"""
 _WORD = regex.compile(r"\w")
 _BLANK_LINES = regex.compile(r"\n{3,}")
@@ -20,7 +20,7 @@ _BLANK_LINES = regex.compile(r"\n{3,}")
 class ThoughtCleaner:
     def __init__(self, labels: Sequence[str], tokens: Sequence[str], reserved: Sequence[str] = ()) -> None:
         """`reserved` are the student's special tokens."""
-        label = _any_of(labels)
+        label = _any_of(form for each in labels for form in (each, f"{each}s", f"{each.removesuffix('y')}ies"))
         bracketed = rf"\[{label}:?\]"
         token = rf"</?{_any_of(token[1:-1] for token in tokens)}>"
         self._reserved = regex.compile("|".join([CONTROL_TOKEN.pattern, *map(regex.escape, reserved)]))
