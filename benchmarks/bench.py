@@ -9,6 +9,7 @@ import statistics
 import sys
 import tempfile
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 import data
@@ -60,7 +61,7 @@ def throughput(work, options):
 def slots(work, options):
     for count in (32, 512):
         pairs, _ = data.photo_requests(work / str(count), 30 * count)
-        with server(count) as teacher:
+        with server(count, 1, 0.8) as teacher:  # one request in a hundred takes over six times the median
             measure(DISTILL, "run", pairs, "--out", work / f"out{count}", "--endpoint", teacher.url)
             stats = teacher.stats()
         busy, queue = stats["running"] / stats["seconds"] / count, stats["waiting"] / stats["running"]
@@ -68,6 +69,36 @@ def slots(work, options):
             f"{busy:.1%}; {queue:.2f} waiting per running; full after {stats['full'] - stats['first_request']:.1f} s"
         )
         row(f"Slots busy, of {count}", result, "97%; at most 1", busy >= 0.97 and queue <= 1)
+
+
+def endpoints(work, options):
+    def over(count, kill_one=False):
+        """(requests a second, summary). The work grows with the servers, so that each run is as long."""
+        folder = work / f"{count}-{kill_one}"
+        pairs, _ = data.photo_requests(folder, 1600 * count)
+        with ExitStack() as stack:
+            servers = [stack.enter_context(server(32, 0.5, 0.2)) for _ in range(count)]
+
+            def kill_midway():
+                if servers[0].process.poll() is None and servers[0].stats()["replies"] > 500:
+                    servers[0].process.kill()
+                    servers[0].process.wait()
+
+            flags = [word for each in servers for word in ("--endpoint", each.url)]
+            measure(DISTILL, "run", pairs, "--out", folder / "out", *flags, until=kill_midway if kill_one else None)
+            stats = [each.stats() for each in servers if each.process.poll() is None]
+        assert len(stats) == count - kill_one
+        seconds = max(each["last_reply"] for each in stats) - min(each["first_request"] for each in stats)
+        return 1600 * count / seconds, json.loads((folder / "out/summary.json").read_text())
+
+    one, _ = over(1)
+    for count in (2, 4, 8):
+        rate, _ = over(count)
+        result = f"{rate:,.0f} against {one:,.1f} on one: {rate / one / count:.1%} of linear"
+        row(f"Requests/s over {count} servers", result, "95%", rate >= 0.95 * count * one)
+    pairs = over(4, kill_one=True)[1]["pairs"]
+    result = f"{pairs['written']:,} of {pairs['read']:,}"
+    row("Pairs written when one of 4 servers is killed", result, "all", pairs["written"] == pairs["read"])
 
 
 def parsing(work, options):
@@ -180,7 +211,7 @@ def _tokenizer_seconds(run):
 
 
 def main():
-    parts = {part.__name__: part for part in (throughput, slots, parsing, scale)}
+    parts = {part.__name__: part for part in (throughput, slots, endpoints, parsing, scale)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)}; by default all")
     parser.add_argument("--pairs", type=int, default=500_000, help="for `scale`")

@@ -21,6 +21,7 @@ ENVIRONMENT |= {"HF_HUB_DISABLE_TELEMETRY": "1", "NO_PROXY": "127.0.0.1"}
 
 class Server(NamedTuple):
     url: str
+    process: subprocess.Popen
 
     def stats(self):
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{self.url}/stats") as response:
@@ -35,10 +36,10 @@ class Cost(NamedTuple):
 
 
 @contextmanager
-def server(slots=0):
-    command = [sys.executable, HERE / "server.py", str(slots)]
+def server(*settings):
+    command = [sys.executable, HERE / "server.py", *map(str, settings)]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
-        yield Server(f"http://127.0.0.1:{int(process.stdout.readline())}")
+        yield Server(f"http://127.0.0.1:{int(process.stdout.readline())}", process)
 
 
 def measure(*command, until=None):

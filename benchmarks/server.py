@@ -1,6 +1,7 @@
-"""A stand-in for vLLM that costs as little CPU as it can: python server.py [SLOTS]. It prints its port.
+"""A stand-in for vLLM that costs as little CPU as it can: python server.py [SLOTS [MEDIAN_S SIGMA]].
 
-With SLOTS it runs that many requests at a time, for long-tailed spans, and has /metrics. Without, it answers at once.
+It prints its port. With SLOTS it runs that many requests at a time, for log-normal spans, and has /metrics.
+Without, it answers at once.
 """
 
 import asyncio
@@ -17,7 +18,6 @@ import orjson
 
 from distill.teacher.probe import PROBE_PROMPT
 
-MEDIAN_S, SIGMA = 1.0, 0.8  # log-normal: one request in a hundred takes over six times the median
 LENGTH = re.compile(rb"content-length: *(\d+)", re.IGNORECASE)
 
 
@@ -32,8 +32,8 @@ def completion(content, thinking):
 
 
 class Engine:
-    def __init__(self, slots):
-        self.slots, self.chance = slots, random.Random(0)
+    def __init__(self, slots=0, median_s=1, sigma=0):
+        self.slots, self.spans, self.chance = slots, (math.log(median_s), sigma), random.Random(0)
         replies = [completion(data.evidence(self.chance), data.prose(self.chance, 2000)) for _ in range(1009)]
         self.replies = itertools.cycle(replies)
         self.running, self.waiting = 0, deque()
@@ -67,7 +67,7 @@ class Engine:
     def admit(self):
         while self.waiting and self.running < self.slots:
             self.running += 1
-            seconds = self.chance.lognormvariate(math.log(MEDIAN_S), SIGMA)
+            seconds = self.chance.lognormvariate(*self.spans)
             asyncio.get_running_loop().call_later(seconds, self.finish, self.waiting.popleft())
         if self.running == self.slots and not self.clock:  # the ramp-up is over
             self.clock = self.stats["full"] = time.time()
@@ -112,12 +112,12 @@ class Connection(asyncio.Protocol):
             self.transport.close()
 
 
-async def main(slots=0):
-    engine = Engine(slots)
+async def main(*settings):
+    engine = Engine(*settings)
     server = await asyncio.get_running_loop().create_server(lambda: Connection(engine), "127.0.0.1", 0, backlog=4096)
     print(server.sockets[0].getsockname()[1], flush=True)
     await asyncio.to_thread(sys.stdin.read)  # it ends with the benchmark
 
 
 if __name__ == "__main__":
-    asyncio.run(main(*map(int, sys.argv[1:])))
+    asyncio.run(main(*map(float, sys.argv[1:])))

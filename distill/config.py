@@ -9,6 +9,7 @@ from pydantic import Field, field_validator, model_validator
 from distill.evidence.checks import CheckSettings
 from distill.evidence.schema import DEFAULT_SCHEMA
 from distill.settings import Settings, merged, read_toml
+from distill.teacher.command import parsed
 from distill.teacher.endpoint import FaultSettings
 
 
@@ -45,6 +46,8 @@ class Config(Settings):
     """Start vLLM for the length of the run."""
     vllm: str = "vllm"
     """The executable for `serve`."""
+    vllm_args: tuple[str, ...] = ()
+    """Further arguments for it."""
     concurrency: int | None = Field(default=None, ge=1)
     """Requests in flight to each endpoint. By default sized from its /metrics."""
     partition: str | None = Field(default=None, pattern=r"^\d{1,6}/\d{1,6}$")
@@ -66,7 +69,7 @@ class Config(Settings):
         values = read_toml(Path(file).expanduser()) if file else {}
         return cls._from(merged(values, overrides), f"Wrong option or setting in {file}" if file else "Wrong option")
 
-    @field_validator("source", "unit_schema", "teacher", mode="before")
+    @field_validator("source", "unit_schema", "teacher", "vllm", mode="before")
     @classmethod
     def _path_as_text(cls, value: object) -> object:
         return str(value) if isinstance(value, Path) else value
@@ -86,10 +89,27 @@ class Config(Settings):
                 raise ValueError(f"{parts.geturl()!r} is not a URL such as http://127.0.0.1:8000")
         return tuple(dict.fromkeys(url.rstrip("/").removesuffix("/v1") for url in urls))
 
+    @field_validator("vllm")
+    @classmethod
+    def _found_from_anywhere(cls, vllm: str) -> str:
+        return str(Path(vllm).expanduser().absolute()) if "/" in vllm else vllm
+
+    @field_validator("vllm_args")
+    @classmethod
+    def _ours_to_set(cls, arguments: tuple[str, ...]) -> tuple[str, ...]:
+        flags = parsed(arguments)
+        if flags.keys() & {"--api-key", "--hf-token"}:
+            raise ValueError("these are stored, so they may hold no secret; set VLLM_API_KEY or HF_TOKEN")
+        if flags.keys() & {"--host", "--port"}:
+            raise ValueError("a run's own server is on a free loopback port; for another, use `distill serve`")
+        return arguments
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.serve and self.endpoints:
             raise ValueError("give --serve or --endpoint, not both")
+        if self.vllm_args and not self.serve:
+            raise ValueError("--vllm-args needs --serve")
         number, of = self._partition()
         if not number < of:
             raise ValueError(f"partition I/N counts from 0, so {self.partition} does not exist")

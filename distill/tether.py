@@ -4,6 +4,7 @@ Run as a script, this file is the tether: it starts a command, waits for its own
 to close, and then ends the command's process group.
 """
 
+import ctypes
 import os
 import shutil
 import signal
@@ -18,6 +19,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 _GRACE_S = 10
+_PR_SET_PDEATHSIG = 1
 
 
 class NeverReady(Exception):
@@ -60,8 +62,14 @@ def wait_until_healthy(server: subprocess.Popen[bytes], url: str, timeout_s: flo
     raise NeverReady("it ended" if server.poll() is not None else f"no answer in {timeout_s:g} s")
 
 
+def _end_with_tether() -> None:
+    """For the case that the tether itself is killed, as Ray does to the children of a worker that ends."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
+
+
 def _hold(scratch: str, command: Sequence[str]) -> None:
-    child = subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True)
+    child = subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True, preexec_fn=_end_with_tether)
 
     def signal_all(number: int) -> None:
         with suppress(ProcessLookupError, PermissionError):

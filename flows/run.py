@@ -1,4 +1,4 @@
-"""The Prefect flow: one task for each stage. A task for each input would cost more than the input."""
+"""The Prefect flow: one task for each stage or partition. A task for each input would cost more than the input."""
 
 import signal
 from pathlib import Path
@@ -12,12 +12,14 @@ from distill.annotate.plan import Plan
 from distill.annotate.stage import ask_teacher
 from distill.errors import file_errors
 
+from .artifacts import logged_to_prefect, progress_artifact, publish_summary
+
 
 # Nothing is cached or persisted: the run folder is the only record that a run resumes from.
 @task(name="ask", cache_policy=NO_CACHE, persist_result=False)
 def ask(plan: Plan) -> int:
-    with file_errors():
-        return ask_teacher(plan, visible=True)
+    with file_errors(), progress_artifact() as watch:
+        return ask_teacher(plan, True, watch)
 
 
 @task(name="build", cache_policy=NO_CACHE, persist_result=False)
@@ -25,9 +27,25 @@ def build(folder: Path) -> dict[str, Any]:
     return distill.build(folder)
 
 
+@task(name="report", cache_policy=NO_CACHE, persist_result=False)
+def report(folder: Path) -> Path:
+    return distill.write_report(folder)
+
+
 @flow(name="evialign-distill", flow_run_name="{plan.config.out.name}", validate_parameters=False, persist_result=False)
-def run_flow(plan: Plan) -> dict[str, Any] | None:
+def run_flow(plan: Plan, on_ray: bool = False, workers: int | None = None) -> dict[str, Any] | None:
     """The summary; or None for a partition, which builds nothing."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # the flow has just replaced the command's handler
-    ask(plan)
-    return None if plan.config.partition else build(plan.config.out)
+    with logged_to_prefect():
+        if on_ray:
+            from .cluster import ask_on_ray
+
+            ask_on_ray(plan, workers)
+        else:
+            ask(plan)
+        if plan.config.partition:
+            return None
+        summary = build(plan.config.out)
+        publish_summary(summary)
+        report(plan.config.out)
+        return summary

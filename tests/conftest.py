@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from distill.flows.server import NO_TELEMETRY
@@ -77,6 +78,25 @@ def prefect_url():
     ) as owner:
         yield owner.stdout.readline().strip()
         owner.communicate("\n")
+
+
+@pytest.fixture
+def vllm(tmp_path):
+    """A `vllm` executable that serves the stand-in. `vllm(*fates)` says how its starts go: see standin_vllm.py."""
+
+    def make(*fates, version="0.35.0"):
+        folder = tmp_path / "vllm"
+        folder.mkdir(exist_ok=True)
+        (folder / "fates").write_text(" ".join(fates))
+        script = Path(__file__).with_name("standin_vllm.py")
+        (folder / "vllm").write_text(
+            f'#!/bin/sh\n[ "$1" = --version ] && echo "INFO 12-01 loaded 1.2.3" && echo {version} && exit\n'
+            f'exec "{sys.executable}" "{script}" "{folder}" "$@"\n'
+        )
+        (folder / "vllm").chmod(0o755)
+        return folder / "vllm"
+
+    return make
 
 
 @pytest.fixture

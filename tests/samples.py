@@ -2,12 +2,14 @@
 
 import json
 import random
+import subprocess
 import sys
 import time
 import zipfile
 from io import BytesIO
 from pathlib import Path
 
+import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
@@ -90,8 +92,13 @@ def evaluation_set(root, instruct=False):
     """MMEB-eval's layout: two tasks of three queries. Query n's positive is candidate n, and one negative repeats."""
     lists = [[n, (n + 1) % 4, 3, 3] for n in range(3)]
     tasks = {
-        "MSCOCO_t2i": [(FIND, f"caption {n}.", "", R, [""] * 4, [f"MSCOCO_t2i/{c}.jpg" for c in lists[n]]) for n in range(3)],
-        "OVEN": [(P + "Answer: ", f"who {n}?", f"OVEN/{n}.jpg", "", [f"entity {c}" for c in lists[n]], [""] * 4) for n in range(3)],
+        "MSCOCO_t2i": [
+            (FIND, f"caption {n}.", "", R, [""] * 4, [f"MSCOCO_t2i/{c}.jpg" for c in lists[n]]) for n in range(3)
+        ],
+        "OVEN": [
+            (P + "Answer: ", f"who {n}?", f"OVEN/{n}.jpg", "", [f"entity {c}" for c in lists[n]], [""] * 4)
+            for n in range(3)
+        ],
     }
     for task, rows in tasks.items():
         (root / task).mkdir(parents=True)
@@ -137,3 +144,18 @@ def wait_for(condition, timeout_s=120):
     while not condition():
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.005)
+
+
+def api_process(function="run", /, **config):
+    code = f"import distill, json, sys; distill.{function}(distill.Config(**json.loads(sys.argv[1])), progress=False)"
+    return subprocess.Popen([sys.executable, "-c", code, json.dumps(config, default=str)])
+
+
+def gone(processes):
+    def ended(process):
+        try:
+            return process.status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    return all(map(ended, processes))

@@ -10,7 +10,6 @@ from json_schemas import FILES
 from samples import read_lines, shard_rows, target, write_lines
 from standin import error
 
-import distill
 from distill.sources.pairs import read_pairs
 from distill.sources.source import open_source
 from distill.sources.texts import KINDS, classify, without_placeholder
@@ -57,6 +56,10 @@ def test_a_prefect_server_that_is_down_is_named(cli, teacher, source):
         ("run mmeb --out o --endpoint http://127.0.0.1:9 --limit 0", "limit: Input should be greater"),
         ("run mmeb --out o --endpoint http://127.0.0.1:9 --schema k4", "No schema 'k4'"),
         ("run mmeb --out o --endpoint http://127.0.0.1:9 --partition 2/2", "counts from 0"),
+        ("run mmeb --out o --endpoint http://127.0.0.1:9 --ray local --partition 0/2", "its own partitions"),
+        ("run mmeb --out o --serve --teacher smolvlm --vllm-args=--api_key=abc", "no secret"),
+        ("run mmeb --out o --endpoint http://127.0.0.1:9 --columns caption", "FIELD=COLUMN"),
+        ("preview mmeb --out o --endpoint http://127.0.0.1:9 --limit 0", "at least 1"),
         ("build mmeb", "not a run folder"),
         ("export mmeb --to x.json", "has no shards"),
     ],
@@ -91,14 +94,6 @@ def test_build_export_import_and_validate_work_together_without_prefect(cli, run
 def test_the_library_loads_no_heavy_dependency():
     code = "import distill, sys; distill.run; print({'torch', 'transformers', 'prefect'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
-
-
-def test_a_vllm_that_fails_to_start_is_reported_with_its_log(run, out, tmp_path):
-    (tmp_path / "vllm").write_text('#!/bin/sh\necho "$VLLM_NO_USAGE_STATS $1 $2"\n')
-    (tmp_path / "vllm").chmod(0o755)
-    with pytest.raises(distill.TeacherError, match=r"vLLM did not start .*vllm-all\.log"):
-        run(endpoints=[], serve=True, vllm=str(tmp_path / "vllm"), teacher="qwen3-vl-thinking")
-    assert (out / "vllm-all.log").read_text() == "1 serve Qwen/Qwen3-VL-8B-Thinking\n"
 
 
 def test_the_demos_pairs_cover_every_kind_of_input(out):

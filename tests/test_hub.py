@@ -25,7 +25,7 @@ def hub(tmp_path, cli):
             if name:
                 fetched.add(name)
                 body = files[name]
-            elif "/tree/" in path:
+            elif "/tree/" in path and repo:
                 entries = [{"type": "file", "path": n, "size": len(d), "oid": oid(d)} for n, d in files.items()]
                 body = json.dumps(entries).encode()
             else:

@@ -6,30 +6,13 @@ import random
 import resource
 import signal
 import subprocess
-import sys
 import time
 
 import psutil
 import pytest
-from samples import DISTILL, caption_rows, contents, records, snapshot, wait_for
+from samples import DISTILL, api_process, caption_rows, contents, gone, records, snapshot, wait_for
 
 import distill
-
-API = "import distill, json, sys; distill.run(distill.Config(**json.loads(sys.argv[1])), progress=False)"
-
-
-def api_process(**config):
-    return subprocess.Popen([sys.executable, "-c", API, json.dumps(config, default=str)])
-
-
-def gone(processes):
-    def ended(process):
-        try:
-            return process.status() == psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return True
-
-    return all(map(ended, processes))
 
 
 def test_after_ten_kills_the_shards_are_those_of_an_unbroken_run(run, teacher, tmp_path, out):
@@ -97,10 +80,7 @@ def test_a_signal_stops_the_run_keeps_its_replies_and_says_how_to_resume(
 def test_a_second_process_on_the_same_work_is_refused_and_a_dead_one_blocks_nobody(run, teacher, source, out, cli):
     teacher.delay_s = 3600
     config = {"source": source, "out": out, "endpoints": [teacher.url]}
-    code = API.replace("distill.run", "distill.ask")
-    with subprocess.Popen(
-        [sys.executable, "-c", code, json.dumps(config | {"partition": "0/2"}, default=str)]
-    ) as first:
+    with api_process("ask", **config, partition="0/2") as first:
         try:
             wait_for(lambda: teacher.calls)
             teacher.delay_s = 0

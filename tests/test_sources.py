@@ -1,20 +1,12 @@
 import json
-import os
-import subprocess
-import json
 import sys
-import threading
 import zipfile
 from collections import Counter
-from hashlib import sha256
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from io import BytesIO
 from itertools import pairwise
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
 from samples import (
     CHANGE,
     FIND,
@@ -32,12 +24,10 @@ from samples import (
     write_lines,
 )
 
-from distill import DiskError, UsageError
-from distill.sources.images import ImageFault
 import distill
+from distill import DiskError, UsageError
 from distill.sources.candidates import Item, read_tasks
 from distill.sources.pairs import quotas, read_pairs
-from distill.sources.pixels import ImageSettings, as_jpeg
 from distill.sources.source import open_source
 from distill.sources.texts import classify, without_placeholder
 
@@ -146,23 +136,6 @@ def test_absent_or_cut_archives_get_one_message_before_any_request(run, teacher,
     assert teacher.calls == teacher.probes == []
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_a_table_is_read_however_it_was_saved(tmp_path, encoding):
-    text = json.dumps({"subset": "A", "qry": "café\u2028", "pos_text": "b"}, ensure_ascii=False)
-    (tmp_path / "t.jsonl").write_text(f'{text}\r\n\r\n{{"qry": "half \\ud83d", "pos_text": NaN}}', encoding)
-    found = [(pair.subset, pair.fields.qry, pair.fields.pos_text) for pair in pairs(tmp_path / "t.jsonl")]
-    assert found == [("A", "café\u2028", "b"), ("t", "half \ufffd", "")]
-
-
-@pytest.mark.parametrize(
-    ("second", "message"),
-    [([1], "line 2, is not a JSON object"), ({"text": "a"}, "neither qry"), (row(qry=3), "must be text")],
-)
-def test_a_wrong_table_is_refused_with_its_line(tmp_path, second, message):
-    with pytest.raises(UsageError, match=message):
-        pairs(write_lines(tmp_path / "t.jsonl", [row("a", "", "b"), second]))
-
-
 @pytest.mark.parametrize(
     ("text", "has_image", "expected"),
     [
@@ -203,83 +176,6 @@ def test_each_side_is_of_its_kind(subset, role, text, has_image, expected):
     assert classify(subset, role, without_placeholder(text, has_image), has_image) == expected
 
 
-def prepared(data):
-    return Image.open(BytesIO(as_jpeg(data, ImageSettings())))
-
-
-def test_a_sound_jpeg_is_sent_as_it_is_and_a_cut_one_never():
-    for options in ({}, {"progressive": True}):
-        data = picture(0, (341, 256), **options)
-        assert as_jpeg(data, ImageSettings()) == data
-        with pytest.raises(ImageFault):
-            as_jpeg(data[: len(data) * 9 // 10], ImageSettings())
-
-
-@pytest.mark.parametrize("size", [(1, 1), (20, 300), (9000, 10), (3000, 2000), (60000, 2)])
-def test_any_size_is_brought_within_the_teachers_limits(size):
-    width, height = prepared(picture(0, size)).size
-    assert min(width, height) >= 28
-    assert max(width, height) / min(width, height) <= 200
-    assert width * height <= 1.01 * 1024 * 1024
-
-
-def test_images_are_turned_upright_and_flattened_onto_white():
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    assert prepared(picture(0, (64, 48), exif=exif)).size == (48, 64)
-    for mode, colour, expected in (("RGBA", (0, 0, 0, 0), 255), ("I;16", 128 * 257, 128)):
-        buffer = BytesIO()
-        Image.new(mode, (40, 40), colour).save(buffer, "PNG")
-        assert prepared(buffer.getvalue()).getpixel((5, 5)) == (expected,) * 3
-
-
-def test_from_the_hub_only_the_chosen_subsets_and_split_are_fetched(tmp_path):
-    snapshot(tmp_path / "repo", all_kinds(), zipped=True)
-    files = contents(snapshot(tmp_path / "repo", all_kinds(), zipped=True, split="train"))
-    commit, fetched = "c" * 40, set()
-
-    class Hub(BaseHTTPRequestHandler):
-        def do_GET(self):
-            name = self.path.partition(f"/resolve/{commit}/")[2]
-            if name:
-                fetched.add(name)
-                body = files[name]
-            elif "/tree/" in self.path:
-                body = json.dumps(
-                    [
-                        {"type": "file", "path": n, "size": len(d), "oid": sha256(d).hexdigest()[:40]}
-                        for n, d in files.items()
-                    ]
-                ).encode()
-            else:
-                listed = [{"rfilename": each} for each in files]
-                body = json.dumps({"id": "TIGER-Lab/MMEB-train", "sha": commit, "siblings": listed}).encode()
-            self.send_response(200)
-            for header in {
-                "Content-Length": len(body),
-                "X-Repo-Commit": commit,
-                "ETag": sha256(body).hexdigest()[:40],
-            }.items():
-                self.send_header(*header)
-            self.end_headers()
-            self.wfile.write(body if self.command == "GET" else b"")
-
-        do_HEAD = do_GET
-
-    code = "from distill.sources.source import *; print(open_source(HUB_NAME, ['CIRR'], 'original', None).sizes)"
-    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as hub:
-        threading.Thread(target=hub.serve_forever, daemon=True).start()
-        settings = {
-            "HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}",
-            "HF_HOME": str(tmp_path / "cache"),
-            "HF_HUB_OFFLINE": "0",
-        }
-        done = subprocess.run([sys.executable, "-c", code], env=os.environ | settings, capture_output=True, text=True)
-        hub.shutdown()
-    assert done.stdout.strip() == "{'CIRR': 1}", done.stderr
-    assert fetched == {"CIRR/original-00000-of-00001.parquet", "images_zip/CIRR.zip"}
-
-
 def test_subsets_go_by_any_letter_case_and_a_typo_is_offered_the_nearest(tmp_path):
     snapshot(tmp_path, {name: caption_rows(1, name) for name in ("MSCOCO", "MSCOCO_t2i", "OK-VQA")})
     snapshot(tmp_path, {"OK-VQA": caption_rows(2, "OK-VQA")}, split="diverse_instruction")
@@ -311,15 +207,25 @@ def test_mmeb_eval_gives_each_query_with_its_positive_and_the_distinct_candidate
         "Represent the given image.",
         "MSCOCO_t2i/1.jpg",
     ]
-    assert [rows[5][name] for name in ("qry_text", "qry_image_path", "pos_text")] == ["Answer: who 2?", "OVEN/2.jpg", "entity 2"]
+    assert [rows[5][name] for name in ("qry_text", "qry_image_path", "pos_text")] == [
+        "Answer: who 2?",
+        "OVEN/2.jpg",
+        "entity 2",
+    ]
     _, oven = read_tasks(open_source(str(root), None, None, None), None, 0)
     assert oven.queries[2] == Item("Answer: who 2?", "OVEN/2.jpg") and len(oven.candidates) == 4
-    assert [[oven.candidates[n].text[-1] for n in pool] for pool in oven.pools] == [list("013"), list("123"), list("23")]
+    assert [[oven.candidates[n].text[-1] for n in pool] for pool in oven.pools] == [
+        list("013"),
+        list("123"),
+        list("23"),
+    ]
     assert [oven.candidates[n].text for n in oven.positives] == ["entity 0", "entity 1", "entity 2"]
 
 
 def test_plain_pairs_share_their_distinct_positives_as_the_pool(tmp_path):
-    table = write_lines(tmp_path / "t.jsonl", [row("a", "", "x"), row("b", "", "y"), row("", "", "z"), row("c", "", "x")])
+    table = write_lines(
+        tmp_path / "t.jsonl", [row("a", "", "x"), row("b", "", "y"), row("", "", "z"), row("c", "", "x")]
+    )
     (task,) = read_tasks(open_source(str(table), None, None, None), None, 0)
     assert (task.candidates, task.pools, task.positives) == ([Item("x", None), Item("y", None)], None, [0, 1, 0])
 

@@ -61,7 +61,7 @@ FORMS = {
     "zipped.jsonl.gz": gzip.compress(LINES.encode()),
     "windows.jsonl": LINES.replace("\n", "\r\n\r\n").encode("utf-16"),
     "sparse.jsonl": "".join(json.dumps({k: v for k, v in each.items() if v}) + "\n" for each in ROWS).encode(),
-    "nan.ndjson": LINES.replace('""', "NaN").encode(),
+    "nan.ndjson": LINES.replace(': ""', ": NaN").encode(),
     "lines.json": LINES.encode(),
     "array.json": json.dumps(ROWS, indent=2).encode(),
     "array.jsonl": json.dumps(ROWS).encode("utf-8-sig"),

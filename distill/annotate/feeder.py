@@ -14,7 +14,7 @@ from pybase64 import b64encode
 from distill.hashing import digest, digest_bytes
 from distill.scratch import Tally
 from distill.sources.images import ImageFault, ImageFolder
-from distill.sources.pairs import read_pairs
+from distill.sources.pairs import Sample
 from distill.sources.pixels import ImageSettings, as_jpeg
 from distill.sources.sides import SourceSide, sides_of
 from distill.sources.source import Source
@@ -34,8 +34,7 @@ class Order:
     run: Path
     manifest: Manifest
     source: Source
-    limit: int | None
-    sample_seed: int
+    sample: Sample
     image: ImageSettings
     partition: Partition
     retry_round: int
@@ -59,6 +58,7 @@ class Feeder:
     def __init__(self, order: Order, index: ReplyIndex) -> None:
         self._order = order
         self._index = index
+        self._recipes = order.manifest.recipes
         self._judge = order.manifest.judge()
         self._images = ImageFolder(order.source.image_root)
         self._digests = DigestCache(order.run)
@@ -70,14 +70,26 @@ class Feeder:
         """For each side of each pair: a job, or None where there is nothing to ask."""
         order = self._order
         subset = None
-        for position, found in enumerate(read_pairs(order.source, order.limit, order.sample_seed)):
+        for position, found in enumerate(order.sample.pairs(order.source)):
             if found.subset != subset and order.source.files[0][1]:  # a snapshot: no subset comes twice
                 self._images.forget_archives()
-            subset = found.subset
-            (qry, qry_job), (pos, pos_job) = map(self._side, sides_of(found))
-            self.listing.add(Pair(position, found.id, subset, found.row, qry, pos))
-            for job in (qry_job, pos_job):
-                yield job if job and not (qry.fault or pos.fault or self._handed_over.add(job.input_id)) else None
+            subset, sides = found.subset, sides_of(found)
+            owned = [order.partition.of == 1 or order.partition.owns(side.address) for side in sides]
+            if not any(owned):
+                yield from (None, None)
+                continue
+            listed, jobs = zip(
+                *(self._side(s) if own else _unopened(s) for s, own in zip(sides, owned, strict=True)), strict=True
+            )
+            self.listing.add(Pair(position, found.id, subset, found.row, *listed))
+            # The teacher is not paid for half a pair.
+            whole = any(jobs) and all(map(self._may_be_sound, listed))
+            for job in jobs:
+                yield (
+                    job
+                    if whole and job and not self._handed_over.add(job.input_id + self._recipes[job.kind].id)
+                    else None
+                )
         self.listing.finish()
         if self._changed_images > 1:
             log.warning("%d image files in all had changed.", self._changed_images)
@@ -103,6 +115,15 @@ class Feeder:
         job = Job(input_id, kind, text, shown, jpeg and b64encode(jpeg), *work) if work else None
         return Side(text, kind, path, input_id, stamp, image_digest), job
 
+    def _may_be_sound(self, side: Side) -> bool:
+        """Of another partition's image, only that it is there can be known without opening it."""
+        if side.image_path and not (side.id or side.fault):
+            try:
+                self._images.stamp(side.image_path)
+            except ImageFault:
+                return False
+        return not side.fault
+
     def _read(self, path: str, stamp: str, known_digest: str | None) -> tuple[bytes, str]:
         data = self._images.read(path)
         jpeg, image_digest = as_jpeg(data, self._order.image), digest_bytes(data)
@@ -114,10 +135,8 @@ class Feeder:
         return jpeg, image_digest
 
     def _work(self, kind: str, input_id: str, text: str) -> tuple[int, History | None] | None:
-        """The round to work on and what is stored, or None for an input that needs nothing from this process."""
-        if not self._order.partition.owns(input_id):
-            return None
-        entries = self._index.entries(self._order.manifest.recipes[kind].id, input_id)
+        """The round to work on and what is stored, or None for an input that needs nothing."""
+        entries = self._index.entries(self._recipes[kind].id, input_id)
         if not entries:
             return 0, None
         if noted_usable(entries, self._judge.fingerprint, len(self._judge.schema.units)):
@@ -130,3 +149,9 @@ class Feeder:
         if status == "dropped" and history.latest_round < self._order.retry_round:
             return self._order.retry_round, history
         return None
+
+
+def _unopened(found: SourceSide) -> tuple[Side, None]:
+    """Another partition's side. Its id is known only if it has no image."""
+    input_id = None if found.image_path or found.fault else digest("input", found.role, found.text, None)
+    return Side(found.text, found.kind, found.image_path, input_id, fault=found.fault), None

@@ -10,7 +10,7 @@ from contextlib import aclosing, contextmanager
 from distill.annotate.asker import Asker
 from distill.annotate.feeder import Job, Order
 from distill.annotate.pipe import batches
-from distill.annotate.progress import Progress
+from distill.annotate.progress import Progress, Watcher
 from distill.annotate.prompts import Prompt
 from distill.errors import TeacherError
 from distill.evidence.reply import Fault, Reply
@@ -63,7 +63,7 @@ def _seldom_collecting() -> Iterator[None]:
 
 
 async def annotate(
-    order: Order, teacher: Teacher, config: TeacherConfig, prompts: dict[str, Prompt], stop_early: bool, visible: bool
+    order: Order, teacher: Teacher, config: TeacherConfig, prompts: dict[str, Prompt], stop_early: bool, watch: Watcher
 ) -> int:
     """Ask for every input that needs it. Returns the number of replies."""
     trial = _Trial(_TRIAL_INPUTS if stop_early else 0)
@@ -102,21 +102,17 @@ async def annotate(
     async def sync() -> None:
         while True:
             await asyncio.sleep(_SYNC_S)
-            progress.show(teacher.status)
+            watch(progress.status(teacher.status))
             await asyncio.to_thread(store.sync)
 
-    sides = 2 * sum(order.manifest.sizes.values())
-    with (
-        ReplyWriter(order.run, order.partition.label) as store,
-        Progress(sides, visible) as progress,
-        _seldom_collecting(),
-    ):
+    progress = Progress(2 * sum(order.manifest.sizes.values()), order.partition.of)
+    with ReplyWriter(order.run, order.partition.label) as store, _seldom_collecting():
         asker = Asker(teacher, config, prompts, order.manifest, store, on_reply)
         async with asyncio.TaskGroup() as background:
             helpers = [background.create_task(helper()) for helper in (teacher.keep, tick, save, sync)]
             async with asyncio.TaskGroup() as inputs, aclosing(batches(order)) as stream:
                 async for batch in stream:
-                    progress.skip(batch.skipped)
+                    progress.read(len(batch.jobs), batch.skipped)
                     for warning in batch.warnings:
                         log.warning("%s", warning)
                     for job in batch.jobs:
@@ -125,4 +121,5 @@ async def annotate(
                         inputs.create_task(settle(job, trial.admits(job)))
             for task in helpers:
                 task.cancel()
-    return progress.requests
+    watch(status := progress.status())
+    return status.requests

@@ -9,16 +9,15 @@ from distill.annotate.prompts import Prompt, recipes, render_prompts
 from distill.config import Config
 from distill.errors import UsageError
 from distill.evidence.schema import Schema, load_schema
-from distill.hashing import digest
 from distill.settings import Settings
 from distill.shards.options import BuildOptions
-from distill.sources.pairs import quotas
+from distill.sources.pairs import Sample
 from distill.sources.source import Source, open_source
 from distill.store.manifest import Manifest, is_run, read_manifest
 from distill.targets.tokenizer import StudentTokenizer
+from distill.teacher.command import require_vllm
 from distill.teacher.config import TeacherConfig, resolve_teacher, teacher_settings
 from distill.teacher.http import api_key
-from distill.teacher.server import require_vllm
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +27,7 @@ class Plan(Settings):
 
     config: Config
     source: Source
+    sample: Sample
     unit_schema: Schema
     prompts: dict[str, Prompt]
     teacher: dict[str, Any]
@@ -45,7 +45,10 @@ def make_plan(config: Config) -> Plan:
     # A mistyped tokenizer must not wait for the end of a run of days.
     if build.tokenizer and not (earlier and earlier.build.get("tokenizer") == build.tokenizer):
         StudentTokenizer.load(build.tokenizer, schema.tokens)
-    return Plan(config=config, source=source, unit_schema=schema, prompts=prompts, teacher=teacher, build=build)
+    sample = Sample(config.limit, config.sample_seed)
+    return Plan(
+        config=config, source=source, sample=sample, unit_schema=schema, prompts=prompts, teacher=teacher, build=build
+    )
 
 
 def earlier_manifest(out: Path, imported: bool) -> Manifest | None:
@@ -76,7 +79,7 @@ def _require_a_way_to(teacher: dict[str, Any], config: Config) -> None:
 def next_manifest(plan: Plan, teacher: TeacherConfig, earlier: Manifest | None, others_running: bool) -> Manifest:
     config = plan.config
     current = recipes(plan.prompts, plan.unit_schema, teacher)
-    selection = digest("selection", plan.source.fingerprint(), config.limit, config.sample_seed)[:12]
+    selection = plan.sample.fingerprint(plan.source)
     known = {**earlier.earlier_recipes, **{each.id: each for each in earlier.recipes.values()}} if earlier else {}
     retry_round, retry_state = (earlier.retry_round, earlier.retry_state) if earlier else (0, "built")
     if config.retry_failed and retry_state == "built":
@@ -84,7 +87,8 @@ def next_manifest(plan: Plan, teacher: TeacherConfig, earlier: Manifest | None, 
     manifest = Manifest(
         schema=plan.unit_schema,
         selection=selection,
-        sizes=quotas(plan.source.sizes, config.limit),
+        sizes=plan.sample.sizes(plan.source),
+        preview=plan.sample.rows is not None,
         recipes=current,
         earlier_recipes={name: each for name, each in known.items() if name not in {r.id for r in current.values()}},
         checks=config.checks,

@@ -1,9 +1,11 @@
-"""The progress bar: inputs settled, usable share, tokens per second and time left."""
+"""How far the asking is, and the bar that shows it: inputs settled, usable share, tokens per second and time left."""
 
 import sys
 from collections import deque
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from time import monotonic
+from typing import NamedTuple
 
 from tqdm import tqdm
 
@@ -13,42 +15,71 @@ _LOG_EVERY_S = 30  # where standard error is a file
 _RATE_WINDOW = 60  # calls of `show`
 
 
-class Progress(AbstractContextManager["Progress"]):
-    def __init__(self, sides: int, visible: bool) -> None:
-        self._bar = tqdm(total=sides, desc="asking", unit="input", disable=not visible, dynamic_ncols=True)
-        self._every_s = 0 if sys.stderr.isatty() else _LOG_EVERY_S
-        self._shown_at = monotonic()
-        self._marks = deque([(monotonic(), 0)], _RATE_WINDOW)
-        self._to_ask = sides
-        self._tokens = self._usable = self._settled = 0
-        self.requests = 0
+class Status(NamedTuple):
+    to_ask: int = 0
+    settled: int = 0
+    usable: int = 0
+    requests: int = 0
+    tokens: int = 0
+    """Generated."""
+    seconds: float = 0
+    """From the first input to the latest reply."""
+    waiting_for: str = ""
 
-    def skip(self, sides: int) -> None:
+
+Watcher = Callable[[Status], None]  # called twice a second and at the end, on the event loop: it must not block
+
+
+def together(statuses: Iterable[Status]) -> Status:
+    *counts, seconds, waiting_for = zip(Status(), *statuses, strict=True)
+    return Status._make([*map(sum, counts), max(seconds), "; ".join(dict.fromkeys(filter(None, waiting_for)))])
+
+
+class Progress:
+    def __init__(self, sides: int, partitions: int) -> None:
+        self._unread, self._partitions = sides, partitions
+        self._jobs = self._settled = self._usable = self._requests = self._tokens = 0
+        self._started_at = self._replied_at = 0.0
+
+    def read(self, jobs: int, skipped: int) -> None:
         """What needs no request leaves the total, so that the time left is true on a resumed run."""
-        self._to_ask -= sides
+        if not self._jobs:
+            self._started_at = self._replied_at = monotonic()
+        self._jobs += jobs
+        self._unread -= jobs + skipped
 
     def reply(self, reply: Reply) -> None:
-        self.requests += 1
+        self._requests += 1
         self._tokens += reply.completion_tokens
+        self._replied_at = monotonic()
 
     def settled(self, usable: bool) -> None:
         self._settled += 1
         self._usable += usable
 
-    def show(self, status: str) -> None:
-        self._marks.append((monotonic(), self._tokens))
-        if monotonic() - self._shown_at >= self._every_s:
-            self._shown_at = monotonic()
-            self._fill(status)
+    def status(self, waiting_for: str = "") -> Status:
+        to_ask, seconds = self._jobs + self._unread // self._partitions, self._replied_at - self._started_at
+        return Status(to_ask, self._settled, self._usable, self._requests, self._tokens, seconds, waiting_for)
+
+
+class Bar(AbstractContextManager["Bar"]):
+    def __init__(self, total: int, visible: bool) -> None:
+        self._bar = tqdm(total=total, desc="asking", unit="input", disable=not visible, dynamic_ncols=True)
+        self._every_s = 0 if sys.stderr.isatty() else _LOG_EVERY_S
+        self._shown_at = monotonic()
+        self._marks = deque([(monotonic(), 0)], _RATE_WINDOW)
+
+    def show(self, status: Status) -> None:
+        now, (since, tokens_then) = monotonic(), self._marks[0]
+        self._marks.append((now, status.tokens))
+        rate = max(0, status.tokens - tokens_then) / max(now - since, 1e-9)
+        usable = f"{status.usable / status.settled:.1%}" if status.settled else "-"
+        waiting = status.waiting_for and f", waiting for {status.waiting_for}"
+        self._bar.total, self._bar.n = status.to_ask, status.settled
+        self._bar.set_postfix_str(f"usable {usable}, {rate:,.0f} tok/s{waiting}", refresh=False)
+        if now - self._shown_at >= self._every_s:
+            self._shown_at = now
             self._bar.refresh()
 
     def __exit__(self, *_: object) -> None:
-        self._fill("")
         self._bar.close()
-
-    def _fill(self, status: str) -> None:
-        since, tokens_then = self._marks[0]
-        rate = (self._tokens - tokens_then) / max(monotonic() - since, 1e-9)
-        usable = f"{self._usable / self._settled:.1%}" if self._settled else "-"
-        self._bar.total, self._bar.n = self._to_ask, self._settled
-        self._bar.set_postfix_str(f"usable {usable}, {rate:,.0f} tok/s{status and f', waiting for {status}'}", False)

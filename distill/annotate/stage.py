@@ -1,63 +1,76 @@
 """The asking stage as a whole: lock the folder, settle the teacher, record the run, and ask."""
 
 import logging
-import resource
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 
 from distill.annotate.feeder import Order
 from distill.annotate.loop import annotate
 from distill.annotate.plan import Plan, earlier_manifest, next_manifest
+from distill.annotate.progress import Bar, Status, Watcher
 from distill.eventloop import run_to_end
+from distill.files import allow_many_files
 from distill.store.lock import Partition, locked
 from distill.store.manifest import Manifest, read_manifest, write_manifest
 from distill.teacher.base import Teacher
 from distill.teacher.client import VllmTeacher
+from distill.teacher.command import serve_command
 from distill.teacher.config import TeacherConfig, resolve_teacher
 from distill.teacher.discover import discover
 from distill.teacher.local import LocalTeacher
-from distill.teacher.server import serving
+from distill.teacher.server import OwnServer
+from distill.tether import free_port
 
 log = logging.getLogger(__name__)
 
 
-def ask_teacher(plan: Plan, visible: bool) -> int:
+def ask_teacher(plan: Plan, visible: bool, watch: Watcher = lambda _: None) -> int:
     """Returns the number of new replies."""
     config = plan.config
     partition = Partition(*config._partition())
-    _allow_many_sockets()
+    allow_many_files()
     with ExitStack() as stack:
-        others_running = stack.enter_context(locked(config.out, "run", partition))
-        earlier = earlier_manifest(config.out, imported=False)
-        urls, require_alive = config.endpoints, None
+        lock = stack.enter_context(locked(config.out, "run", partition))
+        urls, server = config.endpoints, None
         if config.serve:
-            log_file = config.out / f"vllm-{partition.label}.log"
-            url, require_alive = stack.enter_context(serving(resolve_teacher(plan.teacher), config.vllm, log_file))
-            urls = (url,)
+            server = stack.enter_context(_own_server(plan, partition, visible))
+            run_to_end(server.start())
+            urls = (server.url,)
         if urls:
-            teacher = run_to_end(discover(urls, plan.teacher, config.faults, _as_before(plan, earlier)))
+            as_before = _as_before(plan, earlier_manifest(config.out, imported=False))
+            teacher = run_to_end(discover(urls, plan.teacher, config.faults, as_before))
         else:
             teacher = resolve_teacher(plan.teacher)
-        manifest = next_manifest(plan, teacher, earlier, others_running)
-        write_manifest(config.out, manifest)
-        way = "unit by unit" if teacher.ask == "units" else "for all units at once"
-        log.info("Asking %s %s: %s pairs.", teacher.model, way, f"{sum(manifest.sizes.values()):,}")
+        with lock.beginning() as others_running:
+            manifest = next_manifest(plan, teacher, earlier_manifest(config.out, imported=False), others_running)
+            write_manifest(config.out, manifest)
+        pairs, way = sum(manifest.sizes.values()), "unit by unit" if teacher.ask == "units" else "for all units at once"
+        log.info("Asking %s %s: %s pairs.", teacher.model, way, f"{pairs:,}")
         retry_round = manifest.retry_round if config.retry_failed else 0
-        order = Order(
-            config.out, manifest, plan.source, config.limit, config.sample_seed, teacher.image, partition, retry_round
-        )
+        order = Order(config.out, manifest, plan.source, plan.sample, teacher.image, partition, retry_round)
+        bar = stack.enter_context(Bar(2 * pairs // partition.of, visible))
+
+        def show(status: Status) -> None:
+            bar.show(status)
+            watch(status)
 
         async def work() -> int:
             asked: Teacher = (
-                VllmTeacher(urls, teacher, config.faults, config.concurrency, plan.source.has_images, require_alive)
+                VllmTeacher(urls, teacher, config.faults, config.concurrency, plan.source.has_images, server)
                 if urls
                 else LocalTeacher(teacher.model)
             )
-            return await annotate(order, asked, teacher, plan.prompts, config.min_usable > 0, visible)
+            return await annotate(order, asked, teacher, plan.prompts, config.min_usable > 0, show)
 
         replies = run_to_end(work())
         if manifest.retry_state == "asking":
             write_manifest(config.out, read_manifest(config.out).model_copy(update={"retry_state": "asked"}))
         return replies
+
+
+def _own_server(plan: Plan, partition: Partition, visible: bool) -> OwnServer:
+    config, port = plan.config, free_port()
+    command = serve_command(resolve_teacher(plan.teacher), config.vllm, port, config.vllm_args)
+    return OwnServer(command, port, config.out / f"vllm-{partition.label}.log", config.faults, visible)
 
 
 def _as_before(plan: Plan, earlier: Manifest | None) -> TeacherConfig | None:
@@ -67,12 +80,3 @@ def _as_before(plan: Plan, earlier: Manifest | None) -> TeacherConfig | None:
         return None
     model, weights = earlier.teacher["model"], earlier.teacher["weights"]
     return resolve_teacher(plan.teacher, model, weights).model_copy(update={"weights": weights})
-
-
-def _allow_many_sockets() -> None:
-    """The usual soft limit of 1,024 files is too few for a large server."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = 65536 if hard == resource.RLIM_INFINITY else min(hard, 65536)
-    if 0 <= soft < wanted:
-        with suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

@@ -28,9 +28,7 @@ def origin(manifest: Manifest, options: BuildOptions) -> dict[str, Any]:
         "settings": dict(_flat(settings)),
         "prompts": {
             # A folder from before `asked` was recorded has only the pieces that stand around the input's text.
-            kind: list(
-                recipe.asked or [piece for piece in recipe.prompts if piece not in FAULT_NOTES.values()]
-            )
+            kind: list(recipe.asked or [piece for piece in recipe.prompts if piece not in FAULT_NOTES.values()])
             for kind, recipe in recipes.items()
         },
     }

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TextIO
@@ -49,22 +49,22 @@ def _by_line(lines: Iterator[str]) -> Iterator[tuple[str, object]]:
 
 
 def _by_value(file: TextIO, path: Path, columns: Columns) -> Iterator[tuple[str, object]]:
-    values = _values(file, path)
-    head = list(islice(values, 2))
-    table = _unwrapped(head[0], columns) if len(head) == 1 and isinstance(head[0], dict) else chain(head, values)
+    start = file.read(_CHUNK)
+    is_array = start.lstrip().startswith("[")
+    table: Iterable[Any] = _values(start, is_array, file, path)
+    if not is_array:
+        head = list(islice(table, 2))
+        table = _unwrapped(head[0], columns) if len(head) == 1 and isinstance(head[0], dict) else chain(head, table)
     return ((f"record {number}", value) for number, value in enumerate(table, 1))
 
 
-def _values(file: TextIO, path: Path) -> Iterator[Any]:
+def _values(text: str, is_open: bool, file: TextIO, path: Path) -> Iterator[Any]:
     """The items of an array, or values that follow one another, without holding the whole file.
 
     ijson would be shorter, but it refuses the NaN and the half surrogate pairs that Python's own writer makes.
     """
     decode = json.JSONDecoder(strict=False).raw_decode
-    text, line = file.read(_CHUNK), 1
-    at = len(text) - len(text.lstrip())
-    is_open = text[at : at + 1] == "["
-    at += is_open
+    at, line = text.index("[") + 1 if is_open else 0, 1
     while True:
         at = _BETWEEN.match(text, at).end()  # type: ignore[union-attr]
         if is_open and text[at : at + 1] == "]":

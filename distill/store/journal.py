@@ -35,7 +35,7 @@ def decode(line: bytes) -> dict[str, Any] | None:
 def scan(path: Path) -> Iterator[tuple[int, int, dict[str, Any]]]:
     """(offset, length, record) of each sound record."""
     damaged = offset = 0
-    with path.open("rb", buffering=1 << 20) as file:
+    with path.open("rb", buffering=1 << 17) as file:
         for line in file:
             if (record := decode(line)) is not None:
                 yield offset, len(line), record

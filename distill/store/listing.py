@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from distill.evidence.reply import Fault
+from distill.files import allow_many_files
 from distill.scratch import scratch_table
 from distill.store.journal import encode, journal_files, next_journal, scan
+from distill.store.lock import WHOLE
 
 ROLES = ("qry", "pos")
 
@@ -21,7 +23,7 @@ class Side:
     kind: str
     image_path: str | None = None
     id: str | None = None
-    """The input's id; None where the source is at fault."""
+    """The input's id; None where the source is at fault, or where the image is another partition's to open."""
     image_stamp: str | None = None
     image_digest: str | None = None
     fault: Fault | None = None
@@ -58,21 +60,22 @@ class ListingWriter:
         self._waiting.clear()
 
     def finish(self) -> None:
-        """A whole listing supersedes this writer's earlier ones. They cost nothing to make again."""
+        """A whole listing supersedes the earlier ones of its share. They cost nothing to make again."""
         self.flush()
         self._journal.close()
         for path in journal_files(self._journal.path.parent):
-            if path.name < self._journal.path.name and path.stem.endswith(f"-{self._writer}"):
+            if path.name < self._journal.path.name and self._writer in (WHOLE.label, path.stem.rpartition("-")[2]):
                 path.unlink(missing_ok=True)
 
 
 def read_listing(run: Path, selection: str) -> Iterator[Pair]:
-    """The listed pairs in order. Where the newest listing stops short, earlier ones of the same selection fill in."""
+    """The listed pairs in order. Each side is from the newest listing of this selection that has looked at it."""
+    allow_many_files()  # there is one for each partition
     newest_first = [path for path in reversed(journal_files(run / "pairs")) if f"-{selection}-" in path.name]
-    records = heapq.merge(*map(_records, newest_first), key=_position)
-    for position, same in groupby(records, key=_position):
-        record = next(same)
-        yield Pair(position, record["id"], record["subset"], record["row"], _side(record["qry"]), _side(record["pos"]))
+    for position, group in groupby(heapq.merge(*map(_records, newest_first), key=_position), key=_position):
+        same = list(group)
+        sides = (next((each[role] for each in same if _looked_at(each[role])), same[0][role]) for role in ROLES)
+        yield Pair(position, same[0]["id"], same[0]["subset"], same[0]["row"], *map(_side, sides))
 
 
 class DigestCache:
@@ -109,6 +112,10 @@ def _records(path: Path) -> Iterator[dict[str, Any]]:
 
 def _position(record: dict[str, Any]) -> int:
     return int(record["position"])
+
+
+def _looked_at(side: dict[str, Any]) -> bool:
+    return bool(side["id"] or side["fault"])
 
 
 def _side(record: dict[str, Any]) -> Side:

@@ -6,7 +6,7 @@ import logging
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,13 +14,19 @@ from distill.errors import UsageError
 
 log = logging.getLogger(__name__)
 
-_SPACE = 1 << 28  # the values of an id's first seven hexadecimal digits
+_SPACE = 1 << 28  # the values of a hash's first seven hexadecimal digits
+# Where in the lock file a share is claimed, where it is marked as begun, and the turnstile between the two.
+_CLAIMED, _BEGUN, _TURNSTILE = 0, _SPACE, 2 * _SPACE
 # POSIX locks do not exclude threads of one process, and closing any descriptor of the file drops them.
 _held_here: dict[Path, threading.Lock] = {}
 
 
+class Busy(UsageError):
+    """Another process holds the work."""
+
+
 class Partition(NamedTuple):
-    """A share of the inputs, by id. The same range of the lock file is locked, so shares that overlap collide."""
+    """A share of the inputs, by hash. The same range of the lock file is locked, so shares that overlap collide."""
 
     number: int = 0
     of: int = 1
@@ -33,19 +39,37 @@ class Partition(NamedTuple):
     def label(self) -> str:
         return "all" if self.of == 1 else f"{self.number}of{self.of}"
 
-    def owns(self, input_id: str) -> bool:
-        return self.of == 1 or int(input_id[:7], 16) in self.range
+    def owns(self, address: str) -> bool:
+        return int(address[:7], 16) in self.range
 
 
 WHOLE = Partition()
 
 
+class Lock(NamedTuple):
+    descriptor: int
+    share: range
+
+    @contextmanager
+    def beginning(self) -> Iterator[bool]:
+        """One partition at a time records what it will ask. Yields whether others have, and are still asking."""
+        with suppress(OSError):  # a file system without locks has been warned of
+            fcntl.lockf(self.descriptor, fcntl.LOCK_EX, 1, _TURNSTILE)
+        try:
+            yield not _free(self.descriptor, _BEGUN, _SPACE)
+            with suppress(OSError):
+                fcntl.lockf(self.descriptor, fcntl.LOCK_EX, len(self.share), _BEGUN + self.share.start)
+        finally:
+            with suppress(OSError):
+                fcntl.lockf(self.descriptor, fcntl.LOCK_UN, 1, _TURNSTILE)
+
+
 @contextmanager
-def locked(folder: Path, work: str, partition: Partition = WHOLE) -> Iterator[bool]:
-    """Hold the lock on `work` in `folder`. Yields whether other partitions of it are running."""
+def locked(folder: Path, work: str, partition: Partition = WHOLE) -> Iterator[Lock]:
+    """Hold the lock on `work` in `folder`."""
     folder.mkdir(parents=True, exist_ok=True)
     path = folder.resolve() / f".{work}.lock"
-    busy = UsageError(f"Another {work} is at work in {folder}. Wait for it, or stop it.")
+    busy = Busy(f"Another {work} is at work in {folder}. Wait for it, or stop it.")
     here = _held_here.setdefault(path, threading.Lock())
     if not here.acquire(blocking=False):
         raise busy
@@ -53,17 +77,14 @@ def locked(folder: Path, work: str, partition: Partition = WHOLE) -> Iterator[bo
         with path.open("ab") as file:
             if not _take(file.fileno(), partition.range):
                 raise busy
-            others = False
-            for rest in filter(None, (range(partition.range.start), range(partition.range.stop, _SPACE))):
-                others |= not _free(file.fileno(), rest)
-            yield others
+            yield Lock(file.fileno(), partition.range)
     finally:
         here.release()
 
 
-def _take(descriptor: int, span: range) -> bool:
+def _take(descriptor: int, share: range) -> bool:
     try:
-        fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB, len(span), span.start)
+        fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB, len(share), _CLAIMED + share.start)
     except OSError as error:
         if error.errno in (errno.EACCES, errno.EAGAIN):
             return False
@@ -71,11 +92,10 @@ def _take(descriptor: int, span: range) -> bool:
     return True
 
 
-def _free(descriptor: int, span: range) -> bool:
-    """Test without taking, so that a partition that starts at this moment is not turned away."""
-    os.lseek(descriptor, span.start, os.SEEK_SET)
+def _free(descriptor: int, start: int, length: int) -> bool:
+    os.lseek(descriptor, start, os.SEEK_SET)
     try:
-        os.lockf(descriptor, os.F_TEST, len(span))
+        os.lockf(descriptor, os.F_TEST, length)
     except OSError as error:
         return error.errno not in (errno.EACCES, errno.EAGAIN)
     return True

@@ -42,6 +42,8 @@ class Manifest(Settings):
     imported: bool = False
     """The targets came from a file, and there is no teacher to ask again."""
     keep_unusable: bool = False
+    preview: bool = False
+    """The pairs are a preview's sample, which the next preview may replace."""
     retry_round: int = 0
     """The latest round that `--retry-failed` opened."""
     retry_state: Literal["asking", "asked", "built"] = "built"

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import random
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from time import monotonic
 
@@ -16,6 +16,7 @@ from distill.teacher.base import Request, Unanswerable
 from distill.teacher.config import TeacherConfig
 from distill.teacher.endpoint import Endpoint, FaultSettings
 from distill.teacher.http import Rejected, ServerFault, Throttled
+from distill.teacher.server import OwnServer
 
 log = logging.getLogger(__name__)
 
@@ -39,9 +40,9 @@ class VllmTeacher:
         faults: FaultSettings,
         concurrency: int | None,
         with_images: bool,
-        require_alive: Callable[[], None] | None,
+        own_server: OwnServer | None,
     ) -> None:
-        self._require_alive = require_alive
+        self._own_server = own_server
         self._faults = faults
         self._endpoints = [Endpoint(url, teacher, faults, concurrency, with_images, self._hand_out) for url in urls]
         self._waiting: deque[asyncio.Future[Endpoint]] = deque()
@@ -88,10 +89,13 @@ class VllmTeacher:
                     group.create_task(endpoint.watch_load())
                 while True:
                     await asyncio.sleep(_TICK_S)
-                    self._mind_outages()
+                    if self._own_server:
+                        await self._mind_own(self._own_server, self._endpoints[0])
+                    else:
+                        self._mind_outages()
         finally:
             for endpoint in self._endpoints:
-                await endpoint.http.close()
+                await endpoint.http.aclose()
 
     async def _try(self, request: Request, trouble: _Trouble) -> tuple[Reply, Mapping[str, object]]:
         """One try. A fault counts against the request only if the server proves well right after it."""
@@ -149,9 +153,16 @@ class VllmTeacher:
                 self._waiting[0].set_result(endpoint)
             self._waiting.popleft()
 
+    async def _mind_own(self, server: OwnServer, endpoint: Endpoint) -> None:
+        """A server of our own is not waited for, but restarted."""
+        since = endpoint.down_since
+        if server.ended or (since is not None and monotonic() - since > self._faults.stall_s):
+            self._reported.add(endpoint)
+            await server.restart("it ended" if server.ended else endpoint.cause)
+            self._reported.clear()
+            endpoint.down_since = None  # the new one has its own time to pass the probes
+
     def _mind_outages(self) -> None:
-        if self._require_alive:  # a server of our own that has ended is not worth waiting for
-            self._require_alive()
         down_s = {each: monotonic() - each.down_since for each in self._endpoints if each.down_since is not None}
         for endpoint in self._reported - down_s.keys():
             self._reported.remove(endpoint)

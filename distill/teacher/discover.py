@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Mapping, Sequence
+from contextlib import aclosing
 from time import monotonic
 from typing import Any
 
@@ -20,28 +21,21 @@ log = logging.getLogger(__name__)
 async def discover(
     urls: Sequence[str], settings: Mapping[str, Any], faults: FaultSettings, as_before: TeacherConfig | None
 ) -> TeacherConfig:
-    """The first server that answers decides; each other is held to that when it is first used.
+    """All servers that answer must have one model. Any other is held to it when it comes up.
 
     If none answers, a resumed run goes on `as_before`: it may have nothing left to ask.
     """
     started = monotonic()
     said = ""
     while True:
-        causes = []
-        for url in urls:
-            http = Http(url)
-            try:
-                async with asyncio.timeout(min(faults.stall_s, 15)):
-                    models = await served_models(http)
-            except (ServerFault, TimeoutError) as fault:
-                causes.append(f"{url}: {str(fault) or 'timed out'}")
-            else:
-                model = _choose(url, models, settings)
-                teacher = resolve_teacher(settings, model.id, model.weights)
-                return teacher.model_copy(update={"weights": model.weights})
-            finally:
-                await http.close()
-        cause, waited_s = "; ".join(causes), monotonic() - started
+        answers = dict(zip(urls, await asyncio.gather(*(_ask(url, faults) for url in urls)), strict=True))
+        models = {url: _choose(url, found, settings) for url, found in answers.items() if not isinstance(found, str)}
+        if len({model.weights for model in models.values()}) > 1:
+            listed = "; ".join(f"{url} serves {model.weights}" for url, model in models.items())
+            raise TeacherError(f"The servers have different models: {listed}. A run has one teacher.")
+        for model in models.values():
+            return resolve_teacher(settings, model.id, model.weights).model_copy(update={"weights": model.weights})
+        cause, waited_s = "; ".join(f"{url}: {why}" for url, why in answers.items()), monotonic() - started
         if as_before:
             return as_before
         if waited_s >= faults.outage_wait_s:
@@ -49,6 +43,15 @@ async def discover(
         if cause != said:
             log.warning("Waiting up to %g s for a server. %s.", faults.outage_wait_s, said := cause)
         await asyncio.sleep(min(waited_s / 4 + 0.1, 5))
+
+
+async def _ask(url: str, faults: FaultSettings) -> Sequence[ServedModel] | str:
+    """The server's models, or why it does not tell."""
+    try:
+        async with aclosing(Http(url)) as http, asyncio.timeout(min(faults.stall_s, 15)):
+            return await served_models(http)
+    except (ServerFault, TimeoutError) as fault:
+        return str(fault) or "timed out"
 
 
 def _choose(url: str, models: Sequence[ServedModel], settings: Mapping[str, Any]) -> ServedModel:

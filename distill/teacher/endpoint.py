@@ -33,6 +33,10 @@ class FaultSettings(Settings):
     """How often a request may fail on a well server before its input is dropped."""
     backoff_s: float = Field(default=0.25, ge=0)
     """The first pause before a retry. It doubles, up to 32 times this."""
+    restarts: int = Field(default=5, ge=0)
+    """How often a run restarts a server of its own that has died or hung."""
+    server_start_s: float = Field(default=3600, gt=0)
+    """How long such a server may take to start. The first start downloads the weights."""
 
 
 class Endpoint:
@@ -164,7 +168,7 @@ class Endpoint:
         finally:
             self._probe_deadline = None
         assert self.down_since is not None
-        await asyncio.sleep(max(pause_s, min((monotonic() - self.down_since) / 4 + 0.02, 5)))
+        await asyncio.sleep(max(pause_s, min((monotonic() - self.down_since) / 4 + 0.02, self._faults.stall_s / 4, 5)))
 
     async def _model(self) -> probe.ServedModel:
         models = await probe.served_models(self.http)

@@ -49,7 +49,7 @@ class Http:
             cookie_jar=aiohttp.DummyCookieJar(),
         )
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         await self._session.close()
 
     async def fetch(self, path: str, body: bytes | None = None) -> tuple[aiohttp.ClientResponse, bytes]:

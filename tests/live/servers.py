@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 from huggingface_hub import snapshot_download
 
+from distill.teacher.command import ENVIRONMENT, serve_command
 from distill.teacher.config import resolve_teacher
-from distill.teacher.server import ENVIRONMENT, serve_command
 from distill.tether import tethered, wait_until_healthy
 
 SMOLVLM = {"preset": "smolvlm"}

@@ -1,13 +1,16 @@
 """What a source holds and lacks, found without a teacher."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
+from distill.config import Config
+from distill.errors import file_errors
 from distill.evidence.reply import Fault
 from distill.hashing import digest, digest_bytes
 from distill.scratch import Tally
@@ -15,7 +18,7 @@ from distill.sources.images import ImageFault, ImageFolder
 from distill.sources.pairs import SourcePair, quotas, read_pairs
 from distill.sources.pixels import ImageSettings, as_jpeg
 from distill.sources.sides import SourceSide, sides_of
-from distill.sources.source import Source
+from distill.sources.source import Source, open_source
 
 _THREADS = 8
 _PAIRS_AHEAD = 16
@@ -36,7 +39,25 @@ class _Counts:
         }
 
 
-def check_source(source: Source, limit: int | None, seed: int, visible: bool) -> dict[str, Any]:
+@file_errors()
+def check(
+    source: str | Path,
+    *,
+    images: str | Path | None = None,
+    subsets: Sequence[str] | None = None,
+    split: str | None = None,
+    columns: Mapping[str, str] | None = None,
+    limit: int | None = None,
+    sample_seed: int = 0,
+    progress: bool = True,
+) -> dict[str, Any]:
+    """What `distill check --json` prints. Every image is decoded."""
+    config = Config.load(source=source, out=".", images=images, subsets=subsets, limit=limit, sample_seed=sample_seed)
+    opened = open_source(config.source, config.subsets, split, config.images, columns, require_images=False)
+    return _account(opened, limit, sample_seed, progress)
+
+
+def _account(source: Source, limit: int | None, seed: int, visible: bool) -> dict[str, Any]:
     """The counts are those of a run: inputs are distinct by their image's bytes, and a dropped pair has none."""
     whole, subsets, seen = _Counts(), defaultdict[str, _Counts](_Counts), Tally()
     problems = []

@@ -1,0 +1,122 @@
+"""The preview as a whole: sample, ask, build, report, and project."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from distill.annotate.plan import Plan, earlier_manifest, make_plan
+from distill.annotate.progress import Status
+from distill.annotate.stage import ask_teacher
+from distill.config import Config
+from distill.errors import UsageError, file_errors
+from distill.files import read_json, write_json
+from distill.pipeline import build, write_report
+from distill.preview.projection import Estimate, Speed, hours, speed, total
+from distill.preview.survey import Stratum, Survey, survey
+from distill.settings import FORMAT_VERSION, require_known_version
+from distill.store.lock import locked
+from distill.store.manifest import Manifest, read_manifest
+from distill.store.resolve import ResolvedInput, resolve
+
+log = logging.getLogger(__name__)
+
+_RECORD = "preview.json"
+
+
+@dataclass(frozen=True)
+class Preview:
+    folder: Path
+    plan: Plan
+    manifest: Manifest
+    summary: dict[str, Any]
+    inputs: Mapping[Stratum, Sequence[ResolvedInput]]
+    source: Survey
+    speed: Speed | None
+    projection: dict[str, Estimate]
+    """Empty where the teacher was asked nothing."""
+
+
+@file_errors()
+def preview(config: Config, size: int, visible: bool = True) -> Preview:
+    """`size` pairs from those that a run of `config` would take."""
+    if size < 1 or config.partition:
+        raise UsageError("A preview takes a --limit of at least 1, and no --partition.")
+    plan = make_plan(config)
+    whole = survey(plan.source, plan.sample, size, visible)
+    if not whole.inputs:
+        raise UsageError(f"No pair of {config.source} has two sides. `distill check` says why.")
+    with _own_folder(config.out) as folder:
+        plan = plan.model_copy(update={"sample": whole.sample, "config": config.model_copy(update={"out": folder})})
+        timeline: list[Status] = []
+        ask_teacher(plan, visible, timeline.append)
+        summary = build(folder, progress=visible)
+        write_report(folder, progress=visible)
+    manifest = read_manifest(folder)
+    inputs: defaultdict[Stratum, list[ResolvedInput]] = defaultdict(list)
+    for pair in resolve(folder, manifest):
+        for each in pair.inputs:
+            if not each.repeated:
+                inputs[pair.pair.subset, each.role, each.side.kind].append(each)
+    recipes = sorted(recipe.id for recipe in manifest.recipes.values())
+    rate = speed(timeline) or _earlier_speed(folder / _RECORD, recipes)
+    projection = _project(inputs, whole, rate, _bytes_for_each_pair(folder, summary)) if inputs else {}
+    record = {"format_version": FORMAT_VERSION, "recipes": recipes, "speed": rate and rate._asdict()}
+    record |= {"pairs": whole.pairs, "inputs": whole.inputs.total()}
+    write_json(folder / _RECORD, record | {"projection": {name: each._asdict() for name, each in projection.items()}})
+    return Preview(folder, plan, manifest, summary, inputs, whole, rate, projection)
+
+
+@contextmanager
+def _own_folder(out: Path) -> Iterator[Path]:
+    """`out`, unless it holds a run: a sample must not replace its pairs and shards. The two share the replies."""
+    earlier = earlier_manifest(out, imported=False)
+    if earlier is None or earlier.preview:
+        yield out
+        return
+    with locked(out, "run"):
+        folder = out / "preview"
+        for each in (folder, out / "replies"):
+            each.mkdir(exist_ok=True)
+        if not (folder / "replies").exists():
+            (folder / "replies").symlink_to("../replies")
+        log.info("%s holds a run, which stays as it is. The preview goes to %s, and shares its replies.", out, folder)
+        yield folder
+
+
+def _earlier_speed(path: Path, recipes: list[str]) -> Speed | None:
+    if not path.is_file():
+        return None
+    record = read_json(path)
+    require_known_version(record.get("format_version"), path)
+    return Speed(**record["speed"]) if record["speed"] and record["recipes"] == recipes else None
+
+
+def _project(
+    inputs: Mapping[Stratum, Sequence[ResolvedInput]], whole: Survey, rate: Speed | None, pair_bytes: float
+) -> dict[str, Estimate]:
+    def over_all(cost: Callable[[dict[str, Any]], int]) -> Estimate:
+        """Of every reply that an input took, repairs included."""
+        sampled = {name: [sum(map(cost, each.history.paid)) for each in own] for name, own in inputs.items()}
+        return total(sampled, whole.inputs)
+
+    generated = over_all(lambda record: record["reply"]["completion_tokens"])
+    stored = over_all(lambda record: len(orjson.dumps(record)) + 1)
+    return {
+        "requests": over_all(lambda _: 1),
+        "prompt_tokens": over_all(lambda record: record["reply"]["prompt_tokens"]),
+        "generated_tokens": generated,
+        **({"hours": hours(generated, rate)} if rate else {}),
+        "disk_bytes": Estimate(*(each + pair_bytes * whole.pairs for each in stored)),
+    }
+
+
+def _bytes_for_each_pair(folder: Path, summary: Mapping[str, Any]) -> float:
+    """In the listing and in the shards."""
+    size = sum(path.stat().st_size for pattern in ("pairs/*", "shards/*/*.arrow") for path in folder.glob(pattern))
+    return size / int(summary["pairs"]["read"])

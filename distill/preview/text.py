@@ -1,0 +1,121 @@
+"""A preview, for a person at a terminal."""
+
+import textwrap
+from collections.abc import Callable, Iterator, Sequence
+from statistics import median_low
+
+from distill.annotate.prompts import TEXT
+from distill.evidence.reply import without_thinking
+from distill.evidence.text import defused
+from distill.preview.projection import Estimate
+from distill.preview.stage import Preview
+from distill.report.rates import wilson
+from distill.sources.texts import KINDS, classify
+from distill.targets.readout import boundary_text, span
+
+_SHOWN_CHARACTERS = 300
+
+
+def preview_text(preview: Preview) -> str:
+    return "\n".join([*_examples(preview), *_rates(preview), *_lengths(preview), "", *_projection(preview)])
+
+
+def _examples(preview: Preview) -> Iterator[str]:
+    """Each kind's prompt as its first input got it, and one input's evidence from each subset and side."""
+    schema = preview.manifest.unit_schema
+    for kind in KINDS:
+        firsts = [(subset, own[0]) for (subset, _, its), own in preview.inputs.items() if its == kind]
+        for number, (subset, each) in enumerate(firsts):
+            side, prompt = each.side, preview.plan.prompts[kind]
+            if number == 0:
+                text = defused(classify(subset, each.role, side.text, bool(side.image_path))[1], schema.tokens)
+                messages = [("system", prompt.system), ("user", prompt.user)]
+                if preview.manifest.teacher["ask"] == "units":
+                    messages = list(zip(schema.labels, prompt.questions, strict=True))
+                yield f"== The prompt for inputs of kind {kind}"
+                yield from (_labelled(name, words.replace(TEXT, _short(text))) for name, words in messages)
+            yield f"\n-- {subset}, {each.role}: " + "  ".join(filter(None, (side.image_path, _short(side.text))))
+            if each.outcome.status == "usable":
+                yield boundary_text(list(map(span, schema.labels, each.units)), schema.tokens)
+            yield from (f"refused as {fault.reason}: {fault.detail}" for fault in each.outcome.faults)
+        if firsts:
+            yield ""
+
+
+def _rates(preview: Preview) -> Iterator[str]:
+    pairs, inputs = preview.summary["pairs"], preview.summary["inputs"]
+    yield f"== A sample of {pairs['read']:,} pairs, with 95% intervals"
+    for name, hits, total in (
+        ("pairs written", pairs["written"], pairs["read"]),
+        ("usable in the end", inputs["usable"], inputs["total"]),
+        ("usable, first try", inputs["usable_first_try"], inputs["first_tries"]),
+        ("well-formed, first try", inputs["well_formed_first_try"], inputs["first_tries"]),
+    ):
+        if total and hits is not None:
+            low, high = wilson(hits, total)
+            yield f"{name:24}{hits / total:.1%} ({low:.1%} to {high:.1%}), {hits:,} of {total:,}"
+    if reasons := preview.summary["reasons"]:
+        yield f"{'dropped':24}" + ", ".join(f"{reason} {count:,}" for reason, count in reasons.items())
+
+
+def _lengths(preview: Preview) -> Iterator[str]:
+    inputs = (each for own in preview.inputs.values() for each in own)
+    tries = [attempt.values() for each in inputs if (attempt := each.history.attempts.get((0, 0)))]
+    for name, lengths in (
+        ("thinking, words", [sum(len(reply.thinking.split()) for reply in own) for own in tries]),
+        ("answer, words", [sum(len(without_thinking(reply.answer).split()) for reply in own) for own in tries]),
+        ("both, tokens", [sum(reply.completion_tokens for reply in own) for own in tries]),
+    ):
+        yield f"{name:24}" + (_spread(sorted(lengths)) if any(lengths) else "none")
+    if capped := preview.summary["inputs"]["thinking_capped_first_try"]:
+        yield f"{'hit the thinking cap':24}{capped:,}"
+
+
+def _projection(preview: Preview) -> Iterator[str]:
+    if not preview.projection:
+        yield "Nothing can be projected: no pair of the sample reached the teacher."
+        return
+    yield f"== Projected for {preview.source.pairs:,} pairs with {preview.source.inputs.total():,} distinct inputs"
+    forms: dict[str, tuple[str, Callable[[float], str]]] = {"hours": ("time", _time), "disk_bytes": ("disk", _size)}
+    for name, estimate in preview.projection.items():
+        label, form = forms.get(name, (name.replace("_", " "), _count))
+        yield f"{label:24}{_with_range(estimate, form)}"
+    pace = "No time is projected, since every reply was stored already."
+    if preview.speed:
+        pace = (
+            f"The time assumes this sample's {preview.speed.mean:,.0f} generated tokens a second, and at best "
+            f"{preview.speed.best:,.0f}. A small sample does not fill a server, "
+            "so a full run may be several times faster."
+        )
+    notes = f"The ranges are the sample's 95% intervals, repairs included. The disk is for these build options. {pace}"
+    yield textwrap.fill(notes, 100)
+
+
+def _labelled(name: str, text: str) -> str:
+    return f"{name:11} " + textwrap.indent(text, " " * 12).lstrip()
+
+
+def _short(text: str) -> str:
+    line = " ".join(text.split())
+    return line if len(line) <= _SHOWN_CHARACTERS else line[:_SHOWN_CHARACTERS] + " …"
+
+
+def _spread(ordered: Sequence[int]) -> str:
+    high = ordered[(len(ordered) * 9 - 1) // 10]
+    return f"median {median_low(ordered):,}, nine in ten within {high:,}, longest {ordered[-1]:,}"
+
+
+def _with_range(estimate: Estimate, form: Callable[[float], str]) -> str:
+    return f"{form(estimate.expected)} ({form(estimate.low)} to {form(estimate.high)})"
+
+
+def _count(value: float) -> str:
+    return f"{value / 1e6:,.1f} million" if value >= 1e6 else f"{value:,.0f}"
+
+
+def _time(hours: float) -> str:
+    return f"{hours:,.1f} h" if hours >= 1 else f"{60 * hours:.1f} min"
+
+
+def _size(size: float) -> str:
+    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:.1f} MB"
