@@ -8,7 +8,7 @@ import sys
 import typer
 from tqdm import tqdm
 
-from .commands import asking, shards
+from .commands import asking, shards, student
 
 log = logging.getLogger("distill")
 app = typer.Typer(
@@ -17,7 +17,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for commands in (asking, shards):
+for commands in (asking, shards, student):
     app.add_typer(commands.app)
 
 

@@ -1,1 +1,26 @@
-"""The reference consumer of the shards: training, encoding and evaluation. It needs the extra `train`."""
+"""The reference consumer of the shards. The names in `__all__` are public, and need the extra `train`."""
+
+from importlib import import_module
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+from distill.errors import UsageError
+
+if TYPE_CHECKING:
+    from distill.student.collator import Collator
+    from distill.student.embedder import Embedder
+
+__all__ = ["Collator", "Embedder"]
+
+
+def _require_extra() -> None:
+    if missing := [name for name in ("torch", "accelerate", "peft") if not find_spec(name)]:
+        raise UsageError(f'The student needs {", ".join(missing)}. In the clone, run: pip install ".[train]"')
+
+
+def __getattr__(name: str) -> object:
+    """PyTorch is imported on first use, so that a wrong argument is reported without waiting for it."""
+    if name in __all__:
+        _require_extra()
+        return getattr(import_module(f"{__name__}.{name.lower()}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,141 @@
+"""Encoding: the student writes its evidence greedily, and is read at the boundary tokens that it wrote."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from PIL import Image
+from transformers import GenerationConfig
+
+from distill.errors import UsageError, file_errors
+from distill.evidence.parser import well_formed
+from distill.sources.texts import without_placeholder
+from distill.student import processes
+from distill.student.encodings import Encoding
+from distill.student.model import final_states, load_trained
+from distill.student.processor import load_processor
+from distill.student.prompts import Prompt, Prompter
+from distill.student.record import Record, read_record
+from distill.student.scoring import Floats, vectors
+
+Input = str | Image.Image | Mapping[str, Any]
+
+
+class Embedder:
+    """A trained student. An input is a text, a Pillow image, or a dict with `text`, `image` or both.
+
+    In a dict the image may also be a path or bytes.
+    """
+
+    def __init__(self, model: Any, processor: Any, record: Record) -> None:
+        self._model, self._record = model.eval(), record
+        limits = record.settings.max_text_tokens, record.settings.max_pixels
+        self._prompter = Prompter(processor, record.instruction, *limits)
+        self._tokenizer = processor.tokenizer
+        # The model's own settings may sample or penalise, and would stop before the last token has its state.
+        model.generation_config = GenerationConfig(do_sample=False, pad_token_id=self._tokenizer.eos_token_id)
+
+    @classmethod
+    @file_errors()
+    def from_pretrained(cls, folder: str | Path, *, device: str | None = None, bf16: bool | None = None) -> Self:
+        """From what `distill train` wrote, or a checkpoint. By default on a GPU and in bf16, if there is one."""
+        folder = Path(folder).expanduser()
+        record = read_record(folder)
+        device = device or processes.device()
+        if bf16 is None:
+            bf16 = torch.device(device).type == "cuda" and processes.has_bf16()
+        processor = load_processor(str(folder), record.model if record.settings.lora_rank else None)
+        model = load_trained(folder, record, processor.tokenizer, torch.bfloat16 if bf16 else torch.float32)
+        return cls(model.to(device), processor, record)
+
+    def encode(
+        self,
+        inputs: Iterable[Input],
+        *,
+        batch_size: int = 16,
+        max_new_tokens: int | None = None,
+        readouts: Sequence[str] | None = None,
+    ) -> Floats:
+        """One unit vector for each input, as the rows of an array. `readouts` names other tokens than the variant's."""
+        tokens = self._record.choose(None if readouts is None else list(readouts))
+        made = self.generate(inputs, batch_size=batch_size, max_new_tokens=max_new_tokens)
+        empty = np.empty((0, self._model.config.get_text_config().hidden_size), np.float32)
+        return np.concatenate([empty, *(vectors([encoding], tokens) for encoding in made)])
+
+    def generate(
+        self, inputs: Iterable[Input], *, batch_size: int = 16, max_new_tokens: int | None = None
+    ) -> Iterator[Encoding]:
+        """For each input: its `text`, `finish_reason`, `well_formed`, `missing` tokens, and `states` by token."""
+        if isinstance(inputs, str | Image.Image | Mapping):
+            raise UsageError("Give a list of inputs, even for one.")
+        limit = self._record.max_new_tokens if max_new_tokens is None else max_new_tokens
+        if min(batch_size, limit) < 1:
+            raise UsageError("batch_size and max_new_tokens must be at least 1.")
+        numbered = enumerate(inputs)
+        while batch := list(islice(numbered, batch_size)):
+            yield from self._batch([(*_parts(each, number), f"input {number}") for number, each in batch], limit)
+
+    @torch.inference_mode()  # type: ignore[untyped-decorator]
+    def _batch(self, inputs: Sequence[tuple[str, bytes | Image.Image | None, str]], limit: int) -> list[Encoding]:
+        """Each input is a text, an image, and a name for messages."""
+        fixed = self._record.fixed_ids
+        prompts = [self._prompter.prompt(*each, room=len(fixed) if fixed else limit) for each in inputs]
+        ids, states = self._append(prompts, fixed) if fixed else self._generate(prompts, limit)
+        return [self._read(*each) for each in zip(ids, states, strict=True)]
+
+    def _generate(self, prompts: Sequence[Prompt], limit: int) -> tuple[list[list[int]], torch.Tensor]:
+        """The new ids, and the state of each. A token gets its state when it is fed back, so one more step is run."""
+        batch = self._on_device(prompts, ())
+        start, end = batch["input_ids"].shape[1], self._tokenizer.eos_token_id
+
+        def ended(ids: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
+            return (ids[:, start:-1] == end).any(dim=1)
+
+        with final_states(self._model, lambda states: states[:, -1:]) as seen:
+            ids = self._model.generate(**batch, max_new_tokens=limit + 1, stopping_criteria=[ended], use_cache=True)
+        return ids[:, start:-1].tolist(), torch.cat(seen[1:], dim=1)  # the first pass is over the prompt
+
+    def _append(self, prompts: Sequence[Prompt], ids: Sequence[int]) -> tuple[list[list[int]], torch.Tensor]:
+        with final_states(self._model, lambda states: states[:, -1:]) as seen:
+            self._model(**self._on_device(prompts, ids), use_cache=False)
+        return [list(ids)] * len(prompts), seen[0][:, -len(ids) :]
+
+    def _on_device(self, prompts: Sequence[Prompt], ending: Sequence[int]) -> dict[str, torch.Tensor]:
+        batch = self._prompter.batch(prompts, [ending] * len(prompts), "left")
+        return {name: value.to(self._model.device) for name, value in batch.items()}
+
+    def _read(self, ids: list[int], states: torch.Tensor) -> Encoding:
+        """A token is read where it first stands. One that is missing falls back to the last token generated."""
+        tokens, end = self._record.written_tokens, self._tokenizer.eos_token_id
+        ended = end in ids
+        ids = ids[: ids.index(end) + 1] if ended else ids
+        wanted = dict(zip(tokens, self._tokenizer.convert_tokens_to_ids(list(tokens)), strict=True))
+        read = states[[ids.index(id) if id in ids else len(ids) - 1 for id in wanted.values()]].float().cpu().numpy()
+        text = self._tokenizer.decode(ids[:-1] if ended else ids, clean_up_tokenization_spaces=False)
+        return Encoding(
+            text=text,
+            finish_reason="stop" if ended or self._record.fixed_ids else "length",
+            well_formed=None if self._record.fixed_ids else well_formed(text, tokens),
+            missing=tuple(token for token, id in wanted.items() if id not in ids),
+            states=dict(zip(tokens, read, strict=True)),
+        )
+
+
+@file_errors()
+def _parts(given: Input, number: int) -> tuple[str, bytes | Image.Image | None]:
+    parts = {"text": given} if isinstance(given, str) else {"image": given} if isinstance(given, Image.Image) else given
+    if not isinstance(parts, Mapping) or parts.keys() - {"text", "image"}:
+        raise UsageError(f"Input {number} is not a text, an image, or a dict with the keys text and image.")
+    text, image = parts.get("text") or "", parts.get("image")
+    if isinstance(image, str | Path):
+        image = Path(image).expanduser().read_bytes() if image else None
+    if not isinstance(text, str) or not isinstance(image, bytes | Image.Image | None):
+        raise UsageError(
+            f"Input {number} needs a string as its text, and a path, bytes or a Pillow image as its image."
+        )
+    if not text and image is None:
+        raise UsageError(f"Input {number} is empty.")
+    return without_placeholder(text, image is not None), image

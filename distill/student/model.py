@@ -1,0 +1,91 @@
+"""The student's network: its boundary tokens, what trains, and the readout."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoModelForImageTextToText
+
+from distill.errors import UsageError
+from distill.student.processor import loading
+from distill.student.record import RECORD, Record, read_record
+
+
+def readout(states: torch.Tensor) -> torch.Tensor:
+    """(inputs, K, width) states at the readout positions into unit vectors: their mean, then one L2 norm."""
+    return torch.nn.functional.normalize(states.float().mean(dim=1), dim=-1)
+
+
+@contextmanager
+def final_states(model: Any, passed_on: Callable[[torch.Tensor], torch.Tensor]) -> Iterator[list[torch.Tensor]]:
+    """The last layer's states in each forward pass, taken where they enter the language-model head.
+
+    `output_hidden_states` would keep every layer's. The head gets only `passed_on(states)`, since logits for a
+    whole prompt take more memory than all else in a step.
+    """
+    seen = []
+
+    def take(_: Any, arguments: tuple[torch.Tensor]) -> torch.Tensor:
+        seen.append(arguments[0])
+        return passed_on(arguments[0])
+
+    with model.get_output_embeddings().register_forward_pre_hook(take):
+        yield seen
+
+
+def add_boundary_tokens(model: Any, tokenizer: Any, tokens: Sequence[str]) -> None:
+    ids = tokenizer.convert_tokens_to_ids(list(tokens))
+    if len(tokenizer) > model.get_input_embeddings().num_embeddings:  # Qwen has rows to spare
+        model.resize_token_embeddings(len(tokenizer), mean_resizing=False)
+    with torch.no_grad():
+        for table in (model.get_input_embeddings().weight, model.get_output_embeddings().weight):
+            table[ids] = table[tokenizer.eos_token_id].clone()
+
+
+def load_base(record: Record, tokenizer: Any, dtype: torch.dtype) -> Any:
+    """What training starts from. A student that is trained further keeps the tokens that it has learnt."""
+    folder = Path(record.model)
+    earlier = read_record(folder) if (folder / RECORD).is_file() else None
+    if earlier and earlier.settings.lora_rank:
+        raise UsageError(f"{folder} holds only adapters. Train from a whole model.")
+    model = _load(record.model, dtype)
+    add_boundary_tokens(model, tokenizer, [each for each in record.tokens if not earlier or each not in earlier.tokens])
+    return model
+
+
+def load_trained(folder: Path, record: Record, tokenizer: Any, dtype: torch.dtype) -> Any:
+    if not record.settings.lora_rank:
+        return _load(str(folder), dtype)
+    from peft import PeftModel
+
+    base = load_base(record, tokenizer, dtype)
+    with loading(str(folder)):
+        return PeftModel.from_pretrained(base, str(folder), torch_device="cpu").merge_and_unload()
+
+
+def trainable(model: Any, lora_rank: int | None, token_ids: Sequence[int]) -> Any:
+    """The projector and the language model train, in full or through adapters. The vision encoder is frozen."""
+    for name, parameter in model.get_encoder(modality="image").named_parameters():
+        parameter.requires_grad_("merger" in name)  # Qwen keeps its projectors inside the encoder
+    if not lora_rank:
+        return model
+    from peft import LoraConfig, get_peft_model
+
+    names = {module: name for name, module in model.named_modules()}
+    embedding, head = model.get_input_embeddings(), model.get_output_embeddings()
+    linear = [each for each in names if isinstance(each, torch.nn.Linear) and each is not head]
+    tables = [embedding] if head.weight is embedding.weight else [embedding, head]
+    config = LoraConfig(
+        r=lora_rank,
+        lora_alpha=2 * lora_rank,
+        target_modules=[names[each] for each in linear if each.weight.requires_grad],
+        trainable_token_indices={names[table]: list(token_ids) for table in tables},
+    )
+    return get_peft_model(model, config)
+
+
+def _load(name: str, dtype: torch.dtype) -> Any:
+    with loading(name):
+        return AutoModelForImageTextToText.from_pretrained(name, dtype=dtype, trust_remote_code=False)

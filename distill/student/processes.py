@@ -1,0 +1,81 @@
+"""The processes that torchrun or `accelerate launch` started, or just this one, and their devices."""
+
+import atexit
+import gc
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from functools import cache
+from typing import Any, TypeVar
+
+from distill.errors import UsageError
+
+T = TypeVar("T")
+
+_PATIENCE = timedelta(days=7)  # one process may have hours left to encode; if it dies, the launcher ends the rest
+
+
+def rank() -> int:
+    return int(os.environ.get("RANK", 0)) if count() > 1 else 0
+
+
+def count() -> int:
+    return int(os.environ.get("WORLD_SIZE", 1))
+
+
+def owns(key: str) -> bool:
+    """Whether the work with this hash is this process's."""
+    return int(key, 16) % count() == rank()
+
+
+def device() -> str:
+    import torch
+
+    return f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if torch.cuda.is_available() else "cpu"
+
+
+def has_bf16() -> bool:
+    import torch
+
+    return bool(torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False))
+
+
+def from_all(value: T) -> list[T]:
+    """Each process's value, once all have come this far."""
+    values = [value] * count()
+    if count() > 1:
+        import torch.distributed as dist
+
+        dist.all_gather_object(values, value, _group())
+    return values
+
+
+def wait_for_all() -> None:
+    from_all(None)
+
+
+@contextmanager
+def fitting_in_memory(advice: str) -> Iterator[None]:
+    """Also frees the GPU afterwards, for the next model of a study."""
+    import torch
+
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        raise UsageError(f"The GPU is out of memory. {advice}") from None
+    gc.collect()
+    torch.cuda.empty_cache()
+
+
+@cache
+def _group() -> Any:
+    import torch
+    import torch.distributed as dist
+
+    if not dist.is_initialized():
+        if torch.cuda.is_available():
+            torch.cuda.set_device(device())
+        dist.init_process_group("nccl" if torch.cuda.is_available() else "gloo")
+        atexit.register(dist.destroy_process_group)
+    return dist.new_group(backend="gloo", timeout=_PATIENCE)

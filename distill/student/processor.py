@@ -1,0 +1,52 @@
+"""A model's own processor, loaded for images and text alone."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import transformers
+
+from distill.errors import UsageError, first_line
+
+
+class _WithoutVideo:
+    """Qwen's video processors need torchvision, and nothing else here does."""
+
+    @classmethod
+    def get_attributes(cls) -> list[str]:
+        return ["image_processor", "tokenizer"]
+
+
+# The names are those of the originals, since a processor is saved under its class's name.
+class Qwen2VLProcessor(_WithoutVideo, transformers.Qwen2VLProcessor): ...  # type: ignore[misc]
+
+
+class Qwen3VLProcessor(_WithoutVideo, transformers.Qwen3VLProcessor): ...  # type: ignore[misc]
+
+
+_PROCESSORS: dict[str, Any] = {"qwen2_vl": Qwen2VLProcessor, "qwen3_vl": Qwen3VLProcessor}
+
+
+@contextmanager
+def loading(name: str) -> Iterator[None]:
+    if name.startswith(("/", ".")) and not Path(name).is_dir():
+        raise UsageError(f"No model folder {name}.")
+    transformers.utils.logging.disable_progress_bar()
+    try:
+        yield
+    except Exception as error:  # the hub and the file formats raise many kinds
+        raise UsageError(f"Cannot load the model {name!r}: {first_line(error)}") from error
+
+
+def load_processor(name: str, base: str | None = None) -> Any:
+    """`base` is where the model's config is, if `name` holds only adapters."""
+    with loading(base or name):
+        kind = transformers.AutoConfig.from_pretrained(base or name, trust_remote_code=False).model_type
+    with loading(name):
+        processor = _PROCESSORS.get(kind, transformers.AutoProcessor).from_pretrained(name, trust_remote_code=False)
+    if not hasattr(processor, "image_processor") or not processor.chat_template:
+        raise UsageError(f"{name} is not a chat model for images and text, such as Qwen3-VL, Qwen2-VL or SmolVLM.")
+    if getattr(processor.image_processor, "do_image_splitting", False):
+        processor.image_processor.do_image_splitting = False  # SmolVLM would blow each image up to 17 tiles
+    return processor

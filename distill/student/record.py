@@ -1,0 +1,87 @@
+"""A student's record: how it was trained, and how it is prompted and read. It is written last, after the weights."""
+
+import secrets
+from pathlib import Path
+from typing import Any
+
+from distill.errors import UsageError
+from distill.files import read_json, write_json
+from distill.settings import FORMAT_VERSION, Settings, require_known_version
+from distill.student.settings import TrainSettings
+
+RECORD = "student.json"
+CHECKPOINTS = "checkpoints"
+
+_FREE = {"batch_size", "gradient_checkpointing", "save_steps"}  # given the pool, they change no update
+
+
+class Record(Settings):
+    format_version: int = FORMAT_VERSION
+    model: str
+    """What training started from."""
+    variant: str
+    shards_fingerprint: str
+    pairs_fingerprint: str
+    """The same for matched variants."""
+    instruction: str
+    labels: tuple[str, ...]
+    tokens: tuple[str, ...]
+    written_tokens: tuple[str, ...]
+    read_tokens: tuple[str, ...]
+    fixed_ids: tuple[int, ...] | None
+    """In a variant without generation, the ids that follow every prompt."""
+    max_new_tokens: int
+    settings: TrainSettings
+    processes: int
+    contrastive_pool: int
+    """The pairs that one contrastive loss compares: the batch size times the processes."""
+    steps: int
+    step: int = 0
+    weights_id: str = ""
+    """New each time weights are saved, so that no encoding is taken for that of other weights."""
+
+    def require_same_training(self, wanted: "Record", folder: Path) -> None:
+        ours, theirs = self._terms(), wanted._terms()
+        if name := next((name for name in ours if ours[name] != theirs[name]), None):
+            raise UsageError(
+                f"{folder} was trained with {name} {ours[name]!r}, not {theirs[name]!r}. "
+                "Give the same options, or another --out."
+            )
+
+    def choose(self, names: list[str] | None) -> tuple[str, ...]:
+        """The tokens to read, each named with or without its brackets. By default the variant's own."""
+        if names is None:
+            return self.read_tokens
+        known = {token[1:-1].casefold(): token for token in self.written_tokens}
+        chosen = {known.get(name.strip("<>").casefold()) for name in names}
+        if None in chosen or not chosen:
+            offered = ", ".join(token[1:-1] for token in self.written_tokens)
+            raise UsageError(f"Cannot read {','.join(names)!r}: the readouts of {self.variant} are {offered}.")
+        return tuple(token for token in self.written_tokens if token in chosen)
+
+    def _terms(self) -> dict[str, Any]:
+        own = self.model_dump(include={"model", "variant", "shards_fingerprint", "instruction", "contrastive_pool"})
+        return own | self.settings.model_dump(exclude=_FREE)
+
+
+def read_record(folder: Path) -> Record:
+    if not (folder / RECORD).is_file():
+        if checkpoint := last_saved(folder):
+            raise UsageError(f"The training of {folder} has not ended. Resume it, or give {checkpoint}.")
+        raise UsageError(f"{folder} is not a student: it has no {RECORD}. Make one with `distill train`.")
+    values = read_json(folder / RECORD)
+    require_known_version(values.get("format_version"), folder)
+    return Record._from(values, str(folder / RECORD))
+
+
+def write_record(folder: Path, record: Record, step: int) -> None:
+    saved = record.model_copy(update={"step": step, "weights_id": secrets.token_hex(16)})
+    write_json(folder / RECORD, saved.model_dump(mode="json"))
+
+
+def last_saved(out: Path) -> Path | None:
+    """`out` once its training has ended, and before that its latest whole checkpoint."""
+    if (out / RECORD).is_file():
+        return out
+    whole = [path.parent for path in out.glob(f"{CHECKPOINTS}/*/{RECORD}")]
+    return max(whole, key=lambda folder: read_record(folder).step, default=None)

@@ -1,0 +1,51 @@
+"""How a student is trained and evaluated. The defaults are the paper's, wherever it gives one."""
+
+from pydantic import ConfigDict, Field
+
+from distill.settings import Settings
+from distill.sources.pixels import ImageSettings
+
+MAX_TEXT_TOKENS = 1024
+MAX_PIXELS = ImageSettings().max_pixels
+
+
+class TrainSettings(Settings):
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    epochs: int = Field(default=1, ge=1)
+    max_steps: int | None = Field(default=None, ge=0)
+    """Updates to make, whatever `epochs` says. 0 gives the untrained student."""
+    batch_size: int = Field(default=4, ge=1)
+    """Pairs for each process."""
+    accumulation: int = Field(default=2, ge=1)
+    """Batches to an update. It adds no negatives."""
+    learning_rate: float = Field(default=5e-5, gt=0)
+    warmup: float = Field(default=0.03, ge=0, le=1)
+    """The share of the steps over which the rate rises, before its cosine decay."""
+    temperature: float = Field(default=0.02, gt=0)
+    mask_equal: bool = False
+    """Pairs that share their candidate, or their query, are not each other's negatives."""
+    lora_rank: int | None = Field(default=None, ge=1)
+    """Train adapters of this rank, and the boundary tokens, instead of all weights."""
+    seed: int = Field(default=0, ge=0, lt=2**32)
+    """Seeds the order of the batches, and the adapters."""
+    max_text_tokens: int = Field(default=MAX_TEXT_TOKENS, ge=1)
+    """An input's text is cut here, with a warning. Nothing else ever is."""
+    max_pixels: int = Field(default=MAX_PIXELS, ge=64 * 64)
+    """A larger image is scaled down."""
+    bf16: bool | None = None
+    """By default on a GPU that has it."""
+    fsdp: bool = False
+    """Shard weights, gradients and optimizer over the processes."""
+    gradient_checkpointing: bool = True
+    save_steps: int = Field(default=500, ge=1)
+    """Updates between checkpoints."""
+
+
+class EncodeSettings(Settings):
+    batch_size: int = Field(default=16, ge=1)
+    """Inputs that generate together."""
+    max_new_tokens: int | None = Field(default=None, ge=1)
+    """By default a quarter more than the longest target that the student was trained on."""
+    bf16: bool | None = None
+    """By default on a GPU that has it."""

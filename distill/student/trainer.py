@@ -1,0 +1,174 @@
+"""transformers' Trainer, with the joint loss, a progress bar, and checkpoints that are whole or ignored."""
+
+import logging
+import math
+import os
+import shutil
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from tqdm import tqdm
+from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArguments
+
+from distill.errors import DiskError, UsageError, first_line
+from distill.student import processes
+from distill.student.feed import Batch, Feed
+from distill.student.loss import joint_loss
+from distill.student.record import CHECKPOINTS, Record, write_record
+
+log = logging.getLogger(__name__)
+
+_LOG_LINES = 200
+
+
+def training_arguments(record: Record, out: Path, bf16: bool) -> TrainingArguments:
+    settings = record.settings
+    arguments = TrainingArguments(
+        output_dir=str(out / CHECKPOINTS),
+        max_steps=max(1, record.steps),  # an untrained student is only saved
+        per_device_train_batch_size=settings.batch_size,
+        gradient_accumulation_steps=settings.accumulation,
+        learning_rate=settings.learning_rate,
+        lr_scheduler_type="cosine",
+        warmup_steps=math.ceil(settings.warmup * record.steps),
+        max_grad_norm=1.0,
+        weight_decay=0.0,
+        seed=settings.seed,
+        bf16=bf16,
+        use_cpu=not torch.cuda.is_available(),
+        fsdp=settings.fsdp or None,
+        ddp_find_unused_parameters=True,  # a batch of texts leaves the projector out
+        ignore_data_skip=True,  # the feed starts at the right step by itself
+        save_steps=settings.save_steps,
+        logging_steps=max(1, record.steps // _LOG_LINES),
+        disable_tqdm=True,
+        report_to="none",
+    )
+    arguments._n_gpu = min(arguments.n_gpu, 1)  # or one process would split each batch's sequences over all GPUs
+    return arguments
+
+
+class StudentTrainer(Trainer):  # type: ignore[misc]
+    def __init__(self, model: Any, processor: Any, feed: Feed, record: Record, arguments: TrainingArguments) -> None:
+        super().__init__(model, arguments, train_dataset=feed, processing_class=processor)
+        self.model_accepts_loss_kwargs = False  # so the Trainer averages the loss over accumulated batches
+        self._record = record
+        self._terms: list[dict[str, torch.Tensor]] = []
+        self._keeper = _Keeper(feed, record)
+        self.remove_callback(PrinterCallback)
+        self.add_callback(self._keeper)
+
+    def fit(self, checkpoint: Path | None, out: Path) -> None:
+        """Train to the last step, and save the student. A signal or a bad row ends it early, after a checkpoint."""
+        if self._record.steps:
+            with self._keeper.catching_signals():
+                try:
+                    self.train(resume_from_checkpoint=checkpoint and str(checkpoint))
+                except Exception as error:
+                    if self.control.should_save:
+                        raise _not_saved(error, out) from error
+                    raise
+        if self._keeper.stopped_by:
+            raise self._keeper.stopped_by
+        try:
+            self.save_model(str(out))
+            self.save_state()
+        except Exception as error:
+            raise _not_saved(error, out) from error
+        if processes.rank() == 0:
+            (out / CHECKPOINTS / "trainer_state.json").replace(out / "trainer_state.json")
+            _seal(out, self._record, self._record.steps)
+            shutil.rmtree(out / CHECKPOINTS)
+
+    def get_train_dataloader(self) -> Any:
+        # With a generator of its own, a resumed loader draws nothing from the one that dropout uses.
+        return torch.utils.data.DataLoader(self.train_dataset, batch_size=None, generator=torch.Generator())
+
+    def compute_loss(self, model: Any, inputs: Batch, *_: Any, **__: Any) -> torch.Tensor:
+        terms = joint_loss(model, inputs, self._record.settings.temperature, self._record.settings.mask_equal)
+        loss = torch.stack(list(terms.values())).sum()
+        if not loss.isfinite():
+            raise UsageError(f"The loss is {loss.item()} at step {self.state.global_step + 1}. Lower --learning-rate.")
+        self._terms.append({name: term.detach() for name, term in terms.items()})
+        return loss
+
+    def log(self, logs: dict[str, float], *more: Any, **named: Any) -> None:
+        if "loss" in logs:
+            logs |= {name: torch.stack([each[name] for each in self._terms]).mean().item() for name in self._terms[0]}
+            self._terms.clear()
+        super().log(logs, *more, **named)
+
+
+class _Keeper(TrainerCallback):  # type: ignore[misc]
+    def __init__(self, feed: Feed, record: Record) -> None:
+        self._feed, self._record = feed, record
+        self._signalled = False
+        self.stopped_by: BaseException | None = None
+
+    @contextmanager
+    def catching_signals(self) -> Iterator[None]:
+        def note(number: int, _: object) -> None:
+            if self._signalled and number == signal.SIGINT and processes.count() == 1:  # a launcher repeats signals
+                raise KeyboardInterrupt
+            self._signalled = True
+
+        main = threading.current_thread() is threading.main_thread()
+        earlier = {number: signal.signal(number, note) for number in (signal.SIGINT, signal.SIGTERM) if main}
+        try:
+            yield
+        finally:
+            for number, handler in earlier.items():
+                signal.signal(number, handler)
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        hidden = True if processes.rank() else None
+        self._bar = tqdm(desc="training", total=state.max_steps, initial=state.global_step, unit="step", disable=hidden)
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._bar.update()
+        if state.global_step == state.max_steps:
+            control.should_log, control.should_save = True, False  # the student itself is saved next
+            return
+        reasons = processes.from_all(KeyboardInterrupt() if self._signalled else self._feed.fault())
+        if reason := next(filter(None, reasons), None):
+            log.info("Stopping after step %d, with a checkpoint. The same command resumes.", state.global_step)
+            self.stopped_by = reason
+            control.should_save = control.should_training_stop = True
+
+    def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, float], **_: Any) -> None:
+        if "loss" in logs:
+            terms = ", ".join(f"{name} {logs[name]:.3f}" for name in ("contrastive", "qry_lm", "pos_lm"))
+            self._bar.set_postfix_str(terms)
+            if self._bar.disable:
+                log.info("step %d of %d: %s", state.global_step, state.max_steps, terms)
+
+    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        processes.wait_for_all()
+        if processes.rank() == 0:
+            latest = Path(args.output_dir) / f"checkpoint-{state.global_step}"
+            _seal(latest, self._record, state.global_step)
+            for earlier in set(latest.parent.glob("checkpoint-*")) - {latest}:
+                shutil.rmtree(earlier)
+        processes.wait_for_all()
+
+    def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._bar.close()
+
+
+def _seal(folder: Path, record: Record, step: int) -> None:
+    """The record marks a folder as whole, and older weights go once it is there. So first all must be on disk."""
+    for path in filter(Path.is_file, folder.iterdir()):
+        if not path.name.startswith("."):  # closing the lock's file would drop the lock
+            with path.open("rb") as file:
+                os.fsync(file.fileno())
+    write_record(folder, record, step)
+
+
+def _not_saved(error: Exception, out: Path) -> DiskError:
+    """safetensors and PyTorch report a full disk as errors of their own."""
+    return DiskError(f"Cannot save in {out} ({first_line(error)}). Make room: the same command resumes.")

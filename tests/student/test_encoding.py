@@ -1,0 +1,94 @@
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from samples import TOKENS
+
+import distill
+from distill.student import Collator, Embedder
+from distill.student.loss import teacher_forced
+from student.pairs import inputs_of, rows_of
+from student.tiny import FAMILIES
+
+
+def close(a, b):
+    return np.allclose(a, b, atol=2e-5)
+
+
+def load(folder):
+    return Embedder.from_pretrained(folder, device="cpu")
+
+
+@torch.no_grad()
+def forced(embedder, collator, rows):
+    return teacher_forced(embedder._model, collator(rows))[0].numpy()
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_generation_gives_the_teacher_forced_embedding_of_the_same_text(built, home, student, family):
+    embedder, rows = load(student(family)), rows_of(built)
+    inputs = inputs_of(rows, home)
+    made = list(embedder.generate(inputs))
+    assert [each.text for each in made] == [row[f"{role}_target"] for role in ("qry", "pos") for row in rows]
+    assert all(each.well_formed and not each.missing and each.finish_reason == "stop" for each in made)
+    vectors = embedder.encode(inputs)
+    assert vectors.shape == (24, 32) and vectors.dtype == np.float32 and close(np.linalg.norm(vectors, axis=1), 1)
+    assert close(vectors, forced(embedder, Collator(built, student(family)), rows))
+    assert not any(close(vectors[a], vectors[b]) for a, b in ((0, 1), (12, 14)))  # the text is the same, the input not
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_padding_and_batch_company_change_no_embedding(built, home, student, family):
+    embedder, rows = load(student(family)), [rows_of(built)[number] for number in (0, 3, 8, 11)]
+    inputs = inputs_of(rows, home)
+    alone = embedder.encode(inputs, batch_size=1)
+    assert close(embedder.encode(inputs, batch_size=8), alone)
+    assert close(embedder.encode(inputs[::-1], batch_size=3)[::-1], alone)
+    for side in ("left", "right"):
+        collator = Collator(built, student(family), padding_side=side)
+        assert close(forced(embedder, collator, rows), alone)
+        assert close(forced(embedder, collator, rows[2:3]), alone[[2, 6]])
+
+
+def test_a_token_written_last_has_its_own_state_and_stands_in_for_missing_ones(built, student):
+    embedder, row = load(student()), rows_of(built)[0]
+    (whole,) = embedder.generate([row["qry_text"]])
+    for last in (2, 4):
+        (cut,) = embedder.generate([row["qry_text"]], max_new_tokens=row["qry_readout_positions"][last] + 1)
+        assert cut.text.endswith(TOKENS[last]) and cut.finish_reason == "length"
+        assert (cut.missing, cut.well_formed) == (TOKENS[last + 1 :], last == 4)
+        assert all(close(cut.states[token], whole.states[TOKENS[min(n, last)]]) for n, token in enumerate(TOKENS))
+
+
+def test_where_the_student_ends_too_soon_the_fallback_is_the_state_of_its_eos(built, home, student):
+    embedder, collator, row = load(student()), Collator(built, student()), rows_of(built)[0]
+    tokenizer, head = collator.processor.tokenizer, embedder._model.get_output_embeddings().weight.data
+    swapped = [tokenizer.convert_tokens_to_ids("<SUM>"), tokenizer.eos_token_id]
+    head[swapped] = head[swapped[::-1]]  # so it ends where it would write its last token
+    inputs = inputs_of([row], home)
+    assert [(each.missing, each.finish_reason) for each in embedder.generate(inputs)] == [(("<SUM>",), "stop")] * 2
+    row |= {f"{role}_target_ids": row[f"{role}_target_ids"][:-1] for role in ("qry", "pos")}
+    assert close(embedder.encode(inputs), forced(embedder, collator, [row]))
+
+
+def test_any_tokens_can_be_read(built, home, student):
+    embedder, rows = load(student()), rows_of(built, "semantic-trailing")[:2]
+    trailing = forced(embedder, Collator(built / "shards/semantic-trailing", student()), rows)
+    assert close(embedder.encode(inputs_of(rows, home), readouts=["sum"]), trailing)
+
+
+def test_an_input_comes_in_many_forms_and_a_wrong_one_is_named(home, student):
+    embedder, path = load(student()), home / "0.jpg"
+    forms = [Image.open(path), {"image": str(path)}, {"image": path.read_bytes(), "text": "<|image_1|>\n"}]
+    first, *others = embedder.encode(iter(forms))
+    assert all(close(first, other) for other in others) and embedder.encode([]).shape == (0, 32)
+    for wrong, message in [
+        ("one text", "a list of inputs"),
+        (["fine", ""], "Input 1 is empty"),
+        ([{"picture": path}], "Input 0 is not a text"),
+        ([{"image": np.zeros((9, 9))}], "Input 0 needs"),
+        ([{"image": b"words"}], "image of input 0: not a"),
+        ([{"image": home / "gone.jpg"}], "gone.jpg: No such file"),
+    ]:
+        with pytest.raises(distill.UsageError, match=message):
+            embedder.encode(wrong)

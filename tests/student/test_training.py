@@ -1,0 +1,155 @@
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from samples import DISTILL, TOKENS, contents, wait_for
+
+import distill
+from distill.student import Collator, Embedder
+from distill.student.loss import teacher_forced
+from distill.student.record import last_saved, read_record
+from student.pairs import inputs_of, rows_of
+from student.tiny import FAMILIES
+
+
+def weights(folder):
+    return Embedder.from_pretrained(folder, device="cpu")._model.state_dict()
+
+
+@pytest.mark.parametrize("lora", [(), ("--lora-rank", 2)], ids=["full", "lora"])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_lost_image_stops_with_a_checkpoint_and_resuming_gives_the_same_student(
+    call, built, base, home, tmp_path, caplog, family, lora
+):
+    images = tmp_path / "images"
+    shutil.copytree(home, images, ignore=lambda _, names: [name for name in names if not name.endswith(".jpg")])
+    command = ["train", built, "--model", base(family), "--images", images, "--accumulation", 1, "--seed", 2, *lora]
+    command += ["--learning-rate", 0.01, "--max-steps", 5, "--save-steps", 1, "--out"]
+    call(*command, tmp_path / "whole")
+    (images / "7.jpg").rename(images / "moved")
+    call(*command, tmp_path / "parts", status=2)
+    assert "missing_image: 7.jpg" in caplog.text
+    (checkpoint,) = (tmp_path / "parts/checkpoints").iterdir()
+    assert read_record(checkpoint).step == 1
+    checkpoint.with_name("checkpoint-3").mkdir()  # as a kill in mid-save leaves it
+    (images / "moved").rename(images / "7.jpg")
+    call(*command, tmp_path / "parts")
+    assert not (tmp_path / "parts/checkpoints").exists()
+    trained = weights(tmp_path / "whole")
+    torch.testing.assert_close(weights(tmp_path / "parts"), trained, rtol=0, atol=0)
+
+    call(*command, tmp_path / "untrained", "--max-steps", 0)
+    start = weights(tmp_path / "untrained")
+    changed = {name for name in start if not start[name].equal(trained[name])}
+    projector = {name for name in start if "merger" in name or "connector" in name}
+    learning = projector | {name for name in start if "vis" not in name}
+    assert changed == {name for name in learning if not lora or start[name].dim() == 2} and changed & projector
+    for table in [name for name in start if lora and ("embed_tokens" in name or "lm_head" in name)]:
+        assert (start[table] != trained[table]).any(dim=1).sum() == len(TOKENS)
+
+
+def test_the_record_holds_the_papers_settings_the_fingerprint_and_the_pool(call, built, base, tmp_path, caplog):
+    out, shards = tmp_path / "student", built / "shards/mixed-trailing"
+    assert "2 steps" in call("train", shards, "--model", base(), "--out", out)
+    record = json.loads((out / "student.json").read_text())
+    assert record["shards_fingerprint"] == json.loads((shards / "state.json").read_text())["_fingerprint"]
+    assert (record["contrastive_pool"], record["read_tokens"]) == (4, ["<SUM>"])
+    papers = {"learning_rate": 5e-5, "temperature": 0.02, "accumulation": 2, "warmup": 0.03, "mask_equal": False}
+    assert record["settings"].items() >= papers.items()
+    logged = json.loads((out / "trainer_state.json").read_text())["log_history"][0]
+    assert logged["loss"] == pytest.approx(logged["contrastive"] + logged["qry_lm"] + logged["pos_lm"], rel=1e-4)
+
+    before = contents(out)
+    call("train", shards, "--model", base(), "--out", out, "--save-steps", 7)
+    call("train", shards, "--model", base(), "--out", out, "--batch-size", 2, status=2)
+    assert "trained with contrastive_pool 4, not 2" in caplog.text and contents(out) == before
+    (out / "student.json").write_text(json.dumps(record | {"format_version": 99}))
+    with pytest.raises(distill.UsageError, match="format version 99"):
+        Embedder.from_pretrained(out)
+
+
+def test_a_student_that_is_trained_further_keeps_its_boundary_tokens(call, built, student, tmp_path):
+    call("train", built, "--model", student(), "--out", tmp_path / "more", "--max-steps", 0)
+    torch.testing.assert_close(weights(tmp_path / "more"), weights(student()), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("variant", ["none-trailing5", "none-trailing"])
+def test_an_arm_without_generation_has_no_language_loss_and_one_forward_pass(
+    call, built, base, pairs, tmp_path, variant
+):
+    distill.build(built, out=tmp_path, variants=[variant])
+    out, rows = tmp_path / "student", rows_of(tmp_path, variant)
+    call("train", tmp_path, "--variant", variant, "--model", base(), "--images", pairs.parent, "--out", out)
+    logged = json.loads((out / "trainer_state.json").read_text())["log_history"][0]
+    assert logged["qry_lm"] == logged["pos_lm"] == 0 < logged["contrastive"]
+    embedder = Embedder.from_pretrained(out, device="cpu")
+    batch = Collator(tmp_path / "shards" / variant, out, images=pairs.parent)(rows)
+    forced = teacher_forced(embedder._model, batch)[0].detach()
+    assert np.allclose(embedder.encode(inputs_of(rows, pairs.parent), max_new_tokens=1), forced, atol=2e-5)
+    report = call("evaluate", out, pairs, "--json")
+    assert (report["well_formed_rate"], report["fallback_rate"]) == (None, 0)
+
+
+def test_a_signal_ends_training_with_a_checkpoint_that_can_be_evaluated(call, built, base, pairs, tmp_path, caplog):
+    out, log = tmp_path / "student", tmp_path / "log"
+    command = ["train", built, "--model", base(), "--out", out, "--max-steps", 399]
+    with log.open("w") as errors, subprocess.Popen([DISTILL, *map(str, command)], stderr=errors) as process:
+        try:
+            wait_for(lambda: "step 1 of 399" in log.read_text() or process.poll() is not None)
+            process.send_signal(signal.SIGSTOP)
+            call(*command, status=2)
+            assert "Another training is at work" in caplog.text
+        finally:
+            process.terminate()
+            process.send_signal(signal.SIGCONT)
+    assert process.returncode == 130 and "Traceback" not in log.read_text()
+    assert f"Stopping after step {read_record(last_saved(out)).step}," in log.read_text()
+    call("evaluate", out, pairs, status=2)
+    assert f"has not ended. Resume it, or give {last_saved(out)}" in caplog.text
+    assert call("evaluate", last_saved(out), pairs, "--max-new-tokens", 2, "--json")["queries"] == 12
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("{home} --model {model}", "has no shards of semantic-boundary"),
+        ("{run}/shards/mixed-boundary --variant mixed-trailing --model {model}", "has no shards of mixed-trailing"),
+        ("{run} --model ./nowhere", "No model folder"),
+        ("{run} --model {home}", "Cannot load the model"),
+        ("{run} --model {model} --batch-size 1", "no negatives"),
+        ("{run} --model {model} --batch-size 9", "the largest has 8"),
+        ("{run} --model {model} --learning-rate nan", "learning_rate: Input should be a finite number"),
+        ("{run} --model {model} --learning-rate 1e30 --warmup 0", "Lower --learning-rate"),
+        ("{run} --model {model} --images {run}", "If they moved, use --images"),
+        ("{run} --model {model} --fsdp", "--fsdp needs GPUs and a launcher"),
+        ("{run} --model {model} --out {model}", "holds other files"),
+    ],
+)
+def test_a_wrong_argument_gets_one_line(call, home, built, base, tmp_path, caplog, arguments, message):
+    call("train", "--out", tmp_path / "o", *arguments.format(home=home, run=built, model=base()).split(), status=2)
+    (error,) = [each.getMessage() for each in caplog.records if each.levelname == "ERROR"]
+    assert message in error and not last_saved(tmp_path / "o")
+
+
+def test_shards_without_ids_or_cut_short_are_refused(built, base, tmp_path):
+    distill.build(built, out=tmp_path / "plain", tokenizer=None, variants=["semantic-boundary"])
+    with pytest.raises(distill.UsageError, match="holds no ids"):
+        Collator(tmp_path / "plain", base())
+    (file,) = shutil.copytree(built / "shards/mixed-boundary", tmp_path / "copy").glob("*.arrow")
+    with pytest.raises(distill.UsageError, match="Give their folder with --images"):
+        Collator(tmp_path / "copy", base())
+    os.truncate(file, file.stat().st_size // 2)
+    with pytest.raises(distill.UsageError, match="cut short"):
+        Collator(tmp_path / "copy", base())
+
+
+def test_without_the_extra_a_command_says_how_to_install_it():
+    code = "import sys; sys.modules['torch'] = None; from distill.flows.cli import main; main()"
+    done = subprocess.run([sys.executable, "-c", code, "evaluate", "a", "b"], capture_output=True, text=True)
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1) and 'pip install ".[train]"' in done.stderr
