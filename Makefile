@@ -11,11 +11,15 @@ TORCH ?= torch>=2.6,<3
 .venv/installed: pyproject.toml
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: set PYTHON.")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable '.[dev,ray]'
+	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
 
 .venv/torch: | .venv/installed
 	$(BIN)/pip install --quiet '$(TORCH)'
+	touch $@
+
+.venv/extras: .venv/installed .venv/torch
+	$(BIN)/pip install --quiet --editable '.[ray,train]'
 	touch $@
 
 .venv/peer/installed: | .venv/installed
@@ -26,14 +30,14 @@ TORCH ?= torch>=2.6,<3
 demo: .venv/installed .venv/torch
 	$(BIN)/distill demo
 
-test: .venv/installed
+test: .venv/extras
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal
 
 # See docs/development.md: give VLLM=executable, or ENDPOINT=url and THINKING_ENDPOINT=url.
-test-live: .venv/installed .venv/torch
+test-live: .venv/extras
 	VLLM='$(VLLM)' ENDPOINT='$(ENDPOINT)' THINKING_ENDPOINT='$(THINKING_ENDPOINT)' $(BIN)/pytest -m live -v -rs tests/live
 
 bench: .venv/installed .venv/peer/installed

@@ -1,6 +1,7 @@
 """Which Prefect server a run reports to: the user's, or a temporary one of its own."""
 
 import atexit
+import logging
 import os
 import subprocess
 import sys
@@ -9,8 +10,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from distill.errors import DiskError
+from distill.errors import DiskError, UsageError, first_line
 from distill.tether import NeverReady, free_port, tethered, wait_until_healthy
+
+log = logging.getLogger("distill")
 
 NO_TELEMETRY = {
     "DO_NOT_TRACK": "1",
@@ -19,6 +22,23 @@ NO_TELEMETRY = {
     "RAY_USAGE_STATS_ENABLED": "0",
 }
 _START_S = 300
+
+
+@contextmanager
+def reporting() -> Iterator[None]:
+    """Import and run flows inside this block. A server that fails becomes one line."""
+    log.info("Starting Prefect.")
+    choose_server()
+    from httpx import HTTPError
+
+    try:
+        yield
+    except (RuntimeError, HTTPError) as error:
+        if not isinstance(error, HTTPError) and not isinstance(error.__cause__, HTTPError):
+            raise
+        url = os.environ.get("PREFECT_API_URL", "your profile's server")
+        cause = first_line(error.__cause__ or error)
+        raise UsageError(f"Prefect at {url} fails ({cause}). Mend it, or unset PREFECT_API_URL.") from None
 
 
 def choose_server() -> None:

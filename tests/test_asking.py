@@ -235,7 +235,10 @@ def test_several_servers_share_the_work_and_must_serve_one_model(run, teacher, t
         source = write_lines(tmp_path / "t.jsonl", text_rows(40))
         run(source=source, endpoints=[teacher.url, other.url], concurrency=2)
         assert teacher.calls and other.calls and len(teacher.calls + other.calls) == 80
+        other.stop()  # away at the start, it comes back with another model
         other.model = "another"
+        teacher.script = lambda call: None if other._runner else other.start()
+        teacher.delay_s = 0.2
         with pytest.raises(TeacherError, match="serves another, but this run's teacher is teacher"):
             run(source=source, out=tmp_path / "second", endpoints=[teacher.url, other.url], concurrency=2)
     finally:

@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import json
+import unicodedata
 
 import datasets
 import pyarrow as pa
@@ -62,6 +63,9 @@ FORMS = {
     "windows.jsonl": LINES.replace("\n", "\r\n\r\n").encode("utf-16"),
     "sparse.jsonl": "".join(json.dumps({k: v for k, v in each.items() if v}) + "\n" for each in ROWS).encode(),
     "nan.ndjson": LINES.replace(': ""', ": NaN").encode(),
+    "decomposed.jsonl": unicodedata.normalize("NFD", LINES).replace("5 €", "5\xa0€").encode(),
+    "pasted.jsonl": f"```json\n# mine\n{LINES}```".encode(),
+    "pasted.csv": f"```csv\n{CSV}```".encode(),
     "lines.json": LINES.encode(),
     "array.json": json.dumps(ROWS, indent=2).encode(),
     "array.jsonl": json.dumps(ROWS).encode("utf-8-sig"),

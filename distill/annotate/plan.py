@@ -15,6 +15,7 @@ from distill.sources.pairs import Sample
 from distill.sources.source import Source, open_source
 from distill.store.manifest import Manifest, is_run, read_manifest
 from distill.targets.tokenizer import StudentTokenizer
+from distill.targets.variants import split_variant
 from distill.teacher.command import require_vllm
 from distill.teacher.config import TeacherConfig, resolve_teacher, teacher_settings
 from distill.teacher.http import api_key
@@ -41,6 +42,8 @@ def make_plan(config: Config) -> Plan:
     teacher = teacher_settings(config.teacher) | ({"ask": config.ask} if config.ask else {})
     _require_a_way_to(teacher, config)
     build = BuildOptions._from((earlier.build if earlier else {}) | config.build, "Wrong build option")
+    if not (config.endpoints or config.serve) and any(split_variant(name).thinks for name in build._chosen()):
+        raise UsageError("The cot variants need a teacher that thinks, and the embedded one does not.")
     source = open_source(config.source, config.subsets, config.split, config.images, config.columns)
     # A mistyped tokenizer must not wait for the end of a run of days.
     if build.tokenizer and not (earlier and earlier.build.get("tokenizer") == build.tokenizer):

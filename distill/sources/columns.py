@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from functools import lru_cache
@@ -117,7 +118,7 @@ class Columns:
         values = {field: record[name] for field, name in self.find(tuple(record)).items()}
         subset = ""
         try:
-            subset = _text(values.get("subset"), "subset").strip()
+            subset = _prose(values.get("subset"), "subset").strip()
             query = _side(values.get("qry"), values.get("qry_image_path"), values.get("qry_inst"), _SIDES[0])
             texts, paths, instruction = values.get("pos_text"), values.get("pos_image_path"), values.get("tgt_inst")
             if not isinstance(texts, list) and not isinstance(paths, list):
@@ -134,10 +135,16 @@ class Columns:
 
 
 def _side(text: object, path: object, instruction: object, fields: tuple[str, str]) -> tuple[str, str]:
-    content = _text(text, fields[0])
-    if instruction and (before := _text(instruction, "the instruction")):
+    content = _prose(text, fields[0])
+    if instruction and (before := _prose(instruction, "the instruction")):
         content = f"{before} {content}" if content and not before[-1].isspace() else before + content
     return content, _text(path, fields[1]).strip().replace("\\", "/")
+
+
+def _prose(value: object, field: str) -> str:
+    """Texts that only another keyboard or system tells apart are one input."""
+    text = _text(value, field)
+    return text if text.isascii() else unicodedata.normalize("NFC", text).replace("\xa0", " ")
 
 
 def _text(value: object, field: str) -> str:

@@ -30,7 +30,7 @@ def delimited_records(path: Path, columns: Columns) -> Iterator[tuple[str, Recor
             elif "".join(cells[width:]).strip():
                 yield f"line {number}", BadRecord(f"more cells than the header; quote a text that holds {delimiter!r}")
             # Files joined end to end repeat their header.
-            elif "".join(cells).strip() and [cell.strip("\ufeff ") for cell in cells] != header:
+            elif "".join(cells).strip() not in ("", "```") and [cell.strip("\ufeff ") for cell in cells] != header:
                 yield f"line {number}", dict(zip(header, chain(cells, [""] * width), strict=False))
 
 

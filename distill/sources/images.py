@@ -146,8 +146,8 @@ class ImageFolder:
         for file in files():
             try:
                 about = os.stat(file)  # noqa: PTH116 - pathlib costs more than the call, a million times
-            except OSError as error:
-                if error.errno in DISK_FAULTS:
+            except (OSError, ValueError) as error:  # the latter for a name that this locale cannot spell
+                if getattr(error, "errno", None) in DISK_FAULTS:
                     raise
             else:
                 if stat.S_ISREG(about.st_mode):  # a pipe or a device would never end

@@ -41,7 +41,8 @@ def _has_a_record_to_a_line(file: TextIO, columns: Columns) -> bool:
 
 def _by_line(lines: Iterator[str]) -> Iterator[tuple[str, object]]:
     for number, line in enumerate(lines, 1):
-        if text := line.strip("\ufeff\x1a \t\n").removesuffix(","):
+        text = line.strip("\ufeff\x1a \t\n").removesuffix(",")
+        if text and not text.startswith(("#", "//", "```")):
             try:
                 yield f"line {number}", parse_json(text)
             except ValueError as error:

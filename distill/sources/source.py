@@ -1,5 +1,6 @@
 """Finding a source's tables and counting its rows, before any teacher is asked."""
 
+import logging
 import os
 import re
 from collections import Counter, defaultdict
@@ -11,10 +12,12 @@ from pathlib import Path
 from distill.errors import UsageError
 from distill.hashing import digest
 from distill.settings import Settings
-from distill.sources.columns import Columns, Row
+from distill.sources.columns import Columns, Row, plain_name
 from distill.sources.images import IMAGE_FOLDERS, ImageFolder, is_embedded
 from distill.sources.layout import TableFile, choose_files, matching, table_files
 from distill.sources.tables import SUFFIXES, count_rows, is_table, read_rows, stem_and_suffix
+
+log = logging.getLogger(__name__)
 
 _SAMPLED_ROWS = 100  # per subset, to see whether its images are there at all
 _HASHED_BYTES = 64 << 20  # of each end of a table
@@ -70,6 +73,11 @@ def open_source(
     sizes = {subset: size for subset, size in sizes.items() if size and subset in chosen}
     if not sizes:
         raise UsageError(f"{name} holds no rows.")
+    spellings = {plain_name(subset): subset for subset in sizes}
+    for subset in sizes.keys() - spellings.values():
+        log.warning(
+            "The subsets %s and %s differ in spelling alone, and count as two.", subset, spellings[plain_name(subset)]
+        )
     if all(row.fault for subset in sizes for row in samples[subset]):
         raise UsageError(f"No row of {name} can be read. {samples[next(iter(sizes))][0].fault}.")
     paths = {

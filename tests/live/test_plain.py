@@ -1,15 +1,14 @@
 """SmolVLM-500M behind a real vLLM."""
 
 import os
-import threading
+import subprocess
 from collections import Counter
-from contextlib import ExitStack, suppress
-from types import SimpleNamespace
+from contextlib import suppress
 
 import psutil
 import pytest
 from distill.flows.demo import demo_config
-from samples import records, shard_rows, wait_for
+from samples import DISTILL, gone, records, shard_rows, wait_for
 from servers import SMOLVLM, executable, vllm
 
 import distill
@@ -18,27 +17,46 @@ from distill.tether import free_port
 pytestmark = pytest.mark.live
 
 
+def test_a_run_finishes_although_its_own_server_is_killed_and_leaves_no_process(out):
+    command = [DISTILL, "run", demo_config(out).source, "--out", out, "--subsets", "changed_image,question"]
+    command += ["--serve", "--teacher", "smolvlm", "--vllm", executable(), "--concurrency", "2", "--min-usable", "0"]
+
+    def servers():
+        tethers = (each for each in psutil.Process(run.pid).children() if "serve" in each.cmdline())
+        return [process for tether in tethers for process in tether.children(recursive=True)]
+
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as run:
+        try:
+            wait_for(lambda: any(out.glob("replies/*")), 1200)
+            for process in (seen := servers()):
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+            before = len(records(out))
+            wait_for(lambda: len(records(out)) > before + 2, 1200)
+            seen += servers()
+            said = run.communicate(timeout=1200)[1]
+        finally:
+            run.kill()
+    assert run.returncode == 0 and "Restart 1 of" in said and "vLLM is loading" in said, said
+    summary = distill.build(out)
+    assert summary["pairs"]["pending"] == 0 and not {"request_failed", "rejected"} & set(summary["reasons"])
+    keys = Counter((each["input"], each["rung"], each["unit"]) for each in records(out) if each["type"] == "reply")
+    assert len(keys) >= 20 and set(keys.values()) == {1}
+    wait_for(lambda: gone(seen))
+
+
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     if url := os.environ.get("ENDPOINT"):
-        yield SimpleNamespace(url=url, restart=None)
+        yield url
         return
-    executable()
-    port, log = free_port(), tmp_path_factory.mktemp("plain") / "vllm.log"
-    with ExitStack() as stack:
-        tethers = [stack.enter_context(vllm(SMOLVLM, port, log))]
-
-        def restart():
-            for process in psutil.Process(tethers[-1].pid).children(recursive=True):
-                with suppress(psutil.NoSuchProcess):
-                    process.kill()
-            tethers.append(stack.enter_context(vllm(SMOLVLM, port, log)))
-
-        yield SimpleNamespace(url=f"http://127.0.0.1:{port}", restart=restart)
+    port = free_port()
+    with vllm(SMOLVLM, port, tmp_path_factory.mktemp("plain") / "vllm.log"):
+        yield f"http://127.0.0.1:{port}"
 
 
 def config(server, out, **changes):
-    return distill.Config.load(source=demo_config(out).source, out=out, endpoints=[server.url], **changes)
+    return distill.Config.load(source=demo_config(out).source, out=out, endpoints=[server], **changes)
 
 
 def test_asked_unit_by_unit_it_describes_the_pictures_and_is_never_asked_twice(server, out):
@@ -58,21 +76,3 @@ def test_asked_for_all_units_at_once_it_climbs_every_rung_and_ends_usable(server
     assert {record["rung"] for record in stored} == {0, 1, 2, 3}
     assert all("note" in record["sent"] for record in stored if record["rung"] == 1)
     assert all("structured_outputs" in record["sent"] for record in stored if record["rung"] == 2)
-
-
-def test_a_run_survives_a_restart_of_its_server(server, out, caplog):
-    if not server.restart:
-        pytest.skip("cannot restart a server that it did not start")
-
-    def restart():
-        wait_for(lambda: any(out.glob("replies/*")), 600)
-        server.restart()
-
-    thread = threading.Thread(target=restart)
-    thread.start()
-    summary = distill.run(config(server, out, subsets=["changed_image", "question"], concurrency=2))
-    thread.join()
-    assert "is down" in caplog.text
-    assert summary["pairs"]["pending"] == 0 and not {"request_failed", "rejected"} & set(summary["reasons"])
-    keys = Counter((each["input"], each["rung"], each["unit"]) for each in records(out) if each["type"] == "reply")
-    assert len(keys) >= 20 and set(keys.values()) == {1}
