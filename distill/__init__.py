@@ -1,4 +1,4 @@
-"""Evidence targets for EviAlign. The names in `__all__` are the public API; every submodule is private."""
+"""Evidence targets for EviAlign. The names in `__all__` are public, as are those of `distill.student`."""
 
 import os
 from importlib import import_module

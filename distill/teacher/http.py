@@ -53,6 +53,8 @@ class Http:
         await self._session.close()
 
     async def fetch(self, path: str, body: bytes | None = None) -> tuple[aiohttp.ClientResponse, bytes]:
+        if self._session.closed:  # the run is ending, and this must not hide why
+            raise Transient("the connection is closed")
         try:
             async with self._session.request("POST" if body else "GET", self.url + path, data=body) as response:
                 return response, await response.read()
