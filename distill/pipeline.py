@@ -19,7 +19,7 @@ from distill.report.validate import validate_path
 from distill.shards.build import build_shards
 from distill.shards.exporting import misread, render_instruction, write_records
 from distill.shards.importing import store_records
-from distill.shards.layout import find_variants, pick_variant
+from distill.shards.layout import build_of, find_variants, pick_variant
 from distill.shards.options import BuildOptions
 from distill.shards.parquet import write_parquet
 from distill.shards.rows import projection
@@ -161,9 +161,7 @@ def export(
         variant = cards[folder].variant if folder in cards else DEFAULT_VARIANT
     shards = pick_variant(cards, variant) if variant else next(iter(cards), None)
     if not shards:
-        raise UsageError(
-            f"{folder} has no shards{f' of {variant}' if variant else ''}. Make them with `distill build`."
-        )
+        raise UsageError(f"{folder} has no shards of {variant or 'any variant'}. Make them with `distill build`.")
     card = cards[shards]
     if format == "parquet":
         if block_size or instruction or images:
@@ -174,8 +172,8 @@ def export(
     text = render_instruction(card.unit_schema, _path(instruction) if instruction else None)
     if not force and (reason := misread(card, shards)):
         raise UsageError(f"The authors' trainer would misread {variant}: {reason}. To export anyway, add --force.")
-    build_folder = shards.resolve().parent.parent
-    root = _image_root(images) or (read_manifest(build_folder).image_root if is_run(build_folder) else None)
+    home = build_of(shards)
+    root = _image_root(images) or (read_manifest(home).image_root if home and is_run(home) else None)
     return write_records(shards, to, card.unit_schema, text, block_size, seed, Path(root) if root else None)
 
 

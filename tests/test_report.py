@@ -172,7 +172,7 @@ def test_recall_searches_within_a_subset_that_has_a_wrong_candidate(run, teacher
     said = {"q0": "heron", "c0": "a heron", "q1": "otter", "c1": "an otter", "q2": "heron", "c2": "heron, heron"}
     rows = [row(f"q{n}", "", f"c{n}", subset=subset) for n, subset in enumerate("AAB")]
     recall = recall_of(run, teacher, tmp_path, rows, said)
-    assert (recall["queries"], recall["overall"]["hits"], recall["overall"]["rate"]) == (2, 2, 1)
+    assert (recall["queries"], recall["candidates"], recall["overall"]["rate"]) == (2, 2, 1)
 
 
 @pytest.fixture

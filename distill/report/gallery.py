@@ -67,13 +67,13 @@ def _picture(folder: ImageFolder, path: str, side: Side) -> Picture:
         if side.image_digest not in (None, digest_bytes(data)):
             return Picture(None, "changed since the run")
         image = Image.open(BytesIO(as_jpeg(data, ImageSettings(max_pixels=4 * _THUMBNAIL_PX**2))))
+        image.thumbnail((_THUMBNAIL_PX, _THUMBNAIL_PX))
+        buffer = BytesIO()
+        image.save(buffer, "WEBP", quality=72)
     except ImageFault as fault:
         return Picture(None, fault.reason.replace("_", " "))
     except (DistillError, OSError, ValueError):  # a report is still worth having without its pictures
         return Picture(None, "unreadable image")
-    image.thumbnail((_THUMBNAIL_PX, _THUMBNAIL_PX))
-    buffer = BytesIO()
-    image.save(buffer, "WEBP", quality=72)
     return Picture(f"data:image/webp;base64,{b64encode(buffer.getvalue()).decode()}")
 
 

@@ -43,7 +43,7 @@ class Recall:
 
     def as_json(self) -> dict[str, Any] | None:
         """None where no query has a wrong candidate to be told from."""
-        pools = self._pools()
+        pools = [pool for pool in self._pools() if pool.queries]
         total = sum(len(pool.queries) for pool in pools)
         if not total:
             return None
@@ -85,7 +85,7 @@ def _hits(pool: _Pool, units: slice) -> int:
 
     logging.getLogger("bm25s").setLevel(logging.NOTSET)  # it sets itself to DEBUG, and would fill a notebook's log
     corpus = [_terms(candidate[units]) for candidate in pool.candidates]
-    if not pool.queries or not any(corpus):
+    if not any(corpus):
         return 0
     index = bm25s.BM25(dtype="float64")
     index.index(corpus, show_progress=False)

@@ -32,7 +32,10 @@ _BATCH_PAIRS_WITH_IMAGES = 32
 
 
 def build_shards(run: Run, out: Path, schema: Schema, others: Sequence[Run], visible: bool) -> dict[str, Any]:
-    """Everything is made in a draft folder first, so a failed build leaves the last one as it was."""
+    """Shards of the units of `schema`, for the pairs that `others` would write too.
+
+    Everything is made in a draft folder first, so a failed build leaves the last one as it was.
+    """
     _require_ours(out / "shards")
     manifest, options, tokenizer = run.manifest, run.options, run.tokenizer
     variants = options._chosen()
@@ -129,12 +132,11 @@ def _require_ours(shards: Path) -> None:
 
 def _swap(draft: Path, out: Path) -> None:
     """The summary goes first and comes last: where there is one, it describes the shards beside it."""
+    card = [README] if may_write(out / README) else []
+    if not card:
+        log.info("%s is yours, so no dataset card takes its place.", out / README)
     (out / "summary.json").unlink(missing_ok=True)
     if (out / "shards").exists():
         (out / "shards").rename(draft / "replaced")
-    if may_write(out / README):
-        (draft / README).replace(out / README)
-    else:
-        log.info("%s is yours, so no dataset card takes its place.", out / README)
-    for name in ("shards", "rejects.jsonl", ORIGIN, "summary.json"):
+    for name in ("shards", "rejects.jsonl", *card, ORIGIN, "summary.json"):
         (draft / name).replace(out / name)

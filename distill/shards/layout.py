@@ -79,6 +79,12 @@ def find_variants(path: Path) -> dict[Path, Card]:
     return dict(sorted(cards.items(), key=lambda found: found[1].variant in OTHER_ARMS))
 
 
+def build_of(variant: Path) -> Path | None:
+    """The run or build that a variant's folder stands in, unless it was copied away."""
+    shards = variant.resolve().parent
+    return shards.parent if shards.name == "shards" and (shards.parent / "rejects.jsonl").is_file() else None
+
+
 def pick_variant(cards: dict[Path, Card], variant: str) -> Path | None:
     return next((folder for folder, card in cards.items() if card.variant == variant), None)
 

@@ -3,7 +3,6 @@
 import shutil
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import pyarrow.parquet as pq
 
@@ -11,7 +10,7 @@ from distill.errors import UsageError
 from distill.files import read_json
 from distill.report.card import ORIGIN, README, dataset_card, may_write
 from distill.shards.arrow import data_files, read_file
-from distill.shards.layout import Card
+from distill.shards.layout import Card, build_of
 from distill.targets.variants import ALL_VARIANTS
 
 
@@ -20,8 +19,10 @@ def write_parquet(cards: dict[Path, Card], to: Path) -> int:
     _require_ours(to)
     if len({card.variant for card in cards.values()}) < len(cards):
         raise UsageError(f"{next(iter(cards)).parent} holds a variant twice. Export one of its folders.")
-    shards = next(iter(cards)).resolve().parent
-    summary, origin = (_beside(shards, name) for name in ("summary.json", ORIGIN))
+    build = build_of(next(iter(cards)))
+    summary, origin = (
+        read_json(build / name) if build and (build / name).is_file() else None for name in ("summary.json", ORIGIN)
+    )
     draft = to / ".exporting"
     shutil.rmtree(draft, ignore_errors=True)
     try:
@@ -51,12 +52,6 @@ def _convert(folder: Path, to: Path) -> int:
                 writer.write_batch(batch)
                 rows += batch.num_rows
     return rows
-
-
-def _beside(shards: Path, name: str) -> dict[str, Any] | None:
-    """Shards that were copied away from their build have no account of it."""
-    path = shards.with_name(name) if shards.name == "shards" else None
-    return read_json(path) if path and path.is_file() else None
 
 
 def _require_ours(to: Path) -> None:
