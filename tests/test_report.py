@@ -13,8 +13,7 @@ from samples import TOKENS, R, caption_rows, picture, row, shard_rows, snapshot,
 from standin import completion, error, evidence_for
 
 import distill
-from distill import UsageError
-from distill.pipeline import compare, write_report
+from distill import UsageError, compare, write_report
 from distill.targets.variants import VARIANTS
 
 HOSTILE = "</pre><script>window.harmed = 1</script><img src=x onerror='harmed = 1'> {{ 7 * 7 }} <!-- gallery -->"
@@ -144,6 +143,13 @@ def test_unfinished_imported_and_old_runs_have_reports(run, out, tmp_path):
     for lost in ("replies", "pairs"):
         shutil.rmtree(out / lost)
         assert "6 of 6 pairs are pending" in write_report(out).read_text()
+
+
+def test_a_report_leaves_jax_and_so_the_gpu_alone(run, out, tmp_path, cli):
+    run()
+    (tmp_path / "site/jax").mkdir(parents=True)
+    (tmp_path / "site/jax/__init__.py").write_text("raise SystemExit('JAX was imported')")
+    assert cli("report", out, PYTHONPATH=str(tmp_path / "site")).stdout == f"{out / 'report.html'}\n"
 
 
 def recall_of(run, teacher, tmp_path, rows, said):

@@ -1,8 +1,10 @@
 """A proxy for the quality of evidence: how often a query's evidence finds its own candidate's, by BM25."""
 
 import logging
+import sys
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -81,13 +83,10 @@ def _content(side: Side) -> Hashable:
 
 
 def _hits(pool: _Pool, units: slice) -> int:
-    import bm25s
-
-    logging.getLogger("bm25s").setLevel(logging.NOTSET)  # it sets itself to DEBUG, and would fill a notebook's log
     corpus = [_terms(candidate[units]) for candidate in pool.candidates]
     if not any(corpus):
         return 0
-    index = bm25s.BM25(dtype="float64")
+    index = _bm25s().BM25(dtype="float64")
     index.index(corpus, show_progress=False)
     hits = 0
     for query, own in pool.queries:
@@ -95,6 +94,21 @@ def _hits(pool: _Pool, units: slice) -> int:
             scores = index.get_scores(terms)
             hits += bool(scores[own].max() > np.delete(scores, own).max() + _ROUNDING)
     return hits
+
+
+@cache
+def _bm25s() -> Any:
+    """Where it finds JAX, its import runs an operation there, which takes most of a GPU or fails on a full one."""
+    modules: dict[str, Any] = sys.modules
+    before = {name: modules[name] for name in ("jax", "jax.lax") if name in modules}
+    modules.update({"jax": None, "jax.lax": None})
+    try:
+        import bm25s
+    finally:
+        del modules["jax"], modules["jax.lax"]
+        modules.update(before)
+    logging.getLogger("bm25s").setLevel(logging.NOTSET)  # it sets itself to DEBUG, and would fill a notebook's log
+    return bm25s
 
 
 def _terms(units: _Units) -> list[str]:

@@ -7,6 +7,8 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+import distill
+
 from .terminal import stopping
 
 app = typer.Typer()
@@ -20,9 +22,7 @@ def report(
 ) -> None:
     """Write DIR/report.html: rates, cost, controls and a gallery, in one file."""
     with stopping():
-        from distill.pipeline import write_report
-
-        print(write_report(folder, images=images))
+        print(distill.write_report(folder, images=images))
 
 
 @app.command()
@@ -34,10 +34,9 @@ def compare(
 ) -> None:
     """Set teachers or prompts side by side, on the pairs that their runs share."""
     with stopping():
-        from distill import pipeline
         from distill.report.text import comparison_text
 
-        comparison = pipeline.compare(*folders, to=to, images=images)
+        comparison = distill.compare(*folders, to=to, images=images)
     if as_json:
         print(json.dumps(comparison, indent=2))
     else:
