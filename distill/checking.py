@@ -76,6 +76,7 @@ def _account(source: Source, limit: int | None, seed: int, visible: bool) -> dic
                 problems.append(place | {"side": side.role, "reason": fault.reason, "detail": fault.detail})
     return whole.as_json() | {
         "subsets": {name: counts.as_json() for name, counts in subsets.items()},
+        "tables": [str(path) for path, _ in source.files],
         "image_root": str(source.image_root),
         "lacking_images": source.lacking_images,
         "problems": problems,

@@ -10,6 +10,7 @@ from distill.evidence.checks import CheckSettings
 from distill.evidence.schema import DEFAULT_SCHEMA
 from distill.settings import Settings, merged, read_toml
 from distill.teacher.command import parsed
+from distill.teacher.config import without_secrets
 from distill.teacher.endpoint import FaultSettings
 
 
@@ -97,10 +98,7 @@ class Config(Settings):
     @field_validator("vllm_args")
     @classmethod
     def _ours_to_set(cls, arguments: tuple[str, ...]) -> tuple[str, ...]:
-        flags = parsed(arguments)
-        if flags.keys() & {"--api-key", "--hf-token"}:
-            raise ValueError("these are stored, so they may hold no secret; set VLLM_API_KEY or HF_TOKEN")
-        if flags.keys() & {"--host", "--port"}:
+        if parsed(without_secrets(arguments)).keys() & {"--host", "--port"}:
             raise ValueError("a run's own server is on a free loopback port; for another, use `distill serve`")
         return arguments
 

@@ -22,8 +22,11 @@ _MARKS = (  # UTF-32 first, since its mark starts with that of UTF-16
     ((codecs.BOM_UTF8,), "utf-8-sig"),
 )
 # Any bytes decode as Windows-1252, so what Western text never holds must give another encoding away: bytes
-# without a meaning, whole words outside ASCII (Cyrillic, Greek, CJK), and Mac Roman's accented letters.
-_NOT_WESTERN = re.compile(rb"[\x81\x8d\x8f\x90\x9d]|[\xa1-\xff]{5}|[a-z][\x83\x88\x8a\x8c\x8e\x9f]")
+# without a meaning, whole words outside ASCII (Cyrillic, Greek, CJK), and a capital or a mark within a
+# word, which Mac Roman's and DOS's letters become.
+_NOT_WESTERN = re.compile(
+    rb"[\x81\x8d\x8f\x90\x9d]|[\xa1-\xff]{4}|[a-z][\x82-\x84\x87\x88\x8a\x8c\x8e\x9f\xc0-\xd6\xd8-\xde]"
+)
 _SAVE = "Save it as UTF-8."
 
 

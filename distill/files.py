@@ -45,6 +45,13 @@ def read_json(path: Path) -> dict[str, Any]:
     return value
 
 
+def require_utf8(*paths: Path) -> None:
+    """Paths are stored as JSON. Archives made on Windows leave names in other encodings."""
+    for path in paths:
+        if (shown := os.fsencode(path).decode(errors="replace")) != str(path):
+            raise UsageError(f"The name {shown} is not UTF-8, or the locale is not. Rename it, or set PYTHONUTF8=1.")
+
+
 def allow_many_files() -> None:
     """The usual soft limit of 1,024 is too few for a large server's sockets."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)

@@ -52,7 +52,7 @@ def found(source, images=None):
         *("images/{}", "{}", "images/images/{}", "images_zip/{}", "images_zip/images/{}", "eval_images/{}"),
         *("images/CIRR/{}", "images_zip/CIRR/{}", "images/CIRR/images/{}"),
         *("images_zip/CIRR.zip:{}", "images_zip/CIRR.zip:images/{}", "images_zip/CIRR.zip:{1}", "CIRR.zip:{}"),
-        *("images/CIRR.zip:{}", "images.zip:{}", "images.zip:images/{}"),
+        *("images/CIRR.zip:{}", "images.zip:{}", "images.zip:images/{}", "images.zip:MMEB/{}"),
     ],
 )
 def test_the_images_are_found_wherever_unzipping_left_them(bare, place):
@@ -164,6 +164,8 @@ RED, GREY, WHITE = (200, 40, 40), (128,) * 3, (255,) * 3
         ("TIFF", "I;16B", 128 * 257, {}, GREY),
         ("TIFF", "I", 128 * 257, {}, GREY),
         ("TIFF", "F", 0.5, {}, GREY),
+        ("TIFF", "F", 1.02, {}, WHITE),
+        ("TIFF", "I;16", 0, {"tiffinfo": {262: 0}}, WHITE),
         *((format, "RGBA", (0, 0, 0, 0), {}, WHITE) for format in ("PNG", "WEBP", "TIFF")),
         ("PNG", "RGBA", (0, 0, 0, 127), {}, GREY),
         ("PNG", "LA", (0, 127), {}, GREY),
@@ -200,3 +202,38 @@ def test_any_size_is_brought_within_the_limits_with_its_proportions(width, heigh
     left, top, right, bottom = ImageChops.invert(image).convert("L").point(lambda value: value > 128).getbbox()
     (short, long), (was_short, was_long) = sorted((right - left, bottom - top)), sorted((width, height))
     assert short == pytest.approx(long * was_short / was_long, abs=1)
+
+
+def test_a_missing_image_is_not_replaced_by_its_namesake(tmp_path):
+    (tmp_path / "images").mkdir()
+    (tmp_path / "1.jpg").write_bytes(picture(1))
+    with pytest.raises(ImageFault, match=r"images/1\.jpg"):
+        ImageFolder(tmp_path).read("images/1.jpg")
+
+
+def test_a_cut_archive_is_named_at_once_although_the_first_images_are_unzipped(bare):
+    put(bare, "images/{}")
+    (bare / "CIRR.zip").write_bytes(b"PK\3\4 and no more")
+    with pytest.raises(UsageError, match=r"CIRR\.zip is cut short"):
+        found(bare)
+
+
+def test_a_damaged_member_costs_itself_and_unflagged_utf8_names_are_found(tmp_path):
+    with zipfile.ZipFile(tmp_path / "images.zip", "w", zipfile.ZIP_LZMA) as archive:
+        archive.writestr("a.jpg", picture(0))
+        archive.writestr("cafXX.jpg", b"x")
+    data = (tmp_path / "images.zip").read_bytes().replace(b"XX.jpg", "é.jpg".encode())
+    (tmp_path / "images.zip").write_bytes(data[:50] + b"\xff" * 50 + data[100:])
+    assert ImageFolder(tmp_path).read("café.jpg") == b"x"
+    with pytest.raises(ImageFault):
+        ImageFolder(tmp_path).read("a.jpg")
+
+
+@pytest.mark.parametrize("size", [(341, 256), (1600, 1200)])
+def test_a_jpeg_with_a_hole_is_refused_and_one_with_bad_exif_is_not(size):
+    data = picture(0, size, quality=95)
+    half = len(data) // 2
+    for damaged in (data[:half] + b"\xff\xd9", data[: half // 2] + data[half:]):
+        with pytest.raises(ImageFault):
+            prepared(damaged)
+    assert prepared(picture(0, size, exif=b"Exif\0\0nonsense", dpi=(72, 72))).width > 300

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -88,7 +89,14 @@ def test_the_number_of_partitions_may_change_and_what_is_missing_is_pending(ask,
 
 def test_stores_of_machines_that_share_no_disk_are_merged_by_copying(ask, source, out, tmp_path, expected):
     elsewhere = shutil.copytree(source, tmp_path / "node2/data", copy_function=shutil.copy)
+    sound = {image: image.read_bytes() for image in source.rglob("*.jpg")}
+    for image in sound:  # this machine's older listings must not outrank the other's newer one
+        image.write_bytes(b"")
+    assert ask(None) == ask(None) == 0
+    for image, data in sound.items():
+        image.write_bytes(data)
     ask("0/2")
+    wait_for(lambda: time.time() > 1 + max(int(path.name.partition("-")[0]) for path in out.glob("pairs/*")))
     ask("1/2", source=elsewhere, out=tmp_path / "node2/run")
     for name in ("pairs", "replies"):
         shutil.copytree(tmp_path / "node2/run" / name, out / name, dirs_exist_ok=True)
@@ -117,6 +125,9 @@ def test_servers_with_different_models_are_refused_before_any_work(run, teacher,
         with pytest.raises(distill.TeacherError, match=f"different models: .*{other.url} serves other/weights"):
             run(endpoints=[teacher.url, other.url])
         assert teacher.calls == other.calls == teacher.probes == [] and not (out / "manifest.json").exists()
+        teacher.delay_s = other.delay_s = 0.02
+        run(endpoints=[teacher.url, other.url], teacher={"same_as": "teacher"}, concurrency=2)
+        assert teacher.calls and other.calls
 
 
 @pytest.fixture(scope="module")

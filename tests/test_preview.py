@@ -1,5 +1,6 @@
 import json
 import random
+import shutil
 from collections import Counter
 
 import pytest
@@ -70,7 +71,7 @@ def test_the_command_shows_prompts_evidence_rates_lengths_and_the_projection(cli
         assert " ".join(call.system.split()) in flat and " ".join(call.text.split()) in flat
         assert evidence_for(call) in shown
     assert "usable, first try 100.0% (80.6% to 100.0%), 16 of 16" in flat and "thinking, words median 3," in flat
-    assert "202 pairs with 404 distinct inputs requests 404 (404 to 404)" in flat
+    assert "202 pairs with 404 inputs of distinct text or path requests 404 (404 to 404)" in flat
     assert "does not fill a server" in flat and (tmp_path / "outputs/preview/report.html").exists()
     assert cli(*command).stdout == shown and len(teacher.calls) == 16
     assert json.loads((tmp_path / "outputs/preview/preview.json").read_text())["projection"]["hours"]["high"] > 0
@@ -87,5 +88,24 @@ def test_the_range_holds_the_true_total_about_95_times_in_100():
 
 def test_the_time_ranges_from_the_best_pace_to_the_mean_with_its_tail():
     rate = speed([Status(tokens=tokens, seconds=at) for at, tokens in ((0, 0), (1, 400), (4, 800), (10, 1000))])
-    assert rate == (100, 200)
+    assert rate == (100, 200, 1000)
     assert hours(Estimate(360_000, 720_000, 1_080_000), rate) == (0.5, 2, 3)
+
+
+def test_twin_and_missing_images_are_not_projected_and_a_top_up_keeps_the_pace(look, teacher, tmp_path):
+    source = snapshot(tmp_path / "twins", {"MSCOCO_t2i": caption_rows(12)})
+    for n in range(1, 5):
+        shutil.copy(source / "images/MSCOCO_t2i/Train/0.jpg", source / f"images/MSCOCO_t2i/Train/{n}.jpg")
+    (source / "images/MSCOCO_t2i/Train/5.jpg").unlink()
+    pace = look(10, source=source).speed
+    whole = look(12, source=source)
+    assert whole.projection["requests"] == pytest.approx((18,) * 3) and len(teacher.calls) == 18
+    assert whole.speed == pace
+
+
+def test_a_copied_run_still_shares_its_replies_with_its_preview(look, run, teacher, out, tmp_path):
+    run(limit=2)
+    look(4)
+    copy = shutil.copytree(out, tmp_path / "copy")
+    look(20, out=copy)
+    assert run(out=copy)["requests"] == len(teacher.calls) == 404

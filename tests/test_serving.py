@@ -92,6 +92,7 @@ def test_restarts_are_bounded_and_the_run_then_resumes(serve, vllm, out):
         serve(executable, restarts=1)
     assert len(starts(executable)) == 2 and records(out)
     assert serve(executable)["requests"] == 12
+    assert serve(executable)["requests"] == 12 and len(starts(executable)) == 3  # with nothing to ask, no server
 
 
 def test_a_server_that_does_not_load_shows_the_cause_and_the_end_of_its_log(serve, vllm, caplog):
@@ -112,3 +113,10 @@ def test_a_run_that_is_killed_leaves_no_server_behind(vllm, source, out):
         finally:
             process.kill()
     wait_for(lambda: not alive(executable))
+
+
+def test_a_flag_may_repeat_and_a_key_may_not_be_stored(cli, run):
+    shown = cli("serve", "--teacher", QWEN, "--print", "--middleware", "a.b", "--middleware=c.d").stdout
+    assert "--middleware a.b --middleware c.d" in shown
+    with pytest.raises(distill.UsageError, match="serve_args: these are stored"):
+        run(teacher={"serve_args": ["--api-key", "abc"]})

@@ -56,6 +56,12 @@ FORMS = {
     "padded.csv": CSV.replace("007,", " 007 , ").replace("_path\n", "_path,,\n").encode(),
     "short-row.csv": CSV.replace("NA,", "NA").encode(),
     "joined.csv": delimited(ROWS[:1]).encode("utf-8-sig") + delimited(ROWS[1:]).encode("utf-8-sig"),
+    "joined-unlike.csv": delimited(ROWS[:1]).encode()
+    + delimited(
+        [dict(reversed(each.items())) for each in ROWS[1:]], map(str.upper, NAMES[::-1]), quoting=csv.QUOTE_ALL
+    ).encode("utf-8-sig"),
+    "header-of-two-lines.csv": delimited([{"": ""} | each for each in ROWS], ["notes\n(optional)", *NAMES]).encode(),
+    "from-r.csv": CSV.replace("NA,", "NA,NA").encode(),
     "index.csv": delimited([{"": n} | each for n, each in enumerate(ROWS)], ["", *NAMES]).encode(),
     "backslashes.csv": CSV.replace("photos/", "photos\\").encode(),
     "zipped.csv.gz": gzip.compress(CSV.encode("cp1252")),
@@ -71,7 +77,9 @@ FORMS = {
     "array.jsonl": json.dumps(ROWS).encode("utf-8-sig"),
     "array-by-line.json": ("[\n" + ",\n".join(map(json.dumps, ROWS)) + "\n]").encode(),
     "indented.jsonl": "\n".join(json.dumps(each, indent=1) for each in ROWS).encode(),
-    "wrapped.json": json.dumps({"version": 2, "data": ROWS}).encode(),
+    "wrapped.json": json.dumps({"dataset_name": "x", "data": ROWS}).encode(),
+    "pandas-split.json": json.dumps({"columns": NAMES, "data": [list(each.values()) for each in ROWS]}).encode(),
+    "pandas-index.json": json.dumps(dict(enumerate(ROWS))).encode(),
     "columns.json": json.dumps({name: [each[name] for each in ROWS] for name in NAMES}).encode(),
     "pandas.json": json.dumps({name: dict(enumerate(each[name] for each in ROWS)) for name in NAMES}).encode(),
 }
@@ -143,6 +151,17 @@ def test_own_columns_are_mapped_in_any_case_and_either_way_round(folder, clean):
         ("t.csv", "qry,pos_text\né,a\n".encode() + b"\xe9,b\n", {}, "line 2 is UTF-8, and line 3 is not. Save"),
         ("t.csv", "qry,pos_text\nкрасный чайник,b\n".encode("cp1251"), {}, "line 2, is neither UTF-8 nor Windows"),
         ("t.csv", "qry,pos_text\ncafé,b\n".encode("mac_roman"), {}, "line 2, is neither UTF-8 nor Windows"),
+        ("t.csv", "qry,pos_text\ndog’s,b\n".encode("mac_roman"), {}, "line 2, is neither"),
+        ("t.csv", "qry,pos_text\ncafé,b\n".encode("cp850"), {}, "line 2, is neither"),
+        ("t.csv", "qry,pos_text\n검은 개,b\n".encode("cp949"), {}, "line 2, is neither"),
+        *(
+            ("t.csv", b"qry,pos_text,%b\na,b,c\n" % name, {}, "but has")
+            for name in (b"query_image", b"tgt_img", b"Image")
+        ),
+        ("t.csv", b"query,qry_image_path,pos_text\na,,c\n", {}, "no column qry, but has query"),
+        ("t.csv", b"qry,pos_image_path,pos_image\na,,c\n", {}, "has pos_image_path and pos_image. Choose"),
+        pytest.param("t.json", b'[{"qry": ' + b"1" * 5000 + b"}]", {}, "line 1, is cut short or not JSON", id="digits"),
+        pytest.param("caf\udce9.csv", b"qry,pos_text\na,b\n", {}, "is not UTF-8, or the locale is not", id="name"),
         ("t.csv", b"PK\3\4 a workbook", {}, "is a workbook"),
         ("t.xlsx", b"PK\3\4", {}, "save it as one of .*csv"),
         ("t.csv", b"qry,pos_text\n", {}, "holds no rows"),
@@ -161,7 +180,7 @@ def test_an_ambiguous_file_gets_the_cause_the_place_and_the_mend(tmp_path, name,
 
 
 def test_a_column_that_only_looks_like_ours_can_be_turned_down(tmp_path):
-    (tmp_path / "t.csv").write_text("qry,pos_text,pos_imgpath,neg_image_path\na,b,c,d\n")
+    (tmp_path / "t.csv").write_text("qry,pos_text,pos_imgpath,neg_image_path,image_id,qry_id,position\na,b,c,d,e,f,g\n")
     assert read(tmp_path / "t.csv", pos_image_path="")[0].fields.pos_image_path == ""
 
 
@@ -214,6 +233,7 @@ def test_embedded_images_are_the_inputs_that_their_files_would_be(run, teacher, 
     count, root = 40, tmp_path / "pets"
     data = with_embedded_images(count)
     if form == "saved":
+        data.save_to_disk(root, num_shards=3)  # these stay behind
         data.save_to_disk(root, num_shards=2)
     elif form == "saved splits":
         datasets.DatasetDict(test=data.select([0]), train=data).save_to_disk(root)
@@ -240,11 +260,53 @@ def test_embedded_images_are_read_in_any_order(tmp_path):
     assert [images.read(f"t.parquet#{n}/photo") for n in order] == list(map(picture, order))
 
 
-def test_a_folder_of_unrelated_tables_is_not_guessed_at(tmp_path):
-    for name in ("a.csv", "b.csv"):
-        (tmp_path / name).write_text(CSV)
-    with pytest.raises(UsageError, match=r"several tables \(a.csv, b.csv\)"):
-        read(tmp_path)
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        ("a.csv b.csv", "several tables"),
+        ("pairs.csv pairs-2024.csv", "several tables"),
+        ("pairs.csv test.csv", "holds pairs.csv beside the split test"),
+        ("copy/CIRR/train-00000-of-00001.csv", "holds no table"),
+        ("train.csv test.csv backup/train.csv", ["train.csv"]),
+        ("train.csv train.tsv labels.csv", ["train.csv"]),
+        ("train/a.csv train/b.tsv", ["train/a.csv", "train/b.tsv"]),
+        ("pairs.csv hub/mixed-boundary/train-00000-of-00001.csv", ["pairs.csv"]),
+    ],
+)
+def test_a_folders_tables_are_not_guessed_at(tmp_path, names, expected):
+    for name in names.split():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text("qry,pos_text\na,b\n")
+    if isinstance(expected, str):
+        with pytest.raises(UsageError, match=expected):
+            read(tmp_path)
+    else:
+        assert distill.check(tmp_path)["tables"] == [str(tmp_path / name) for name in expected]
+
+
+def test_a_run_inside_its_source_resumes_and_a_subfolders_table_finds_its_images(run, teacher, tmp_path):
+    (tmp_path / "d/train").mkdir(parents=True)
+    (tmp_path / "d/train/1.jpg").write_bytes(picture(1))
+    (tmp_path / "d/train/metadata.csv").write_text("qry,pos_image_path\na,1.jpg\n")
+    for _ in range(2):
+        assert run(source=tmp_path / "d", out=tmp_path / "d/run")["pairs"]["written"] == 1
+    assert len(teacher.calls) == 2
+
+
+def test_what_may_be_a_damaged_csv_is_not_passed_in_silence(tmp_path, caplog):
+    (tmp_path / "cut.csv").write_text("qry,pos_text,pos_image_path\na,b,\nc,a cat on the m")
+    assert "may be cut short" in read(tmp_path / "cut.csv")[1].fields.fault
+    (tmp_path / "t.csv").write_text('qry,pos_text\nq1,"a dog\nq2,a cat\nq3,a screen of 15"\nq4\n')
+    assert len(read(tmp_path / "t.csv")) == 2
+    assert "lines 2 to 4, look like rows" in caplog.text and "line 5, has fewer cells" in caplog.text
+
+
+def test_a_feather_file_with_pandas_floats_and_a_padded_image_column_is_read(tmp_path):
+    table = pa.table({"qry": [1984.0, 2.5], "pos_image ": [picture(0), picture(1)]})
+    with pa.ipc.new_file(tmp_path / "t.arrow", table.schema) as file:
+        file.write(table)
+    assert [pair.fields.qry for pair in read(tmp_path / "t.arrow")] == ["1984", "2.5"]
+    assert distill.check(tmp_path / "t.arrow")["pairs"]["usable"] == 2
 
 
 def test_source_text_is_never_a_template_or_a_control_token(run, teacher, tmp_path, out, tokenizer):

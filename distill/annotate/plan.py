@@ -9,6 +9,7 @@ from distill.annotate.prompts import Prompt, recipes, render_prompts
 from distill.config import Config
 from distill.errors import UsageError
 from distill.evidence.schema import Schema, load_schema
+from distill.files import require_utf8
 from distill.settings import Settings
 from distill.shards.options import BuildOptions
 from distill.sources.pairs import Sample
@@ -55,6 +56,7 @@ def make_plan(config: Config) -> Plan:
 
 
 def earlier_manifest(out: Path, imported: bool) -> Manifest | None:
+    require_utf8(out)
     if out.exists() and not out.is_dir():
         raise UsageError(f"{out} is a file. --out takes a folder.")
     earlier = read_manifest(out) if is_run(out) else None

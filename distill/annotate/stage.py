@@ -31,12 +31,15 @@ def ask_teacher(plan: Plan, visible: bool, watch: Watcher = lambda _: None) -> i
     with ExitStack() as stack:
         lock = stack.enter_context(locked(config.out, "run", partition))
         urls, server = config.endpoints, None
+        as_before = _as_before(plan, earlier_manifest(config.out, imported=False))
         if config.serve:
             server = stack.enter_context(_own_server(plan, partition, visible))
-            run_to_end(server.start())
             urls = (server.url,)
-        if urls:
-            as_before = _as_before(plan, earlier_manifest(config.out, imported=False))
+        if server and as_before:  # a resumed run may have nothing left to ask, so its first request starts the server
+            teacher = as_before
+        elif urls:
+            if server:
+                run_to_end(server.start())
             teacher = run_to_end(discover(urls, plan.teacher, config.faults, as_before))
         else:
             teacher = resolve_teacher(plan.teacher)
@@ -76,7 +79,12 @@ def _own_server(plan: Plan, partition: Partition, visible: bool) -> OwnServer:
 def _as_before(plan: Plan, earlier: Manifest | None) -> TeacherConfig | None:
     """The earlier run's teacher, if this command names it in the same way."""
     now = plan.config.model_dump(mode="json")
-    if earlier is None or any(earlier.config.get(name) != now[name] for name in ("teacher", "ask", "endpoints")):
+    if earlier is None or any(
+        earlier.config.get(name) != now[name] for name in ("teacher", "ask", "endpoints", "vllm_args")
+    ):
         return None
     model, weights = earlier.teacher["model"], earlier.teacher["weights"]
+    named = resolve_teacher(plan.teacher).model if plan.config.serve else plan.teacher.get("model", model)
+    if weights is None or named not in (model, weights):  # it was embedded, or the teacher's file was edited
+        return None
     return resolve_teacher(plan.teacher, model, weights).model_copy(update={"weights": weights})

@@ -24,6 +24,8 @@ class Speed(NamedTuple):
     mean: float
     best: float
     """Before the server drained, while its last replies came in."""
+    tokens: int
+    """How many it was measured on."""
 
 
 def total(sampled: Mapping[Stratum, Sequence[float]], sizes: Mapping[Stratum, int]) -> Estimate:
@@ -46,7 +48,7 @@ def speed(timeline: Sequence[Status]) -> Speed | None:
     if not last.tokens or not last.seconds:
         return None
     rates = [each.tokens / each.seconds for each in timeline if each.seconds and 2 * each.tokens >= last.tokens]
-    return Speed(rates[-1], max(rates))
+    return Speed(rates[-1], max(rates), last.tokens)
 
 
 def hours(tokens: Estimate, rate: Speed) -> Estimate:

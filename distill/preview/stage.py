@@ -20,6 +20,7 @@ from distill.pipeline import build, write_report
 from distill.preview.projection import Estimate, Speed, hours, speed, total
 from distill.preview.survey import Stratum, Survey, survey
 from distill.settings import FORMAT_VERSION, require_known_version
+from distill.store.listing import ROLES
 from distill.store.lock import locked
 from distill.store.manifest import Manifest, read_manifest
 from distill.store.resolve import ResolvedInput, resolve
@@ -27,6 +28,8 @@ from distill.store.resolve import ResolvedInput, resolve
 log = logging.getLogger(__name__)
 
 _RECORD = "preview.json"
+
+Record = dict[str, Any]  # of a reply
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,7 @@ class Preview:
     source: Survey
     speed: Speed | None
     projection: dict[str, Estimate]
-    """Empty where the teacher was asked nothing."""
+    """Empty where the teacher gave no reply."""
 
 
 @file_errors()
@@ -59,13 +62,20 @@ def preview(config: Config, size: int, visible: bool = True) -> Preview:
         write_report(folder, progress=visible)
     manifest = read_manifest(folder)
     inputs: defaultdict[Stratum, list[ResolvedInput]] = defaultdict(list)
+    # By address, as the source's inputs are counted: one that was dropped or was another's twin then costs nothing.
+    paid: defaultdict[Stratum, dict[object, list[Record]]] = defaultdict(dict)
     for pair in resolve(folder, manifest):
-        for each in pair.inputs:
-            if not each.repeated:
-                inputs[pair.pair.subset, each.role, each.side.kind].append(each)
+        for role, side in zip(ROLES, pair.pair.sides, strict=True):
+            stratum = (pair.pair.subset, role, side.kind)
+            own = paid[stratum].setdefault((side.text, side.image_path), [])
+            for each in pair.inputs:
+                if each.role == role and not each.repeated:
+                    inputs[stratum].append(each)
+                    own += each.history.paid
     recipes = sorted(recipe.id for recipe in manifest.recipes.values())
-    rate = speed(timeline) or _earlier_speed(folder / _RECORD, recipes)
-    projection = _project(inputs, whole, rate, _bytes_for_each_pair(folder, summary)) if inputs else {}
+    measured = filter(None, (speed(timeline), _earlier_speed(folder / _RECORD, recipes)))
+    rate = max(measured, key=lambda each: each.tokens, default=None)  # a few more requests tell less than the first
+    projection = _project(paid, whole, rate, _bytes_for_each_pair(folder, summary)) if summary["requests"] else {}
     record = {"format_version": FORMAT_VERSION, "recipes": recipes, "speed": rate and rate._asdict()}
     record |= {"pairs": whole.pairs, "inputs": whole.inputs.total()}
     write_json(folder / _RECORD, record | {"projection": {name: each._asdict() for name, each in projection.items()}})
@@ -83,10 +93,23 @@ def _own_folder(out: Path) -> Iterator[Path]:
         folder = out / "preview"
         for each in (folder, out / "replies"):
             each.mkdir(exist_ok=True)
-        if not (folder / "replies").exists():
-            (folder / "replies").symlink_to("../replies")
+        _link(folder / "replies", out / "replies")
         log.info("%s holds a run, which stays as it is. The preview goes to %s, and shares its replies.", out, folder)
         yield folder
+
+
+def _link(link: Path, replies: Path) -> None:
+    if link.is_symlink():
+        return
+    if link.is_dir():  # copying the run has made a folder of it
+        for file in link.iterdir():
+            twin = replies / file.name
+            if twin.exists() and twin.stat().st_size >= file.stat().st_size:
+                file.unlink()
+            else:
+                file.replace(twin)
+        link.rmdir()
+    link.symlink_to(f"../{replies.name}")
 
 
 def _earlier_speed(path: Path, recipes: list[str]) -> Speed | None:
@@ -98,11 +121,11 @@ def _earlier_speed(path: Path, recipes: list[str]) -> Speed | None:
 
 
 def _project(
-    inputs: Mapping[Stratum, Sequence[ResolvedInput]], whole: Survey, rate: Speed | None, pair_bytes: float
+    paid: Mapping[Stratum, Mapping[object, list[Record]]], whole: Survey, rate: Speed | None, pair_bytes: float
 ) -> dict[str, Estimate]:
-    def over_all(cost: Callable[[dict[str, Any]], int]) -> Estimate:
+    def over_all(cost: Callable[[Record], int]) -> Estimate:
         """Of every reply that an input took, repairs included."""
-        sampled = {name: [sum(map(cost, each.history.paid)) for each in own] for name, own in inputs.items()}
+        sampled = {name: [sum(map(cost, each)) for each in own.values()] for name, own in paid.items()}
         return total(sampled, whole.inputs)
 
     generated = over_all(lambda record: record["reply"]["completion_tokens"])

@@ -44,7 +44,7 @@ def _examples(preview: Preview) -> Iterator[str]:
 
 def _rates(preview: Preview) -> Iterator[str]:
     pairs, inputs = preview.summary["pairs"], preview.summary["inputs"]
-    yield f"== A sample of {pairs['read']:,} pairs, with 95% intervals"
+    yield f"== A sample of {pairs['read']:,} pair(s), with 95% intervals"
     for name, hits, total in (
         ("pairs written", pairs["written"], pairs["read"]),
         ("usable in the end", inputs["usable"], inputs["total"]),
@@ -73,9 +73,10 @@ def _lengths(preview: Preview) -> Iterator[str]:
 
 def _projection(preview: Preview) -> Iterator[str]:
     if not preview.projection:
-        yield "Nothing can be projected: no pair of the sample reached the teacher."
+        yield "Nothing can be projected: the teacher gave no reply."
         return
-    yield f"== Projected for {preview.source.pairs:,} pairs with {preview.source.inputs.total():,} distinct inputs"
+    whole = preview.source
+    yield f"== Projected for {whole.pairs:,} pairs with {whole.inputs.total():,} inputs of distinct text or path"
     forms: dict[str, tuple[str, Callable[[float], str]]] = {"hours": ("time", _time), "disk_bytes": ("disk", _size)}
     for name, estimate in preview.projection.items():
         label, form = forms.get(name, (name.replace("_", " "), _count))

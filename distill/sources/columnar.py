@@ -25,7 +25,9 @@ class ColumnarFile:
         self._parquet = self._arrow = None
         with self._reading():
             if path.suffix.lower() == ".arrow":
-                self._arrow = pa.ipc.open_stream(pa.memory_map(str(path))).read_all()
+                mapped = pa.memory_map(str(path))
+                is_feather = mapped.size() > 6 and mapped.read_at(6, 0) == b"ARROW1"
+                self._arrow = (pa.ipc.open_file if is_feather else pa.ipc.open_stream)(mapped).read_all()
                 self.schema, self.rows = self._arrow.schema, int(self._arrow.num_rows)
             else:
                 self._parquet = pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False)
@@ -56,6 +58,7 @@ class ColumnarFile:
 
     def image(self, row: int, name: str) -> bytes | None:
         """Quick in the order of the rows. In Parquet, a jump reads its row group from the start."""
+        name = next((each for each in self.schema.names if each.rstrip() == name), name)  # a path loses its spaces
         if row >= self.rows or name not in self.schema.names or not self._holds_images(name):
             return None
         with self._reading():

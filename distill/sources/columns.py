@@ -23,6 +23,8 @@ NAMES = {
 }
 _FIELD_OF = {name: field for field, names in NAMES.items() for name in names}
 _SIDES = (("qry", "qry_image_path"), ("pos_text", "pos_image_path"))
+_SIDE_WORDS = {"qry": "qry|query|question", "pos": "pos|positive|tgt|target|cand|candidate"}
+_NO_PATH = ("NA", "NaN", "nan", "None", "null", "NULL")  # how R, pandas and SQL write an empty cell
 _BLANKS = " \t\xa0\u200b\ufeff"
 _UNFIT = re.compile("[\0-\x08\x0b-\x1f\x7f\ud800-\udfff]")
 
@@ -101,15 +103,30 @@ class Columns:
                     f"{where} has neither {text} nor {image} among its columns ({listed}). "
                     f"Name them, as in --columns {text}=COLUMN,{image}=COLUMN."
                 )
-        known = {*_FIELD_OF, *map(plain_name, found.values())}
-        spare = {plain: name for name in names if (plain := plain_name(name)) not in known and plain[:3] != "neg"}
-        for field in (field for side in _SIDES for field in side if field not in found and field not in self._own):
-            # Taken as absent, a misspelt image column would turn every input into bare text.
-            suspects = [name for name in spare if {name[:3], field[:3]} != {"qry", "pos"} or "_" not in name]
-            if close := get_close_matches(field, suspects, 1, 0.8):
+        for field in (field for side in _SIDES for field in side if field not in self._own):
+            self._require_no_rival(field, found, names, where)
+
+    def _require_no_rival(self, field: str, found: Mapping[str, str], names: Sequence[str], where: object) -> None:
+        """Passed over, a misspelt image column would turn every input into bare text."""
+        spare = [name for name in names if name not in found.values()]
+        if field in found:
+            rivals = [name for name in spare if plain_name(name) in self._wanted[field]]
+            if rivals and "pair_id" not in names:  # our own shards hold an image and its path
+                raise UsageError(f"{where} has {found[field]} and {rivals[0]}. Choose with --columns {field}=COLUMN.")
+            return
+        side = _SIDE_WORDS[field[:3]]
+        if field.endswith("image_path"):
+            unclaimed = not self._own and not any(each.endswith("image_path") for each in found)
+            like = rf"(?:(?:{side})_?){'?' * unclaimed}(?:image|img|photo|picture)s?(?:_?(?:path|file|name|filename))?"
+        else:
+            like = rf"(?:{side})(?:_?(?:text|txt|caption))?"
+        ours = [name for name in map(plain_name, spare) if name[:3] == field[:3] and name not in _FIELD_OF]
+        misspelt = get_close_matches(field, ours, 1, 0.8)
+        for name in spare:
+            if re.fullmatch(like, plain_name(name)) or plain_name(name) in misspelt:
                 raise UsageError(
-                    f"{where} has no column {field}, but has {spare[close[0]]}. "
-                    f"Give --columns '{field}={spare[close[0]]}' to use it, or --columns {field}= to go without."
+                    f"{where} has no column {field}, but has {name}. "
+                    f"Give --columns '{field}={name}' to use it, or --columns {field}= to go without."
                 )
 
     def row(self, record: Record, place: str, with_negatives: bool) -> Row:
@@ -125,6 +142,8 @@ class Columns:
                 return Row(subset, *query, *_side(texts, paths, instruction, _SIDES[1]))
             if not isinstance(texts or [], list) or not isinstance(paths or [], list):
                 raise ValueError("the candidates' texts and images must both be lists")
+            if texts and isinstance(texts[0], int):
+                raise ValueError("the candidates must be texts, and are numbers")
             if texts and paths and len(texts) != len(paths):
                 raise ValueError(f"the candidates have {len(texts)} texts but {len(paths)} images")
             listed = list(zip_longest(texts or (), paths or ()))[: None if with_negatives else 1] or [(None, None)]
@@ -138,7 +157,8 @@ def _side(text: object, path: object, instruction: object, fields: tuple[str, st
     content = _prose(text, fields[0])
     if instruction and (before := _prose(instruction, "the instruction")):
         content = f"{before} {content}" if content and not before[-1].isspace() else before + content
-    return content, _text(path, fields[1]).strip().replace("\\", "/")
+    file = _text(path, fields[1]).strip().replace("\\", "/")
+    return content, "" if file in _NO_PATH else file
 
 
 def _prose(value: object, field: str) -> str:
@@ -152,7 +172,7 @@ def _text(value: object, field: str) -> str:
         return ""
     if isinstance(value, bool) or not isinstance(value, str | int | float):
         raise ValueError(f"{field} must be text, and is {value!r:.40}")
-    text = str(value)
+    text = str(value).removesuffix(".0") if isinstance(value, float) else str(value)  # pandas' integers, after a gap
     if _UNFIT.search(text):  # servers refuse half a surrogate pair, and much else stops at a NUL
         text = text.replace("\r\n", "\n").encode("utf-16", "surrogatepass").decode("utf-16", "replace")
         text = _UNFIT.sub(lambda found: "\n" if found[0] in "\r\v\f" else "", text)

@@ -1,13 +1,18 @@
 """CSV and TSV, as spreadsheets and scripts write them. Every cell is text."""
 
 import csv
+import logging
 from collections import deque
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 from distill.encoding import open_text
-from distill.sources.columns import BadRecord, Columns, Record
+from distill.sources.columns import BadRecord, Columns, Record, plain_name
+
+log = logging.getLogger(__name__)
 
 _DELIMITERS = ",\t;|"
 _HEADER_WITHIN_LINES = 50
@@ -23,24 +28,49 @@ def delimited_records(path: Path, columns: Columns) -> Iterator[tuple[str, Recor
             return
         skipped, delimiter, header = _header(head, columns)
         columns.require(header, path)
-        width = max(number for number, name in enumerate(header, 1) if name)
-        for number, cells in _cells(chain(head[skipped:], file), skipped + 1, delimiter, len(header)):
+        first_short, width = 0, _width(header)
+        for number, cells, ended in _cells(chain(head[skipped:], file), skipped + 1, delimiter, len(header), path):
             if cells is None:
                 yield f"line {number}", BadRecord('a quote is left open; write a " inside a quoted cell as ""')
+            elif "".join(cells).strip() in ("", "```"):
+                continue
+            elif _is_header(cells, header):  # files joined end to end each bring theirs, perhaps in another order
+                header = [cell.strip() for cell in cells]
+                width = _width(header)
             elif "".join(cells[width:]).strip():
                 yield f"line {number}", BadRecord(f"more cells than the header; quote a text that holds {delimiter!r}")
-            # Files joined end to end repeat their header.
-            elif "".join(cells).strip() not in ("", "```") and [cell.strip("\ufeff ") for cell in cells] != header:
+            elif len(cells) < width and not (ended or first_short):
+                yield f"line {number}", BadRecord("the file ends within this row, and may be cut short")
+            else:
+                if len(cells) < width:  # some spreadsheets leave out empty cells at a row's end
+                    first_short = first_short or number
+                    _warn_once(f"{path}, line {first_short}, has fewer cells than the header. The rest count as empty.")
                 yield f"line {number}", dict(zip(header, chain(cells, [""] * width), strict=False))
 
 
+@lru_cache(maxsize=64)
+def _warn_once(message: str) -> None:
+    log.warning("%s", message)
+
+
+def _width(header: list[str]) -> int:
+    return max(place for place, name in enumerate(header, 1) if name)
+
+
+def _is_header(cells: list[str], header: list[str]) -> bool:
+    names = set(map(plain_name, header))
+    return all(len(cell) < 200 and plain_name(cell) in names for cell in cells) and set(map(plain_name, cells)) == names
+
+
 def _header(head: list[str], columns: Columns) -> tuple[int, str, list[str]]:
-    """The line and the delimiter that give the most known columns, or else the most columns."""
-    readings = [
-        (number, delimiter, [cell.strip("\ufeff ") for cell in next(_reader([line], delimiter, strict=False), [])])
-        for number, line in enumerate(head, 1)
-        for delimiter in _DELIMITERS
-    ]
+    """Its last line, delimiter and names: those that give the most known columns, or else several."""
+
+    def read(start: int, delimiter: str) -> tuple[int, str, list[str]]:
+        reader = _reader(iter(head[start:]), delimiter, strict=False)
+        names = [cell.strip() for cell in next(reader)]
+        return start + reader.line_num, delimiter, names
+
+    readings = [read(start, delimiter) for start in range(len(head)) for delimiter in _DELIMITERS]
 
     def merit(reading: tuple[int, str, list[str]]) -> tuple[int, int]:
         known = len(columns.find(tuple(reading[2])))
@@ -49,15 +79,20 @@ def _header(head: list[str], columns: Columns) -> tuple[int, str, list[str]]:
     return max(readings, key=merit)
 
 
-def _cells(source: Iterator[str], number: int, delimiter: str, width: int) -> Iterator[tuple[int, list[str] | None]]:
-    """Each record with its line. A stray quote costs its own line, where `csv` alone would swallow those after it."""
+def _cells(
+    source: Iterator[str], number: int, delimiter: str, width: int, path: Path
+) -> Iterator[tuple[int, list[str] | None, bool]]:
+    """Each record with its line, and whether a newline ends it.
+
+    A stray quote costs its own line, where `csv` alone would swallow those after it.
+    """
     given_back: deque[str] = deque()
     taken: list[str] = []
 
     def lines() -> Iterator[str]:
         while len(taken) < _RECORD_LINES and (line := given_back.popleft() if given_back else next(source, "")):
-            taken.append(line)
-            yield line
+            taken.append(line.removeprefix("\ufeff"))
+            yield taken[-1]
 
     while True:
         taken.clear()
@@ -65,15 +100,18 @@ def _cells(source: Iterator[str], number: int, delimiter: str, width: int) -> It
             cells = next(_reader(lines(), delimiter, strict=True), None)
             if cells is None:
                 return
-            # Scripts write TSV without quoting, and then two stray quotes can seem to enclose whole records.
-            unquoted = delimiter == "\t" and len(taken) > 1 and all(line.count("\t") == width - 1 for line in taken)
-            if unquoted or (len(taken) > 1 and len(cells) > width):
+            # Two stray quotes can seem to enclose whole records. In TSV, which scripts do not quote, they only seem to.
+            like_records = len(taken) > 1 and all(line.count(delimiter) == width - 1 for line in taken)
+            if (like_records and delimiter == "\t") or (len(taken) > 1 and len(cells) > width):
                 raise csv.Error
+            if like_records and len(taken) > 2:
+                lines_of = f"lines {number} to {number + len(taken) - 1}"
+                _warn_once(f"{path}, {lines_of}, look like rows, but are read as one: quotes enclose them.")
         except csv.Error:
             given_back.extendleft(reversed(taken[1:]))
             del taken[1:]
             cells = _without_quoting(taken[0], delimiter, width)
-        yield number, cells
+        yield number, cells, taken[-1].endswith("\n")
         number += len(taken)
 
 
@@ -83,5 +121,5 @@ def _without_quoting(line: str, delimiter: str, width: int) -> list[str] | None:
     return cells if len(cells) == width and (delimiter == "\t" or line.count('"') % 2 == 0) else None
 
 
-def _reader(lines: Iterator[str] | list[str], delimiter: str, strict: bool) -> Iterator[list[str]]:
+def _reader(lines: Iterator[str], delimiter: str, strict: bool) -> Any:
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)

@@ -6,7 +6,6 @@ import re
 import stat
 import unicodedata
 import zipfile
-import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
@@ -72,8 +71,7 @@ class ImageFolder:
             place, about = self._find(path)
             if isinstance(about, zipfile.ZipInfo):
                 _require_small(about.file_size, path)
-                with self._archive(place).open(about) as member:
-                    return member.read(about.file_size + 1)  # bounded, even where the directory lies
+                return _read_member(self._archive(place), about)
             if "#" in path and (cell := _EMBEDDED.fullmatch(path)):
                 data = self._table(place).image(int(cell[2]), cell[3])
                 if data is None:
@@ -98,7 +96,7 @@ class ImageFolder:
                 f"are not opened: {faults[0]}. Put them in a folder, and give it with --images." if convincing else None
             )
         loose = [path for path in inside if self._loose(path)]
-        archives = {each for path in inside if path not in loose for each in self._places(_parts(path)[0])[1]}
+        archives = {each for path in inside for each in self._places(_parts(path)[0])[1]}
         for archive in sorted(archives):
             if not zipfile.is_zipfile(archive):
                 raise _broken(archive)
@@ -141,7 +139,10 @@ class ImageFolder:
         def files() -> Iterator[str]:
             yield self._prefix + (cell[1] if "#" in path and (cell := _EMBEDDED.fullmatch(path)) else path)
             subset, rest = _parts(path)
-            yield from (f"{folder}/{rest}" for folder in self._places(subset)[0])
+            folders = self._places(subset)[0]
+            # Where the path's own folder is there, a file of the same name elsewhere is another picture.
+            if folders and ("/" not in path or not Path(self._prefix + path).parent.is_dir()):
+                yield from (f"{folder}/{rest}" for folder in folders)
 
         for file in files():
             try:
@@ -157,10 +158,11 @@ class ImageFolder:
     def _zipped(self, path: str) -> tuple[str, zipfile.ZipInfo] | None:
         subset, rest = _parts(path)
         for archive in self._places(subset)[1]:
-            members = self._archive(archive).NameToInfo
+            opened = self._archive(archive)
             names = [name.format(subset and f"{subset}/", rest) for name in _MEMBERS]
-            for name in [*names, rest] if archive.endswith(f"/{subset}.zip") else names:
-                if member := members.get(name) or members.get(name.replace("/", "\\")):
+            names += [rest] if archive.endswith(f"/{subset}.zip") else []
+            for name in _spellings(names, opened):
+                if member := opened.NameToInfo.get(name):
                     return archive, member
         return None
 
@@ -178,11 +180,31 @@ def _parts(path: str) -> tuple[str, str]:
     return (subset, rest) if slash else ("", subset)
 
 
+def _spellings(names: list[str], archive: zipfile.ZipFile) -> Iterator[str]:
+    """As they are; under a folder that was zipped whole; as Windows writes them; as macOS does, with no UTF-8 flag."""
+    yield from names
+    if "/" in names[0]:
+        tops = sorted({member.filename.partition("/")[0] for member in archive.filelist[:3]})
+        yield from (f"{top}/{name}" for top in tops for name in names[:2])
+    for name in names:
+        yield from (name.replace("/", "\\"), name.encode().decode("cp437"))
+
+
 def _open_archive(path: str) -> zipfile.ZipFile:
     try:
         return zipfile.ZipFile(path)
     except zipfile.BadZipFile:
         raise _broken(path) from None
+
+
+def _read_member(archive: zipfile.ZipFile, about: zipfile.ZipInfo) -> bytes:
+    try:
+        with archive.open(about) as member:
+            return member.read(about.file_size + 1)  # bounded, even where the directory lies
+    except OSError:
+        raise
+    except Exception as error:  # each compression has errors of its own
+        raise ValueError(str(error)) from None
 
 
 def _open_table(path: str) -> "ColumnarFile":
@@ -200,7 +222,7 @@ def _require_small(size: int, path: str) -> None:
 def _reading(path: str) -> Iterator[None]:
     try:
         yield
-    except (OSError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+    except (OSError, ValueError) as error:
         # A failing mount stops the run. Taken for bad images, it would drop every pair that came up meanwhile.
         if isinstance(error, OSError) and error.errno in DISK_FAULTS:
             raise DiskError(f"The disk failed while reading {path}: {error.strerror}.") from None

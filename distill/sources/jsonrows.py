@@ -73,7 +73,7 @@ def _values(text: str, is_open: bool, file: TextIO, path: Path) -> Iterator[Any]
             continue
         try:
             value, at = decode(text, at)
-        except (json.JSONDecodeError, RecursionError) as error:
+        except (ValueError, RecursionError) as error:
             if more := file.read(max(_CHUNK, len(text) - at)):
                 text, line, at = text[at:] + more, line + text.count("\n", 0, at), 0
                 continue
@@ -85,13 +85,17 @@ def _values(text: str, is_open: bool, file: TextIO, path: Path) -> Iterator[Any]
 
 
 def _unwrapped(whole: dict[str, Any], columns: Columns) -> list[Any]:
-    """A lone object is one record, a table by columns as pandas and `datasets` write it, or a wrapper round a list."""
-    if found := columns.find(tuple(whole)):
+    """A lone object is one record, a table in one of pandas' orientations, or a wrapper round a list."""
+    if (found := columns.find(tuple(whole))).keys() - {"subset"}:
         values = [whole[name] for name in found.values()]
         if all(isinstance(value, dict) for value in values):
             return [{name: whole[name].get(key) for name in found.values()} for key in values[0]]
         if all(isinstance(value, list) and len(value) == len(values[0]) for value in values):
             return [dict(zip(found.values(), row, strict=True)) for row in zip(*values, strict=True)]
         return [whole]
+    if isinstance(names := whole.get("columns"), list) and isinstance(rows := whole.get("data"), list):
+        return [dict(zip(map(str, names), row, strict=False)) if isinstance(row, list) else row for row in rows]
+    if whole and all(isinstance(value, dict) for value in whole.values()):
+        return list(whole.values())
     lists = [value for value in whole.values() if isinstance(value, list) and value and isinstance(value[0], dict)]
     return lists[0] if len(lists) == 1 else [whole]

@@ -14,7 +14,7 @@ from distill.sources.tables import SUFFIXES, stem_and_suffix
 log = logging.getLogger(__name__)
 
 _SPLITS = ("original", "train", "test", "validation", "valid", "val", "dev")  # the first that is there is the default
-_SHARDED = re.compile(r"(?P<split>.+?)-\d{4,5}(?:-of-(?P<count>\d+))?(?:-[0-9a-f]{16})?")
+_SHARDED = re.compile(r"(?P<split>.+?)-0\d{3,4}(?:-of-(?P<count>\d+))?(?:-[0-9a-f]{16})?")
 _NOT_TABLES = re.compile(
     r"(?:^|/)(?:\.|~\$|__MACOSX/|cache-\w+\.arrow$|(?:state|dataset_(?:dict|infos?)|variant|tokenizer)\.json$)"
 )
@@ -34,7 +34,8 @@ def table_files(names: Iterable[str]) -> list[TableFile]:
     names = sorted(names)
     saved_splits = "dataset_dict.json" in names
     tables = (name for name in names if stem_and_suffix(PurePosixPath(name))[1] in SUFFIXES)
-    return [_table_file(name, saved_splits) for name in tables if not _NOT_TABLES.search(name)]
+    found = (_table_file(name, saved_splits) for name in tables if not _NOT_TABLES.search(name))
+    return [file for file in found if "/" not in (file.subset or "")]  # what lies deeper is another data set
 
 
 def _table_file(name: str, saved_splits: bool) -> TableFile:
@@ -46,7 +47,7 @@ def _table_file(name: str, saved_splits: bool) -> TableFile:
     if folders and (saved_splits or folders[-1] in _SPLITS):
         split = folders.pop()
     parts = int(sharded["count"]) if sharded and sharded["count"] else None
-    return TableFile(name, folders[0] if folders else None, split, parts)
+    return TableFile(name, "/".join(folders) or None, split, parts)
 
 
 def choose_files(
@@ -61,13 +62,20 @@ def choose_files(
             f"{where} holds {held or 'no table: neither <Subset>/<split>-*.parquet nor a saved data set'}."
         )
     files = [file for file in found if file.split]
+    present = sorted({file.subset for file in files if file.subset})
     chosen: Sequence[str | None] = [None]
-    if present := sorted({file.subset for file in files if file.subset}):
+    if all(file.subset for file in files) or (present and subsets):
         chosen = matching(subsets, present, where) if subsets else _default_subsets(present)
+    elif present:
+        log.warning("Reading the tables at the top of %s. For those in %s, use --subsets.", where, ", ".join(present))
     splits = sorted({str(file.split) for file in files if file.subset in chosen})
     wanted = split or next((name for name in _SPLITS if name in splits), splits[0] if len(splits) == 1 else None)
     if wanted is None:
         raise UsageError(f"{where} has the splits {', '.join(splits)}. Choose one with --split.")
+    if beside := [file.name for file in found if not file.split and file.subset in chosen]:
+        if not split and wanted not in _SPLITS[:2]:  # targets made from a test set would go unnoticed
+            raise UsageError(f"{where} holds {beside[0]} beside the split {wanted}. Name one table, or give --split.")
+        log.warning("Reading the split %s of %s, and not %s.", wanted, where, ", ".join(beside[:8]))
     if not split and len(splits) > 1 and wanted != "original":
         log.info("Reading the split %s, of %s. Choose another with --split.", wanted, ", ".join(splits))
     place = f"{where}/"
@@ -103,8 +111,11 @@ def _whole_split(own: Sequence[TableFile], split: str, where: str) -> list[Table
         splits = sorted({str(file.split) for file in own})
         raise UsageError(f"{where} has no split {split!r}, only {', '.join(splits)}. Choose with --split.")
     # The same rows in a second format would come twice.
-    suffix = min((stem_and_suffix(PurePosixPath(file.name))[1] for file in parts), key=SUFFIXES.index)
-    parts = [file for file in parts if stem_and_suffix(PurePosixPath(file.name))[1] == suffix]
+    named = sorted(
+        ((stem_and_suffix(PurePosixPath(file.name)), file) for file in parts),
+        key=lambda each: -SUFFIXES.index(each[0][1]),
+    )
+    parts = sorted({stem: file for (stem, _), file in named}.values())
     for expected in {file.parts for file in parts if file.parts} - {len(parts)}:
         raise UsageError(f"{where} holds {len(parts)} files of {split!r}, whose names say {expected}. Fetch it again.")
     return parts

@@ -19,7 +19,9 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 # Pillow knows many more, and hands some of them to other programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF")
-_EXIF_ORIENTATION = 0x0112
+_EXIF_ORIENTATION, _TIFF_PHOTOMETRIC = 0x0112, 262
+_BAD_EXIF = (SyntaxError, ValueError, struct.error)
+_DAMAGED = re.compile(r"[Pp]remature end|bad (?:Huffman|arithmetic) code|instead of RST|\d{4,} extraneous .* 0xd9")
 _APP1 = re.compile(b"\xff\xe1")  # the marker of EXIF and XMP, where a rotation would stand
 
 
@@ -42,6 +44,8 @@ def as_jpeg(data: bytes, settings: ImageSettings) -> bytes:
         with Image.open(BytesIO(data), formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
+            if image.format in ("JPEG", "MPO"):
+                _require_whole(data, image.mode)
             size = _fitting_size(image.size, settings)
             sound = image.format == "JPEG" and image.mode in ("RGB", "L") and _upright(image)
             if sound and _padded_size(size, settings) == image.size:
@@ -49,7 +53,7 @@ def as_jpeg(data: bytes, settings: ImageSettings) -> bytes:
                 image.load()
                 return data
             image.draft(None, size)
-            with suppress(SyntaxError, ValueError, struct.error):  # damaged EXIF spoils no pixel
+            with suppress(*_BAD_EXIF):  # damaged EXIF spoils no pixel
                 ImageOps.exif_transpose(image, in_place=True)
             return _encoded(_in_rgb(image), settings)
     except Image.DecompressionBombError:
@@ -73,9 +77,21 @@ def _plainly_sound(data: bytes, settings: ImageSettings) -> bool:
     return True
 
 
+def _require_whole(data: bytes, mode: str) -> None:
+    """Pillow fills what it cannot decode with grey. Other warnings of the decoder, such as padding, spoil no pixel."""
+    try:
+        simplejpeg.decode_jpeg(data, "CMYK" if mode == "CMYK" else "GRAY", min_height=1, min_width=1, min_factor=8)
+    except ValueError as error:
+        if _DAMAGED.search(str(error)):
+            raise
+
+
 def _upright(image: Image.Image) -> bool:
     # Some vLLM versions apply the EXIF rotation and some do not, so it is done here.
-    return not ("exif" in image.info or "xmp" in image.info) or image.getexif().get(_EXIF_ORIENTATION, 1) in (0, 1)
+    try:
+        return not ("exif" in image.info or "xmp" in image.info) or image.getexif().get(_EXIF_ORIENTATION, 1) in (0, 1)
+    except _BAD_EXIF:
+        return False  # encoded again, it loses what a server might stumble on
 
 
 def _in_rgb(image: Image.Image) -> Image.Image:
@@ -98,10 +114,12 @@ def _from_deep_grey(image: Image.Image) -> Image.Image:
 
     values = np.nan_to_num(np.asarray(image, np.float32), posinf=0, neginf=0)
     black, top = min(0.0, float(values.min())), float(values.max())
-    # 32-bit images do not say what white is, so the least of the usual scales that holds them is taken.
+    # 32-bit images do not say what white is, so the least of the usual scales that about holds them is taken.
     scales = (65535,) if image.mode.startswith("I;16") else (1, 255, 65535)
-    white = next((scale for scale in scales if top <= scale), top)
-    grey = (values - black) * (255 / (white - black))
+    white = next((scale for scale in scales if top <= 1.5 * scale), top)
+    grey = (values - black) * (255 / (max(white, top) - black))
+    if getattr(image, "tag_v2", {}).get(_TIFF_PHOTOMETRIC) == 0:  # white is zero
+        grey = 255 - grey
     if isinstance(clear := image.info.get("transparency"), int):
         grey[values == clear] = 255
     return Image.fromarray(grey.round().astype(np.uint8)).convert("RGB")

@@ -10,6 +10,7 @@ from itertools import islice
 from pathlib import Path
 
 from distill.errors import UsageError
+from distill.files import read_json, require_utf8
 from distill.hashing import digest
 from distill.settings import Settings
 from distill.sources.columns import Columns, Row, plain_name
@@ -86,18 +87,31 @@ def open_source(
     }
     if images and any(is_embedded(path) and path.startswith("../") for own in paths.values() for path in own):
         raise UsageError(f"{name} holds its images itself. Leave out --images.")
-    # A snapshot's subsets are fetched one by one, but a table's images come together.
-    groups = [[subset] for subset in sizes] if source.files[0][1] else [list(sizes)]
-    lacking: dict[str, str] = {}
-    for group in groups:
-        sampled = [path for subset in group for path in paths[subset]]
-        whole = all(len(samples[subset]) == sizes[subset] for subset in group)
-        if why := ImageFolder(source.image_root).why_absent(sampled, whole):
-            lacking |= dict.fromkeys(group, f"The images of {group[0] if source.files[0][1] else name} {why}")
+    source = source.model_copy(update={"sizes": sizes, "has_images": any(paths.values())})
+    sampled_whole = {subset for subset in sizes if len(samples[subset]) == sizes[subset]}
+    beside, *others = {path.parent for path, _ in source.files}
+    sampled = [path for own in paths.values() for path in own if not is_embedded(path)]
+    if not (images or others) and _holds_any(beside, sampled) and not _holds_any(source.image_root, sampled):
+        source = source.model_copy(update={"image_root": beside})  # as in the hub's `train/metadata.csv`
+    lacking = _lacking(source, paths, sampled_whole)
     if lacking and require_images:
         raise UsageError(next(iter(lacking.values())))
-    has_images = any(paths.values())
-    return source.model_copy(update={"sizes": sizes, "has_images": has_images, "lacking_images": lacking})
+    return source.model_copy(update={"lacking_images": lacking})
+
+
+def _holds_any(folder: Path, paths: Sequence[str]) -> bool:
+    return any(os.path.isfile(folder / path) for path in paths[:_SAMPLED_ROWS])  # noqa: PTH113 - never raises
+
+
+def _lacking(source: Source, paths: Mapping[str, list[str]], sampled_whole: set[str]) -> dict[str, str]:
+    """A snapshot's subsets are fetched one by one, but a table's images come together."""
+    table, by_folder = source.files[0]
+    lacking: dict[str, str] = {}
+    for group in [[subset] for subset in source.sizes] if by_folder else [list(source.sizes)]:
+        sampled = [path for subset in group for path in paths[subset]]
+        if why := ImageFolder(source.image_root).why_absent(sampled, sampled_whole.issuperset(group)):
+            lacking |= dict.fromkeys(group, f"The images of {group[0] if by_folder else table.name} {why}")
+    return lacking
 
 
 def _count(source: Source) -> tuple[dict[str, int], dict[str, list[Row]]]:
@@ -128,12 +142,17 @@ def _locate(name: str, subsets: Sequence[str] | None, split: str | None, images:
         files, unnamed = [TableFile(path.name, None, None, None)], stem_and_suffix(path)[0]
     elif path.exists():
         raise UsageError(f"{name} is not a source: give a folder, or save it as one of {', '.join(SUFFIXES)}.")
-    elif _HUB_NAME.fullmatch(name) and not is_table(path) and not path.parent.is_dir():
+    elif (
+        _HUB_NAME.fullmatch(name) and not is_table(path) and (name.startswith("TIGER-Lab/") or not path.parent.is_dir())
+    ):
         from distill.sources.hub import fetch
 
         root, files, image_root = fetch(name, subsets, split, with_images=images is None)
     else:
         raise UsageError(f"No such source: {name}. Give a folder, a table, or a hub name like TIGER-Lab/MMEB-train.")
+    require_utf8(images or root, *(root / file.name for file in files))
+    if split and not files[0].split:
+        log.warning("%s has no splits, so --split is not used.", name)
     if files[0].subset is None and _is_a_snapshots_subset(root, files[0].name):
         unnamed, image_root = root.name, root.parent
     return Source(
@@ -143,7 +162,13 @@ def _locate(name: str, subsets: Sequence[str] | None, split: str | None, images:
 
 def _names_under(root: Path, depth: int = 3, prefix: str = "") -> Iterator[str]:
     """Folders of images are not entered: they can hold a million files."""
-    with os.scandir(root / prefix) as entries:
+    folder = root / prefix
+    if prefix and any((folder / mark).exists() for mark in (".run.lock", ".build.lock", "origin.json")):
+        return  # what we wrote ourselves
+    if (folder / "state.json").is_file() and (listed := read_json(folder / "state.json").get("_data_files")):
+        yield from (prefix + each["filename"] for each in listed)  # saving twice leaves the older files there
+        return
+    with os.scandir(folder) as entries:
         for entry in islice(entries, 20_000):
             if not entry.is_dir():
                 yield prefix + entry.name

@@ -5,6 +5,7 @@ That is safe on a network file system, and damage costs only the records that it
 
 import logging
 import os
+import time
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -96,4 +97,5 @@ def journal_files(folder: Path) -> list[Path]:
 
 def next_journal(folder: Path, label: str) -> Journal:
     numbers = [int(number) for path in journal_files(folder) if (number := path.name.partition("-")[0]).isdigit()]
-    return Journal(folder / f"{max(numbers, default=0) + 1:06d}-{os.urandom(4).hex()}-{label}.jsonl")
+    stamp = max(int(time.time()), max(numbers, default=0) + 1)  # the time puts merged stores' files in order too
+    return Journal(folder / f"{stamp}-{os.urandom(4).hex()}-{label}.jsonl")

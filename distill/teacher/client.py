@@ -83,6 +83,8 @@ class VllmTeacher:
     async def keep(self) -> None:
         try:
             await self._needed.wait()  # a run with nothing left to ask sends nothing, not even a probe
+            if self._own_server:
+                await self._own_server.start()
             async with asyncio.TaskGroup() as group:
                 for endpoint in self._endpoints:
                     group.create_task(endpoint.watch_health())

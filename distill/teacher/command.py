@@ -44,7 +44,7 @@ def require_vllm(vllm: str) -> None:
 def gpus_of_a_replica(teacher: TeacherConfig, own: Sequence[str]) -> int:
     flags, count = parsed(teacher.serve_args) | parsed(own), 1
     for name in ("--tensor-parallel-size", "--pipeline-parallel-size"):
-        size = " ".join(flags.get(name, ["1"]))
+        size = "".join(flags.get(name, ["1"])[-1:])
         if not size.isdecimal() or not int(size):
             raise UsageError(f"{name} takes a number of GPUs, not {size!r}.")
         count *= int(size)
@@ -60,7 +60,8 @@ def parsed(arguments: Sequence[str]) -> Flags:
             name, equals, value = argument.partition("=")
             name, dot, key = name.partition(".")
             name = _SHORT.get(name, name.replace("_", "-")) + dot + key
-            values = flags[name] = [value] if equals else []
+            values = flags[name] = [*flags[name], name] if name in flags else []  # some flags are meant to repeat
+            values += [value] if equals else []
         elif values is None:
             raise UsageError(f"Arguments for vLLM start with a flag, not with {argument!r}. --teacher names the model.")
         else:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import regex
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from distill.errors import UsageError
 from distill.settings import Settings, merged, read_toml
@@ -64,8 +64,19 @@ class TeacherConfig(Settings):
     serve_args: tuple[str, ...] = ("--max-model-len", "16384")
     """Further arguments for `vllm serve`."""
 
+    @field_validator("serve_args")
+    @classmethod
+    def _no_secret(cls, arguments: tuple[str, ...]) -> tuple[str, ...]:
+        return without_secrets(arguments)
+
     def _repair_sampling(self) -> Sampling:
         return Sampling._from(self.sampling.model_dump() | self.repair_sampling, "teacher.repair_sampling")
+
+
+def without_secrets(arguments: tuple[str, ...]) -> tuple[str, ...]:
+    if any(regex.match(r"--(?:api[-_]key|hf[-_]token)", argument) for argument in arguments):
+        raise ValueError("these are stored, so they may hold no secret; set VLLM_API_KEY or HF_TOKEN")
+    return arguments
 
 
 def presets() -> dict[str, dict[str, Any]]:

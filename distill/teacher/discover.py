@@ -30,9 +30,10 @@ async def discover(
     while True:
         answers = dict(zip(urls, await asyncio.gather(*(_ask(url, faults) for url in urls)), strict=True))
         models = {url: _choose(url, found, settings) for url, found in answers.items() if not isinstance(found, str)}
-        if len({model.weights for model in models.values()}) > 1:
+        # With `same_as`, the user vouches for servers that give their model one name.
+        if len({model.id if settings.get("same_as") else model.weights for model in models.values()}) > 1:
             listed = "; ".join(f"{url} serves {model.weights}" for url, model in models.items())
-            raise TeacherError(f"The servers have different models: {listed}. A run has one teacher.")
+            raise TeacherError(f"The servers have different models: {listed}. For copies of one, see `same_as`.")
         for model in models.values():
             return resolve_teacher(settings, model.id, model.weights).model_copy(update={"weights": model.weights})
         cause, waited_s = "; ".join(f"{url}: {why}" for url, why in answers.items()), monotonic() - started

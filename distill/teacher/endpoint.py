@@ -173,7 +173,7 @@ class Endpoint:
     async def _model(self) -> probe.ServedModel:
         models = await probe.served_models(self.http)
         for model in models:
-            if model.weights == self._teacher.weights:
+            if model.weights == self._teacher.weights or (self._teacher.same_as and model.id == self._teacher.model):
                 return next((same for same in models if same.id == self._teacher.model), model)
         served = ", ".join(model.weights for model in models)
         raise TeacherError(f"{self.http.url} serves {served}, but this run's teacher is {self._teacher.weights}.")

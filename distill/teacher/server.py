@@ -43,6 +43,8 @@ class OwnServer(AbstractContextManager["OwnServer"]):
 
     async def start(self) -> None:
         """A first start that fails is not repeated: the cause is in the set-up."""
+        if self._tether:
+            return
         log.info("Starting vLLM for %s. Its log is %s.", self._command[2], self._log_file)
         if cause := await self._load():
             raise self._failure(f"vLLM did not start: {cause}.")

@@ -57,4 +57,6 @@ def _text(found: Mapping[str, Any]) -> str:
         table.append((name, *(f"{figure:,}" for figure in figures), "; ".join(filter(None, parts))))  # type: ignore[arg-type]
     width = max(len(row[0]) for row in table)
     lines += [""] * bool(lines) + [f"{a:{width}}{b:>11}{c:>11}{d:>11}  {rest}" for a, b, c, d, rest in table]
-    return "\n".join([*lines, f"\nImage paths start from {found['image_root']}."])
+    first, *others = found["tables"]
+    more = f" and {len(others)} more" if others else ""
+    return "\n".join([*lines, "", f"Read {first}{more}. Image paths start from {found['image_root']}."])
