@@ -100,7 +100,7 @@ def _hits(pool: _Pool, units: slice) -> int:
 def _bm25s() -> Any:
     """Where it finds JAX, its import runs an operation there, which takes most of a GPU or fails on a full one."""
     modules: dict[str, Any] = sys.modules
-    before = {name: modules[name] for name in ("jax", "jax.lax") if name in modules}
+    before: dict[str, Any] = {name: modules[name] for name in ("jax", "jax.lax") if name in modules}
     modules.update({"jax": None, "jax.lax": None})
     try:
         import bm25s
