@@ -26,6 +26,7 @@ from distill.shards.rows import projection
 from distill.shards.selection import Run
 from distill.store.lock import locked
 from distill.store.manifest import Manifest, is_run, read_manifest, write_manifest
+from distill.store.strays import warn_of_strays
 from distill.targets.tokenizer import StudentTokenizer
 from distill.targets.variants import DEFAULT_VARIANT, split_variant
 
@@ -91,6 +92,8 @@ def build(
             if manifest.retry_state == latest.retry_state == "asked":
                 changes["retry_state"] = "built"
             write_manifest(folder, latest.model_copy(update=changes))
+    if summary["pairs"]["pending"]:
+        warn_of_strays(folder, manifest)
     return summary
 
 

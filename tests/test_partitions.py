@@ -104,6 +104,17 @@ def test_stores_of_machines_that_share_no_disk_are_merged_by_copying(ask, source
     assert built(out) == expected
 
 
+@pytest.mark.parametrize(
+    ("change", "cause"), [({"schema": "k3"}, "another model, prompt"), ({"limit": 9}, "another source")]
+)
+def test_a_build_says_which_partition_was_asked_in_another_way(ask, out, caplog, change, cause):
+    ask("0/2", **change)
+    ask("1/2")
+    assert distill.build(out)["pairs"]["pending"]
+    (warning,) = (line for line in caplog.messages if line.startswith("Partition"))
+    assert warning.startswith("Partition 0/2") and cause in warning
+
+
 def test_work_goes_to_the_least_loaded_server_and_a_dead_one_is_taken_back(run, teacher, out, expected):
     with closing(StandIn()) as other:
         other.script, other.delay_s = teacher.script, 0.002
