@@ -92,7 +92,8 @@ class _Model:
         from transformers.utils.logging import disable_progress_bar
 
         disable_progress_bar()
-        network = AutoModelForImageTextToText.from_pretrained(self.name, dtype=torch.float32)
+        # Left to itself, transformers may fetch compiled kernels from the hub.
+        network = AutoModelForImageTextToText.from_pretrained(self.name, dtype=torch.float32, use_kernels=False)
         return network.to("cuda" if torch.cuda.is_available() else "cpu").eval()
 
     def generate(self, requests: Sequence[Request]) -> list[Reply]:
