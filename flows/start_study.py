@@ -6,7 +6,7 @@ from typing import Any
 from distill.student import processes
 from distill.student.study import Study
 
-from .server import choose_server
+from .server import reporting
 
 log = logging.getLogger("distill")
 
@@ -20,11 +20,10 @@ def start_study(study: Study, variant: str | None) -> dict[str, Any] | None:
             study.evaluate(cell)
         return None
     if cells:
-        log.info("Starting Prefect.")
-        choose_server()
-        from .study import run_cells
+        with reporting():
+            from .study import run_cells
 
-        run_cells(study, cells)
+            run_cells(study, cells)
     if left := study.pending():
         log.info("%s is done. The table needs %d more: %s.", variant, len(left), ", ".join(map(str, left)))
         return None

@@ -1,5 +1,6 @@
 """What a student is evaluated on, and the encoding of all its inputs that are not yet kept."""
 
+import logging
 import time
 from collections.abc import Iterable
 from functools import cached_property
@@ -16,6 +17,8 @@ from distill.student.encodings import Kept, read_parts, write_part
 from distill.student.pictures import read_image
 from distill.student.record import Record
 from distill.student.settings import EncodeSettings
+
+log = logging.getLogger(__name__)
 
 _SAVE_EVERY_S = 30
 
@@ -77,6 +80,8 @@ class Exam:
                     if time.monotonic() > saved_at + _SAVE_EVERY_S:
                         write_part(folder, unsaved)
                         unsaved, saved_at = [], time.monotonic()
+                        if bar.disable:
+                            log.info("encoded %d of %d inputs", start + len(batch), len(keys))
         finally:
             if unsaved:
                 write_part(folder, unsaved)

@@ -87,5 +87,7 @@ def trainable(model: Any, lora_rank: int | None, token_ids: Sequence[int]) -> An
 
 
 def _load(name: str, dtype: torch.dtype) -> Any:
-    with loading(name):
-        return AutoModelForImageTextToText.from_pretrained(name, dtype=dtype, trust_remote_code=False)
+    with loading(name):  # kernels from the hub would be fetched code too, and make results depend on the network
+        return AutoModelForImageTextToText.from_pretrained(
+            name, dtype=dtype, trust_remote_code=False, use_kernels=False
+        )

@@ -83,5 +83,15 @@ def last_saved(out: Path) -> Path | None:
     """`out` once its training has ended, and before that its latest whole checkpoint."""
     if (out / RECORD).is_file():
         return out
-    whole = [path.parent for path in out.glob(f"{CHECKPOINTS}/*/{RECORD}")]
-    return max(whole, key=lambda folder: read_record(folder).step, default=None)
+    return max(checkpoints(out, whole=True), key=_step, default=None)
+
+
+def checkpoints(out: Path, whole: bool) -> list[Path]:
+    """One that the user has renamed is theirs, and is neither resumed from nor deleted."""
+    folders = [folder for folder in (out / CHECKPOINTS).glob("checkpoint-*") if _step(folder)]
+    return [folder for folder in folders if not whole or (folder / RECORD).is_file()]
+
+
+def _step(checkpoint: Path) -> int:
+    number = checkpoint.name.removeprefix("checkpoint-")
+    return int(number) if number.isdecimal() else 0

@@ -43,15 +43,18 @@ def interaction(cells: Mapping[str, Any]) -> Any:
     return at_boundary - (cells["semantic-distributed"] - cells["mixed-distributed"])
 
 
-def bootstrap(tasks: Sequence[Floats]) -> tuple[float, float]:
-    """The 95% interval of the mean over tasks of each task's mean, from drawing its queries anew."""
+def bootstrap(tasks: Sequence[Floats]) -> tuple[float, float] | None:
+    """The 95% interval of the mean over tasks of each task's mean, from drawing its queries anew.
+
+    None where all draws agree, which shows too few queries rather than certainty.
+    """
     random = np.random.RandomState(0)
     means = []
     for task in tasks:
         values, counts = np.unique(task, return_counts=True)
         means.append(random.multinomial(len(task), counts / len(task), _RESAMPLES) @ values / len(task))
     low, high = np.quantile(np.mean(means, axis=0), (0.025, 0.975))
-    return float(low), float(high)
+    return (float(low), float(high)) if low < high else None
 
 
 def order_variety(texts: Iterable[str], labels: Sequence[str], tokens: Sequence[str]) -> dict[str, Any]:

@@ -26,7 +26,7 @@ class TrainSettings(Settings):
     mask_equal: bool = False
     """Pairs that share their candidate, or their query, are not each other's negatives."""
     lora_rank: int | None = Field(default=None, ge=1)
-    """Train adapters of this rank, and the boundary tokens, instead of all weights."""
+    """Train adapters of this rank, and the rows of the boundary tokens and EOS, instead of all weights."""
     seed: int = Field(default=0, ge=0, lt=2**32)
     """Seeds the order of the batches, and the adapters."""
     max_text_tokens: int = Field(default=MAX_TEXT_TOKENS, ge=1)

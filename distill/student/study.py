@@ -60,8 +60,10 @@ class Study:
             require_known_version(read_json(self.out / REPORT).get("format_version"), self.out / REPORT)
         records = {cell: self._result(cell)[0] for cell in self.cells if self._result_path(cell).is_file()}
         pending = [cell for cell in self.cells if cell not in records]
-        # One process can print the table of cells that took many.
-        count = processes.count() if pending else records[self.cells[0]].processes
+        count = processes.count()
+        if not pending:  # one process can print the table of cells that took many
+            alike = (each for each in records.values() if each.settings.batch_size == self.training.batch_size)
+            count = next((each.processes for each in alike), count)
         for cell in self.cells:
             plan, folder = self._plan(cell, count), self.out / str(cell)
             require_fit(folder, plan)

@@ -31,14 +31,14 @@ def study_text(report: Mapping[str, Any]) -> str:
         names = (f"{organization.capitalize()}, Recall@1", "  95% interval", "  well-formed", "  fallback", "  orders")
         rows += zip(names, *cells, strict=True)
     effect = report["interaction"]
-    low, high = map(_points, effect["interval"])
+    interval = " to ".join(map(_points, effect["interval"] or ())) or "unknown, as no query differs"
     by_seed = zip(report["seeds"], effect["by_seed"], strict=True)
     spread = "one seed shows no spread" if effect["seed_sd"] is None else f"SD {100 * effect['seed_sd']:.2f}"
     return "\n".join(
         [
             *_table(rows),
             "",
-            f"interaction  {_points(effect['value'])} points; 95% interval {low} to {high} "
+            f"interaction  {_points(effect['value'])} points; 95% interval {interval} "
             f"(paired bootstrap over {report['queries']:,} queries)",
             f"by seed      {', '.join(f'{seed}: {_points(value)}' for seed, value in by_seed)}; {spread}",
             f"budget       {report['steps']:,} steps a cell, with {report['contrastive_pool']} pairs in each pool",
@@ -51,7 +51,7 @@ def _cell(cell: Mapping[str, Any]) -> tuple[str, ...]:
     bits = cell["order_entropy_bits"]
     return (
         f"{100 * cell['recall_at_1']:.2f}{spread}",
-        " to ".join(f"{100 * end:.2f}" for end in cell["interval"]),
+        " to ".join(f"{100 * end:.2f}" for end in cell["interval"] or ()) or "-",
         *_rates(cell),
         "-" if bits is None else f"{round(cell['distinct_orders'], 1):g} ({bits:.1f} bits)",
     )

@@ -7,7 +7,7 @@ import shutil
 import signal
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,14 +19,14 @@ from distill.errors import DiskError, UsageError, first_line
 from distill.student import processes
 from distill.student.feed import Batch, Feed
 from distill.student.loss import joint_loss
-from distill.student.record import CHECKPOINTS, Record, write_record
+from distill.student.record import CHECKPOINTS, Record, checkpoints, write_record
 
 log = logging.getLogger(__name__)
 
 _LOG_LINES = 200
 
 
-def training_arguments(record: Record, out: Path, bf16: bool) -> TrainingArguments:
+def _arguments(record: Record, out: Path, bf16: bool) -> TrainingArguments:
     settings = record.settings
     arguments = TrainingArguments(
         output_dir=str(out / CHECKPOINTS),
@@ -54,36 +54,39 @@ def training_arguments(record: Record, out: Path, bf16: bool) -> TrainingArgumen
 
 
 class StudentTrainer(Trainer):  # type: ignore[misc]
-    def __init__(self, model: Any, processor: Any, feed: Feed, record: Record, arguments: TrainingArguments) -> None:
-        super().__init__(model, arguments, train_dataset=feed, processing_class=processor)
+    def __init__(self, model: Any, processor: Any, feed: Feed, record: Record, out: Path, bf16: bool) -> None:
+        super().__init__(model, _arguments(record, out, bf16), train_dataset=feed, processing_class=processor)
         self.model_accepts_loss_kwargs = False  # so the Trainer averages the loss over accumulated batches
-        self._record = record
+        self._record, self._out = record, out
         self._terms: list[dict[str, torch.Tensor]] = []
-        self._keeper = _Keeper(feed, record)
+        self._keeper = _Keeper(feed, record, out)
         self.remove_callback(PrinterCallback)
         self.add_callback(self._keeper)
 
-    def fit(self, checkpoint: Path | None, out: Path) -> None:
+    def fit(self, checkpoint: Path | None) -> None:
         """Train to the last step, and save the student. A signal or a bad row ends it early, after a checkpoint."""
-        if self._record.steps:
-            with self._keeper.catching_signals():
-                try:
+        keeper, ended = self._keeper, False
+        with keeper.catching_signals():
+            try:
+                if self._record.steps:
                     self.train(resume_from_checkpoint=checkpoint and str(checkpoint))
-                except Exception as error:
-                    if self.control.should_save:
-                        raise _not_saved(error, out) from error
-                    raise
-        if self._keeper.stopped_by:
-            raise self._keeper.stopped_by
-        try:
-            self.save_model(str(out))
-            self.save_state()
-        except Exception as error:
-            raise _not_saved(error, out) from error
+                if ended := not keeper.stopped_by:
+                    self._save_student()
+            except Exception as error:
+                if ended or self.control.should_save:  # safetensors and PyTorch have their own errors for a full disk
+                    advice = "If the disk is full, make room. The same command resumes."
+                    raise DiskError(f"Cannot save in {self._out} ({first_line(error)}). {advice}") from error
+                raise
+        if reason := keeper.stopped_by or keeper.reason_to_stop(None):
+            raise reason
+
+    def _save_student(self) -> None:
+        self.save_model(str(self._out))
         if processes.rank() == 0:
-            (out / CHECKPOINTS / "trainer_state.json").replace(out / "trainer_state.json")
-            _seal(out, self._record, self._record.steps)
-            shutil.rmtree(out / CHECKPOINTS)
+            self.state.save_to_json(str(self._out / "trainer_state.json"))
+            _seal(self._out, self._out, self._record, self._record.steps)
+            with suppress(OSError):
+                (self._out / CHECKPOINTS).rmdir()
 
     def get_train_dataloader(self) -> Any:
         # With a generator of its own, a resumed loader draws nothing from the one that dropout uses.
@@ -105,8 +108,10 @@ class StudentTrainer(Trainer):  # type: ignore[misc]
 
 
 class _Keeper(TrainerCallback):  # type: ignore[misc]
-    def __init__(self, feed: Feed, record: Record) -> None:
-        self._feed, self._record = feed, record
+    """Shows progress, and decides when to save and stop."""
+
+    def __init__(self, feed: Feed, record: Record, out: Path) -> None:
+        self._feed, self._record, self._out = feed, record, out
         self._signalled = False
         self.stopped_by: BaseException | None = None
 
@@ -115,6 +120,8 @@ class _Keeper(TrainerCallback):  # type: ignore[misc]
         def note(number: int, _: object) -> None:
             if self._signalled and number == signal.SIGINT and processes.count() == 1:  # a launcher repeats signals
                 raise KeyboardInterrupt
+            if not self._signalled and processes.rank() == 0:
+                os.write(2, b"\nEnding this step, to save it.\n")  # logging is not safe in a signal's handler
             self._signalled = True
 
         main = threading.current_thread() is threading.main_thread()
@@ -125,6 +132,10 @@ class _Keeper(TrainerCallback):  # type: ignore[misc]
             for number, handler in earlier.items():
                 signal.signal(number, handler)
 
+    def reason_to_stop(self, fault: BaseException | None) -> BaseException | None:
+        """Any process's, so that all stop together."""
+        return next(filter(None, processes.from_all(KeyboardInterrupt() if self._signalled else fault)), None)
+
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         hidden = True if processes.rank() else None
         self._bar = tqdm(desc="training", total=state.max_steps, initial=state.global_step, unit="step", disable=hidden)
@@ -134,8 +145,7 @@ class _Keeper(TrainerCallback):  # type: ignore[misc]
         if state.global_step == state.max_steps:
             control.should_log, control.should_save = True, False  # the student itself is saved next
             return
-        reasons = processes.from_all(KeyboardInterrupt() if self._signalled else self._feed.fault())
-        if reason := next(filter(None, reasons), None):
+        if reason := self.reason_to_stop(self._feed.fault()):
             log.info("Stopping after step %d, with a checkpoint. The same command resumes.", state.global_step)
             self.stopped_by = reason
             control.should_save = control.should_training_stop = True
@@ -150,25 +160,20 @@ class _Keeper(TrainerCallback):  # type: ignore[misc]
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         processes.wait_for_all()
         if processes.rank() == 0:
-            latest = Path(args.output_dir) / f"checkpoint-{state.global_step}"
-            _seal(latest, self._record, state.global_step)
-            for earlier in set(latest.parent.glob("checkpoint-*")) - {latest}:
-                shutil.rmtree(earlier)
+            latest = self._out / CHECKPOINTS / f"checkpoint-{state.global_step}"
+            _seal(latest, self._out, self._record, state.global_step)
         processes.wait_for_all()
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._bar.close()
 
 
-def _seal(folder: Path, record: Record, step: int) -> None:
-    """The record marks a folder as whole, and older weights go once it is there. So first all must be on disk."""
+def _seal(folder: Path, out: Path, record: Record, step: int) -> None:
+    """Mark `folder` as whole once all of it is on disk, and only then delete the checkpoints that it replaces."""
     for path in filter(Path.is_file, folder.iterdir()):
         if not path.name.startswith("."):  # closing the lock's file would drop the lock
             with path.open("rb") as file:
                 os.fsync(file.fileno())
     write_record(folder, record, step)
-
-
-def _not_saved(error: Exception, out: Path) -> DiskError:
-    """safetensors and PyTorch report a full disk as errors of their own."""
-    return DiskError(f"Cannot save in {out} ({first_line(error)}). Make room: the same command resumes.")
+    for earlier in set(checkpoints(out, whole=False)) - {folder}:
+        shutil.rmtree(earlier, ignore_errors=True)  # NFS keeps a file that is still mapped

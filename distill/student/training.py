@@ -44,7 +44,7 @@ def _train(shards: Shards, plan: Record, out: Path) -> None:
     from distill.student.collator import Collator
     from distill.student.feed import Feed
     from distill.student.model import load_base, load_trained, trainable
-    from distill.student.trainer import StudentTrainer, training_arguments
+    from distill.student.trainer import StudentTrainer
 
     settings = plan.settings
     bf16 = _check_machine(plan)
@@ -65,13 +65,15 @@ def _train(shards: Shards, plan: Record, out: Path) -> None:
             model = load_trained(checkpoint, plan, tokenizer, dtype)
         else:
             model = load_base(plan, tokenizer, dtype)
-        model = trainable(model, settings.lora_rank, tokenizer.convert_tokens_to_ids(list(plan.tokens)))
+        # The boundary tokens start as copies of EOS. Were its row frozen, they would outbid it, and no text would end.
+        token_ids = tokenizer.convert_tokens_to_ids([*plan.tokens, tokenizer.eos_token])
+        model = trainable(model, settings.lora_rank, token_ids)
         if settings.gradient_checkpointing:
             enable = getattr(model, "activation_checkpointing_enable", None) or model.gradient_checkpointing_enable
             enable({"use_reentrant": False})
             model.disable_input_require_grads()  # or gradients would flow through the frozen encoder, to no end
         feed = Feed(shards, collator, plan, first_step)
-        StudentTrainer(model, collator.processor, feed, plan, training_arguments(plan, out, bf16)).fit(checkpoint, out)
+        StudentTrainer(model, collator.processor, feed, plan, out, bf16).fit(checkpoint)
 
 
 def _check_machine(plan: Record) -> bool:
@@ -94,6 +96,7 @@ def _check_machine(plan: Record) -> bool:
 def _announce(shards: Shards, plan: Record, first_step: int) -> None:
     pool = plan.contrastive_pool
     resuming = f", resuming after step {first_step:,}" if first_step else ""
-    log.info("Training %s: %s steps, with %d pairs in each pool%s.", plan.variant, f"{plan.steps:,}", pool, resuming)
+    budget = f"{plan.steps:,} steps, with {pool} pairs in each pool{resuming}"
+    log.info("Training %s with seed %d: %s.", plan.variant, plan.settings.seed, budget)
     if small := [subset for subset, size in Counter(shards.subsets).items() if size < pool]:
         log.warning("Left out, for having fewer pairs than one batch of %d: %s.", pool, ", ".join(small))

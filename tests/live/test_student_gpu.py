@@ -14,7 +14,8 @@ from distill.student import Collator, Embedder
 from distill.student.loss import teacher_forced
 
 # ruff: noqa: F811 - the fixtures are imported
-pytestmark = [pytest.mark.live, pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")]
+# The condition is a string, so that CUDA is not started where these tests are only collected.
+pytestmark = [pytest.mark.live, pytest.mark.skipif("not torch.cuda.is_available()", reason="there is no GPU")]
 
 
 @pytest.mark.parametrize(("bf16", "tolerance"), [(False, 1e-3), (True, 2e-2)])

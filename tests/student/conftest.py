@@ -1,6 +1,8 @@
+import gc
 import json
 import os
 from functools import cache
+from importlib import import_module
 
 import pytest
 import torch
@@ -45,16 +47,19 @@ def built(home, base, pairs):
     teacher.script = evidence
     try:
         values = {"source": pairs, "out": home / "run", "endpoints": [teacher.url], "build": {"tokenizer": str(base())}}
-        summary = distill.run(distill.Config.load(**values), progress=False)
+        distill.ask(distill.Config.load(**values), progress=False)
     finally:
         teacher.close()
-    assert summary["pairs"]["written"] == len(ROWS)
+    assert distill.build(home / "run")["pairs"]["written"] == len(ROWS)
     return home / "run"
 
 
 @pytest.fixture(scope="session")
 def call():
     """Runs a command in this process, which has PyTorch loaded already. With --json, it returns the value."""
+
+    import_module("distill.student.trainer")
+    gc.freeze()  # each training collects garbage several times, and would walk through all the libraries
 
     def run(*arguments, status=0):
         done = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
@@ -70,7 +75,7 @@ def student(home, built, base, call):
 
     @cache
     def train(family="qwen3"):
-        flags = "--max-steps 100 --accumulation 1 --learning-rate 1e-2 --temperature 1 --no-gradient-checkpointing"
+        flags = "--max-steps 150 --accumulation 1 --learning-rate 1e-2 --temperature 10 --no-gradient-checkpointing"
         call("train", built, "--model", base(family), "--out", home / f"{family}-student", *flags.split())
         return home / f"{family}-student"
 

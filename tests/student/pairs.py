@@ -6,6 +6,7 @@ import sys
 
 from datasets import load_from_disk
 from samples import LABELS, TOKENS, row
+from standin import completion
 
 from distill.evidence.schema import load_schema
 from distill.student.plan import instruction_for
@@ -27,7 +28,7 @@ def written(units):
 
 def evidence(call):
     """Of two lengths, so that some sequences of a batch end before others."""
-    return written(_OF_IMAGE if call.image else _OF_TEXT)
+    return completion(written(_OF_IMAGE if call.image else _OF_TEXT), reasoning="First I look, and then I write.")
 
 
 TEXTS = [*THINGS, *_OF_TEXT, *_OF_IMAGE, *(f"[{label}] {unit} " for label in LABELS for unit in _OF_TEXT + _OF_IMAGE)]

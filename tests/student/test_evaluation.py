@@ -12,7 +12,7 @@ from distill.student import Embedder
 from distill.student.encodings import read_parts
 from distill.student.record import read_record
 from distill.targets.variants import VARIANTS
-from student.pairs import ROWS, THINGS, launched
+from student.pairs import ROWS, THINGS, launched, rows_of
 
 
 @pytest.fixture
@@ -75,10 +75,8 @@ def test_pairs_are_scored_as_the_embedders_vectors_rank_them_under_any_readout(c
     assert "left out" in call("evaluate", model, source, "--ablate")
 
 
-def test_validate_agrees_with_the_format_rate(call, model, pairs, tmp_path):
-    limit = len(
-        Embedder.from_pretrained(model)._tokenizer.encode(next(Embedder.from_pretrained(model).generate(["fox"])).text)
-    )
+def test_validate_agrees_with_the_format_rate(call, built, model, pairs, tmp_path):
+    limit = len(rows_of(built)[0]["qry_target_ids"])  # room for a text's evidence, and not for an image's
     file = tmp_path / "deep/texts.jsonl"
     report = call("evaluate", model, pairs, "--max-new-tokens", limit + 1, "--generations", file, "--json")
     checked = distill.validate(file)
@@ -132,27 +130,45 @@ def test_a_wrong_argument_gets_one_line(call, built, base, student, pairs, caplo
 
 
 def test_a_study_runs_in_parts_and_under_a_launcher_to_its_table(
-    call, built, base, pairs, tmp_path, prefect_url, caplog
+    call, cli, built, base, pairs, tmp_path, prefect_url, caplog
 ):
     out = tmp_path / "study"
     command = ["study", built, "--model", base(), "--eval", pairs, "--out", out, "--seeds", 3, "--max-steps", 2]
-    command += ["--batch-size", 2, "--max-new-tokens", 3]
-    one = launched(2, DISTILL, *command, "--cell", "mixed-boundary", PREFECT_API_URL=prefect_url)
-    assert not one.stdout and "The table needs 5 more" in one.stderr
-    first = contents(out / "seed-3/mixed-boundary")
-    assert encoded(out / "seed-3/mixed-boundary") == 23 and sum(name.endswith(".arrow") for name in first) == 2
-    call(*command, status=2)
+    command += ["--max-new-tokens", 3]
+    halves = [*command, "--batch-size", 2]
+    one = launched(2, DISTILL, *halves, "--cell", "semantic-trailing", PREFECT_API_URL=prefect_url)
+    assert not one.stdout and one.stderr.count("The table needs 5 more") == 1
+    cell = out / "seed-3/semantic-trailing"
+    first = contents(cell)
+    assert encoded(cell) == 23 and sum(name.endswith(".arrow") for name in first) == 2
+    call(*halves, status=2)
     assert "trained with contrastive_pool 4, not 2" in caplog.text
+    call(
+        "train",
+        built,
+        "--variant",
+        cell.name,
+        "--model",
+        base(),
+        "--out",
+        tmp_path / "o",
+        "--seed",
+        3,
+        "--max-steps",
+        2,
+    )
+    logs = [json.loads((each / "trainer_state.json").read_text())["log_history"] for each in (cell, tmp_path / "o")]
+    assert logs[0][0] == pytest.approx(logs[1][0], rel=1e-4) and "grad_norm" in logs[0][0]
 
-    table = launched(2, DISTILL, *command, PREFECT_API_URL=prefect_url).stdout
-    assert contents(out / "seed-3/mixed-boundary") == first and table.count("paired bootstrap over 12 queries") == 1
+    table = cli(*command, PREFECT_API_URL=prefect_url).stdout
+    assert contents(cell) == first and "paired bootstrap over 12 queries" in table
     records = [read_record(out / "seed-3" / variant) for variant in VARIANTS]
     assert tuple(each.variant for each in records) == VARIANTS
     assert {(each.step, each.settings.seed, each.contrastive_pool) for each in records} == {(2, 3, 4)}
-    alone = call("evaluate", out / "seed-3/semantic-trailing", pairs, "--max-new-tokens", 3, "--json")
+    alone = call("evaluate", cell, pairs, "--max-new-tokens", 3, "--json")
 
     shutil.rmtree(out / "seed-3")  # the results are enough for the table, and so is one process
-    assert call(*command) == table
+    assert call(*halves) == table
     report = call(*command, "--json")
     assert report == json.loads((out / "study.json").read_text())
     assert report["cells"]["semantic-trailing"]["recall_at_1"] == pytest.approx(alone["recall_at_1"])

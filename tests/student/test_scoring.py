@@ -35,6 +35,7 @@ def test_constant_embeddings_score_nothing_and_perfect_ones_all():
 
 def test_the_bootstrap_weighs_tasks_alike_and_is_as_wide_as_theory_says():
     low, high = bootstrap([1.0 * (np.arange(400) < 200), 1.0 * (np.arange(1600) < 320)])
+    assert bootstrap([np.zeros(9), np.ones(9)]) is None
     assert (low + high) / 2 == pytest.approx((0.5 + 0.2) / 2, abs=0.002)
     assert (high - low) / 2 == pytest.approx(1.96 * math.sqrt(0.25 / 400 + 0.16 / 1600) / 2, rel=0.05)
 

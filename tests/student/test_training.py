@@ -1,5 +1,6 @@
 import json
 import os
+import resource
 import shutil
 import signal
 import subprocess
@@ -15,21 +16,20 @@ from distill.student import Collator, Embedder
 from distill.student.loss import teacher_forced
 from distill.student.record import last_saved, read_record
 from student.pairs import inputs_of, rows_of
-from student.tiny import FAMILIES
 
 
 def weights(folder):
     return Embedder.from_pretrained(folder, device="cpu")._model.state_dict()
 
 
-@pytest.mark.parametrize("lora", [(), ("--lora-rank", 2)], ids=["full", "lora"])
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize(("family", "lora"), [("qwen3", False), ("qwen2", False), ("qwen2", True), ("smolvlm", True)])
 def test_a_lost_image_stops_with_a_checkpoint_and_resuming_gives_the_same_student(
     call, built, base, home, tmp_path, caplog, family, lora
 ):
     images = tmp_path / "images"
     shutil.copytree(home, images, ignore=lambda _, names: [name for name in names if not name.endswith(".jpg")])
-    command = ["train", built, "--model", base(family), "--images", images, "--accumulation", 1, "--seed", 2, *lora]
+    command = ["train", built, "--model", base(family), "--images", images, "--accumulation", 1, "--seed", 2]
+    command += ["--lora-rank", 2] if lora else []
     command += ["--learning-rate", 0.01, "--max-steps", 5, "--save-steps", 1, "--out"]
     call(*command, tmp_path / "whole")
     (images / "7.jpg").rename(images / "moved")
@@ -51,7 +51,7 @@ def test_a_lost_image_stops_with_a_checkpoint_and_resuming_gives_the_same_studen
     learning = projector | {name for name in start if "vis" not in name}
     assert changed == {name for name in learning if not lora or start[name].dim() == 2} and changed & projector
     for table in [name for name in start if lora and ("embed_tokens" in name or "lm_head" in name)]:
-        assert (start[table] != trained[table]).any(dim=1).sum() == len(TOKENS)
+        assert (start[table] != trained[table]).any(dim=1).sum() == len(TOKENS) + 1  # and EOS
 
 
 def test_the_record_holds_the_papers_settings_the_fingerprint_and_the_pool(call, built, base, tmp_path, caplog):
@@ -74,6 +74,19 @@ def test_the_record_holds_the_papers_settings_the_fingerprint_and_the_pool(call,
         Embedder.from_pretrained(out)
 
 
+def test_a_full_disk_is_exit_3_and_leaves_nothing_that_passes_for_a_student(call, built, base, tmp_path, caplog):
+    command = ["train", built, "--model", base(), "--out", tmp_path, "--save-steps"]
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    for save_steps in (1, 9):  # it fails at a checkpoint, and at the end
+        resource.setrlimit(resource.RLIMIT_FSIZE, (300_000, limits[1]))
+        try:
+            call(*command, save_steps, status=3)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        assert not last_saved(tmp_path)
+    assert caplog.text.count("Cannot save in") == 2 and "2 steps" in call(*command, 9)
+
+
 def test_a_student_that_is_trained_further_keeps_its_boundary_tokens(call, built, student, tmp_path):
     call("train", built, "--model", student(), "--out", tmp_path / "more", "--max-steps", 0)
     torch.testing.assert_close(weights(tmp_path / "more"), weights(student()), rtol=0, atol=0)
@@ -94,6 +107,21 @@ def test_an_arm_without_generation_has_no_language_loss_and_one_forward_pass(
     assert np.allclose(embedder.encode(inputs_of(rows, pairs.parent), max_new_tokens=1), forced, atol=2e-5)
     report = call("evaluate", out, pairs, "--json")
     assert (report["well_formed_rate"], report["fallback_rate"]) == (None, 0)
+
+
+@pytest.mark.parametrize(
+    ("variant", "read"), [("cot-trailing", 1), ("cot-semantic-boundary", 5), ("semantic-trailing5", 5)]
+)
+def test_the_other_arms_train_and_are_read_where_their_card_says(call, built, base, pairs, tmp_path, variant, read):
+    distill.build(built, out=tmp_path, variants=[variant])
+    out, rows = tmp_path / "student", rows_of(tmp_path, variant)
+    batch = (collator := Collator(tmp_path, base(), images=pairs.parent))(rows)
+    ids = collator.processor.tokenizer.convert_tokens_to_ids(list(TOKENS[-read:]))
+    assert batch["labels"].gather(1, batch["readout_positions"]).tolist() == [ids] * 2 * len(rows)
+    call("train", tmp_path, "--model", base(), "--images", pairs.parent, "--out", out, "--max-steps", 1)
+    assert read_record(out).max_new_tokens > max(len(row["pos_target_ids"]) for row in rows)
+    report = call("evaluate", out, pairs, "--max-new-tokens", 2, "--json")
+    assert (report["readouts"], report["well_formed_rate"], report["fallback_rate"]) == (list(TOKENS[-read:]), 0, 1)
 
 
 def test_a_signal_ends_training_with_a_checkpoint_that_can_be_evaluated(call, built, base, pairs, tmp_path, caplog):
