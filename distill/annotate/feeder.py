@@ -14,7 +14,7 @@ from pybase64 import b64encode
 from distill.hashing import digest, digest_bytes
 from distill.scratch import Tally
 from distill.sources.images import ImageFault, ImageFolder
-from distill.sources.pairs import Sample
+from distill.sources.pairs import Sample, SourcePair
 from distill.sources.pixels import ImageSettings, as_jpeg
 from distill.sources.sides import SourceSide, sides_of
 from distill.sources.source import Source
@@ -73,26 +73,29 @@ class Feeder:
         for position, found in enumerate(order.sample.pairs(order.source)):
             if found.subset != subset and order.source.files[0][1]:  # a snapshot: no subset comes twice
                 self._images.forget_archives()
-            subset, sides = found.subset, sides_of(found)
-            owned = [order.partition.of == 1 or order.partition.owns(side.address) for side in sides]
-            if not any(owned):
-                yield from (None, None)
-                continue
-            listed, jobs = zip(
-                *(self._side(s) if own else _unopened(s) for s, own in zip(sides, owned, strict=True)), strict=True
-            )
-            self.listing.add(Pair(position, found.id, subset, found.row, *listed))
-            # The teacher is not paid for half a pair.
-            whole = any(jobs) and all(map(self._may_be_sound, listed))
-            for job in jobs:
-                yield (
-                    job
-                    if whole and job and not self._handed_over.add(job.input_id + self._recipes[job.kind].id)
-                    else None
-                )
+            subset = found.subset
+            yield from self._list(position, found)
         self.listing.finish()
         if self._changed_images > 1:
             log.warning("%d image files in all had changed.", self._changed_images)
+
+    def _list(self, position: int, found: SourcePair) -> tuple[Job | None, Job | None]:
+        (qry, pos), partition = sides_of(found), self._order.partition
+        own_qry = own_pos = True
+        if partition.of > 1:
+            own_qry, own_pos = partition.owns(qry.address), partition.owns(pos.address)
+            if not own_qry and not own_pos:
+                return None, None
+        qry_side, qry_job = self._side(qry) if own_qry else _unopened(qry)
+        pos_side, pos_job = self._side(pos) if own_pos else _unopened(pos)
+        self.listing.add(Pair(position, found.id, found.subset, found.row, qry_side, pos_side))
+        # The teacher is not paid for half a pair.
+        if (qry_job or pos_job) and self._may_be_sound(qry_side) and self._may_be_sound(pos_side):
+            return self._once(qry_job), self._once(pos_job)
+        return None, None
+
+    def _once(self, job: Job | None) -> Job | None:
+        return job if job and not self._handed_over.add(job.input_id + self._recipes[job.kind].id) else None
 
     def _side(self, found: SourceSide) -> tuple[Side, Job | None]:
         role, text, path, kind, shown, fault = found

@@ -7,7 +7,6 @@ import stat
 import unicodedata
 import zipfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -27,7 +26,6 @@ _FOLDERS = (
     *("images/{0}/{0}", "{0}/{0}", "images_zip/{0}/{0}", "images/{0}/images/{0}", "images_zip/{0}/images/{0}"),
 )
 _ARCHIVES = ("images_zip/{0}.zip", "{0}.zip", "images/{0}.zip", "images.zip")
-_MEMBERS = ("{0}{1}", "images/{0}{1}", "eval_images/{0}{1}")
 _EMBEDDED = re.compile(r"(.+\.(?:parquet|arrow))#(\d+)/(.+)", re.IGNORECASE)
 _ELSEWHERE = re.compile(r"[A-Za-z][\w+.-]*:/|data:|//")  # a URL, or a Windows drive or share
 _CONVINCING = 8  # paths, none of them found, that show a source to be without its images
@@ -60,14 +58,16 @@ class ImageFolder:
 
     def stamp(self, path: str) -> str:
         """Changes when the image does, and costs no read."""
-        with _reading(path):
+        try:
             _, about = self._find(path)
+        except (OSError, ValueError) as error:
+            raise _unreadable(path, error) from None
         if isinstance(about, zipfile.ZipInfo):
             return f"zip:{about.file_size}:{about.CRC}"
         return f"{about.st_size}:{about.st_mtime_ns}"
 
     def read(self, path: str) -> bytes:
-        with _reading(path):
+        try:
             place, about = self._find(path)
             if isinstance(about, zipfile.ZipInfo):
                 _require_small(about.file_size, path)
@@ -81,6 +81,8 @@ class ImageFolder:
             _require_small(about.st_size, path)
             with open(place, "rb", buffering=0) as file:  # noqa: PTH123 - pathlib costs more than the read
                 return file.read()
+        except (OSError, ValueError) as error:
+            raise _unreadable(path, error) from None
 
     def why_absent(self, paths: Sequence[str], are_all: bool) -> str | None:
         """What to tell the user if this sample shows that the images were never fetched. A cut archive is raised."""
@@ -159,9 +161,7 @@ class ImageFolder:
         subset, rest = _parts(path)
         for archive in self._places(subset)[1]:
             opened = self._archive(archive)
-            names = [name.format(subset and f"{subset}/", rest) for name in _MEMBERS]
-            names += [rest] if archive.endswith(f"/{subset}.zip") else []
-            for name in _spellings(names, opened):
+            for name in _member_names(subset, rest, archive, opened):
                 if member := opened.NameToInfo.get(name):
                     return archive, member
         return None
@@ -180,10 +180,12 @@ def _parts(path: str) -> tuple[str, str]:
     return (subset, rest) if slash else ("", subset)
 
 
-def _spellings(names: list[str], archive: zipfile.ZipFile) -> Iterator[str]:
-    """As they are; under a folder that was zipped whole; as Windows writes them; as macOS does, with no UTF-8 flag."""
-    yield from names
-    if "/" in names[0]:
+def _member_names(subset: str, rest: str, path: str, archive: zipfile.ZipFile) -> Iterator[str]:
+    """The usual; under a folder that was zipped whole; as Windows writes them; as macOS does, with no UTF-8 flag."""
+    yield (name := f"{subset}/{rest}" if subset else rest)
+    names = [name, f"images/{name}", f"eval_images/{name}", *[rest] * path.endswith(f"/{subset}.zip")]
+    yield from names[1:]
+    if subset:
         tops = sorted({member.filename.partition("/")[0] for member in archive.filelist[:3]})
         yield from (f"{top}/{name}" for top in tops for name in names[:2])
     for name in names:
@@ -218,15 +220,11 @@ def _require_small(size: int, path: str) -> None:
         raise ImageFault("image_too_large", f"{path} has {size:,} bytes, and the limit is {MAX_BYTES:,}")
 
 
-@contextmanager
-def _reading(path: str) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, ValueError) as error:
-        # A failing mount stops the run. Taken for bad images, it would drop every pair that came up meanwhile.
-        if isinstance(error, OSError) and error.errno in DISK_FAULTS:
-            raise DiskError(f"The disk failed while reading {path}: {error.strerror}.") from None
-        raise ImageFault("unreadable_image", f"{path}: {error}") from None
+def _unreadable(path: str, error: Exception) -> Exception:
+    """A failing mount stops the run. Taken for bad images, it would drop every pair that came up meanwhile."""
+    if isinstance(error, OSError) and error.errno in DISK_FAULTS:
+        return DiskError(f"The disk failed while reading {path}: {error.strerror}.")
+    return ImageFault("unreadable_image", f"{path}: {error}")
 
 
 def _broken(archive: str) -> UsageError:

@@ -1,18 +1,20 @@
 """The replies: written as they arrive, and found again through an index that is made on opening."""
 
 import os
-from collections.abc import Collection, Iterator, Mapping
+import struct
+from bisect import bisect_left
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from distill.evidence.reply import Fault, Reply
-from distill.scratch import scratch_table
 from distill.store.history import History, history_of
 from distill.store.journal import decode, encode, journal_files, next_journal, scan
 
 _OPEN_FILES = 64
 _MOST_WAITING = 32
+_NONE = 255
 
 
 class Key(NamedTuple):
@@ -62,44 +64,63 @@ class Entry(NamedTuple):
     offset: int
     length: int
     round: int
-    rung: int | None
-    unit: int | None
-    usable_by: str | None
+    rung: int
+    unit: int
+    """`_NONE` for a reply that holds all units. A `gave_up` has that as its rung too."""
+    usable_by: int
+    """A judge's fingerprint, or 0."""
+
+
+_PACKED = struct.Struct("<QQIQIIBBQ")  # the key in two halves, then an entry
 
 
 class ReplyIndex(AbstractContextManager["ReplyIndex"]):
-    """The records of the given recipes, as they stood when it was opened."""
+    """The records of the given recipes, as they stood when it was opened. It holds 58 bytes for each."""
 
     def __init__(self, run: Path, recipes: Collection[str]) -> None:
         self._paths = journal_files(run / "replies")
         self._descriptors: dict[int, int] = {}
-        self._table = scratch_table(f"replies (key BLOB, {', '.join(Entry._fields)})")
-        self._empty = not self._table.executemany(
-            "INSERT INTO replies VALUES (?, ?, ?, ?, ?, ?, ?, ?)", self._scan(set(recipes))
-        ).rowcount
-        self._table.execute("CREATE INDEX by_key ON replies (key)")
+        self._recipes = {recipe: int(recipe, 16) for recipe in recipes}
+        self._packed = bytearray()
+        for file, path in enumerate(self._paths):
+            for offset, length, record in scan(path):
+                if record["recipe"] in self._recipes:
+                    self._packed += self._pack(record, file, offset, length)
+        self._sorted_keys: Sequence[int] = ()
+        self._places: Sequence[int] = ()
+        if self._packed:
+            import numpy as np
+
+            keys = np.ndarray(len(self._packed) // _PACKED.size, "<u8", self._packed, strides=_PACKED.size)
+            order = np.argsort(keys, kind="stable")
+            self._sorted_keys, self._places = keys[order].astype(np.uint64).data, order.astype(np.uint32).data
 
     def entries(self, recipe: str, input_id: str) -> list[Entry]:
-        if self._empty:
-            return []
-        rows = self._table.execute("SELECT * FROM replies WHERE key = ?", (bytes.fromhex(input_id + recipe),))
-        return [Entry(*row[1:]) for row in rows]
+        high, low = self._key(recipe, input_id)
+        keys, found = self._sorted_keys, []
+        at = bisect_left(keys, high)
+        while at < len(keys) and keys[at] == high:
+            values = _PACKED.unpack_from(self._packed, self._places[at] * _PACKED.size)
+            if values[1] == low:
+                found.append(Entry._make(values[2:]))
+            at += 1
+        return found
 
     def history(self, entries: list[Entry]) -> History:
         lines = (os.pread(self._descriptor(entry.file), entry.length, entry.offset) for entry in entries)
         return history_of(filter(None, map(decode, lines)))
 
     def __exit__(self, *_: object) -> None:
-        self._table.close()
         for descriptor in self._descriptors.values():
             os.close(descriptor)
 
-    def _scan(self, recipes: set[str]) -> Iterator[tuple[Any, ...]]:
-        for file, path in enumerate(self._paths):
-            for offset, length, record in scan(path):
-                if record["recipe"] in recipes:
-                    key, get = bytes.fromhex(record["input"] + record["recipe"]), record.get
-                    yield key, file, offset, length, record["round"], get("rung"), get("unit"), get("usable_by")
+    def _key(self, recipe: str, input_id: str) -> tuple[int, int]:
+        return divmod(int(input_id, 16) ^ self._recipes[recipe], 1 << 64)
+
+    def _pack(self, record: dict[str, Any], *place: int) -> bytes:
+        rung, unit = record.get("rung", _NONE), record.get("unit")
+        attempt = record["round"], rung, _NONE if unit is None else unit, int(record.get("usable_by") or "0", 16)
+        return _PACKED.pack(*self._key(record["recipe"], record["input"]), *place, *attempt)
 
     def _descriptor(self, file: int) -> int:
         if file not in self._descriptors:
@@ -112,8 +133,8 @@ class ReplyIndex(AbstractContextManager["ReplyIndex"]):
 def noted_usable(entries: list[Entry], judge_fingerprint: str, unit_count: int) -> bool:
     """Whether this very judge found an attempt usable that is still whole, and has no rival under its keys."""
     for entry in entries:
-        if entry.usable_by == judge_fingerprint:
+        if entry.usable_by == int(judge_fingerprint, 16):
             units = [other.unit for other in entries if (other.round, other.rung) == (entry.round, entry.rung)]
-            if len(units) == len(set(units)) == (1 if entry.unit is None else unit_count):
+            if len(units) == len(set(units)) == (1 if entry.unit == _NONE else unit_count):
                 return True
     return False
