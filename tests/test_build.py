@@ -118,6 +118,20 @@ def test_a_build_never_replaces_what_it_did_not_make(run, out, tmp_path):
         distill.build(out, out=tmp_path / "mine")
 
 
+@pytest.mark.parametrize("name", ["summary.json", "origin.json", "rejects.jsonl", "report.html"])
+def test_a_users_file_with_the_name_of_one_of_ours_is_kept(run, teacher, out, tmp_path, name):
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine" / name).write_text("{}")
+    with pytest.raises(UsageError, match=f"{name} is not from a run or a build"):
+        run(out=tmp_path / "mine")
+    assert not teacher.calls
+    run()
+    with pytest.raises(UsageError, match=f"{name} is not from a run or a build"):
+        distill.build(out, out=tmp_path / "mine")
+    assert (tmp_path / "mine" / name).read_text() == "{}"
+    assert distill.build(out, out=tmp_path / "copy") == distill.build(out, out=tmp_path / "copy")
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -12,6 +12,7 @@ from distill.evidence.schema import Schema, load_schema
 from distill.files import require_utf8
 from distill.settings import Settings
 from distill.shards.options import BuildOptions
+from distill.shards.swap import require_replaceable
 from distill.sources.pairs import Sample
 from distill.sources.source import Source, open_source
 from distill.store.manifest import Manifest, is_run, read_manifest
@@ -63,6 +64,8 @@ def earlier_manifest(out: Path, imported: bool) -> Manifest | None:
     if earlier and earlier.imported != imported:
         held = "imported targets" if earlier.imported else "a teacher's run"
         raise UsageError(f"{out} holds {held}. Choose another --out.")
+    if not earlier:
+        require_replaceable(out)
     return earlier
 
 

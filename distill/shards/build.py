@@ -15,13 +15,14 @@ from tqdm import tqdm
 from distill.errors import UsageError
 from distill.evidence.schema import Schema
 from distill.files import write_json
-from distill.report.card import ORIGIN, README, dataset_card, may_write
+from distill.report.card import ORIGIN, README, dataset_card
 from distill.report.origin import origin
 from distill.report.summary import Summary
 from distill.shards.arrow import ShardWriter
-from distill.shards.layout import CARD, TOKENIZER, Card, is_variant
+from distill.shards.layout import CARD, TOKENIZER, Card
 from distill.shards.rows import RowMaker
 from distill.shards.selection import Run, matched
+from distill.shards.swap import require_replaceable, swap
 from distill.store.resolve import ResolvedPair
 from distill.targets.variants import split_variant
 
@@ -36,7 +37,7 @@ def build_shards(run: Run, out: Path, schema: Schema, others: Sequence[Run], vis
 
     Everything is made in a draft folder first, so a failed build leaves the last one as it was.
     """
-    _require_ours(out / "shards")
+    require_replaceable(out)
     manifest, options, tokenizer = run.manifest, run.options, run.tokenizer
     variants = options._chosen()
     if not tokenizer and not options.variants:
@@ -69,7 +70,7 @@ def build_shards(run: Run, out: Path, schema: Schema, others: Sequence[Run], vis
         about = origin(manifest, options) | {"matched_with": [other.folder.resolve().name for other in others]}
         write_json(draft / ORIGIN, about)
         (draft / README).write_bytes(dataset_card(list(cards.values()), result, about, for_hub=False))
-        _swap(draft, out)
+        swap(draft, out)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
     return result
@@ -120,23 +121,3 @@ def _card(variant: str, schema: Schema, run: Run) -> Card:
     if run.tokenizer:
         values |= {"tokenizer": options._tokenizer_name(), "token_ids": run.tokenizer.token_ids}
     return Card(variant=variant, schema=schema, checks=run.manifest.checks, **values)
-
-
-def _require_ours(shards: Path) -> None:
-    strangers = [path for path in shards.glob("[!.]*") if not is_variant(path)]
-    if strangers:
-        raise UsageError(f"A build replaces {shards} as a whole, but {strangers[0].name} is not from a build. Move it.")
-    if shards.is_symlink():
-        raise UsageError(f"A build replaces {shards}, which is a link. To write elsewhere, use `distill build --out`.")
-
-
-def _swap(draft: Path, out: Path) -> None:
-    """The summary goes first and comes last: where there is one, it describes the shards beside it."""
-    card = [README] if may_write(out / README) else []
-    if not card:
-        log.info("%s is yours, so no dataset card takes its place.", out / README)
-    (out / "summary.json").unlink(missing_ok=True)
-    if (out / "shards").exists():
-        (out / "shards").rename(draft / "replaced")
-    for name in ("shards", "rejects.jsonl", *card, ORIGIN, "summary.json"):
-        (draft / name).replace(out / name)
