@@ -10,7 +10,7 @@ from io import BytesIO
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image, ImageChops
+from PIL import Image, ImageChops, PngImagePlugin
 from samples import caption_rows, picture, read_lines, row, snapshot, write_lines
 
 from distill import UsageError
@@ -177,6 +177,12 @@ RED, GREY, WHITE = (200, 40, 40), (128,) * 3, (255,) * 3
 def test_every_format_and_mode_keeps_its_tones_on_white(format, mode, colour, options, expected):
     pixel = prepared(saved(Image.new(mode, (40, 40), colour), format, **options)).getpixel((20, 20))
     assert pixel == pytest.approx(expected, abs=3)
+
+
+def test_a_png_with_a_long_editing_history_is_read():
+    notes = PngImagePlugin.PngInfo()
+    notes.add_itxt("XML:com.adobe.xmp", "<rdf:li>xmp.did:0123</rdf:li>" * 100_000, zip=True)
+    assert prepared(saved(Image.new("RGB", (40, 50)), "PNG", pnginfo=notes)).size == (40, 50)
 
 
 def test_other_formats_are_not_decoded():

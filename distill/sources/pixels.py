@@ -8,7 +8,7 @@ from contextlib import suppress
 from io import BytesIO
 
 import simplejpeg
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageOps, PngImagePlugin, UnidentifiedImageError
 from pydantic import Field
 
 from distill.settings import Settings
@@ -16,6 +16,8 @@ from distill.sources.images import ImageFault
 
 MAX_PIXELS = 160_000_000  # just under the size at which Pillow refuses, and above the one at which it warns
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+# Photoshop writes megabytes of editing history into a PNG, and Pillow refuses the file at one.
+PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, 32 << 20)
 
 # Pillow knows many more, and hands some of them to other programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF")
