@@ -1,5 +1,6 @@
 """The command line: its commands put together, its log and its signals."""
 
+import io
 import logging
 import os
 import signal
@@ -28,6 +29,8 @@ class _AboveTheBar(logging.Handler):
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a batch job's locale may be ASCII
     log.addHandler(_AboveTheBar())
     log.setLevel(logging.INFO)
     log.propagate = False

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from distill.flows.demo import demo_config
 from json_schemas import FILES
-from samples import read_lines, shard_rows, target, write_lines
+from samples import read_lines, row, shard_rows, target, write_lines
 from standin import error
 
 from distill.sources.pairs import read_pairs
@@ -89,6 +89,11 @@ def test_build_export_import_and_validate_work_together_without_prefect(cli, run
     assert read_lines(tmp_path / "p.jsonl")[0]["index"] == 1
     assert "--reasoning-parser glm45" in call("serve", "--teacher", "glm-4.1v-thinking", "--print").stdout
     assert "validate" in call("--help").stdout
+
+
+def test_a_terminal_that_cannot_spell_a_name_still_gets_the_result(cli, tmp_path):
+    write_lines(tmp_path / "pairs.jsonl", [row("a cat", "猫.jpg", "cat"), row("a dog", "", "dog")])
+    assert r"\u732b.jpg" in cli("check", "pairs.jsonl", status=1, PYTHONIOENCODING="ascii").stdout
 
 
 def test_the_library_loads_no_heavy_dependency():
