@@ -142,7 +142,7 @@ def test_servers_with_different_models_are_refused_before_any_work(run, teacher,
 
 
 @pytest.fixture(scope="module")
-def cluster():
+def cluster(tmp_path_factory):
     """A real Ray cluster on loopback, which claims two GPUs. Yields its environment and its processes."""
     pytest.importorskip("prefect_ray")
     port, scratch = free_port(), Path(tempfile.mkdtemp(prefix="ray-"))  # its sockets need a short path
@@ -150,12 +150,15 @@ def cluster():
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_TMPDIR": str(scratch),
         "RAY_AUTH_MODE": "disabled",
+        "CUDA_VISIBLE_DEVICES": "0,1",  # the student's tests hide all GPUs, and Ray claims only visible ones
     }
     command = [str(Path(sys.executable).with_name("ray")), "start", "--head", "--block", "--disable-usage-stats"]
     command += ["--node-ip-address=127.0.0.1", f"--port={port}", "--include-dashboard=false"]
     command += ["--num-cpus=2", "--num-gpus=2", "--object-store-memory=100000000"]
-    with tethered(command, settings | {"PYTHONUNBUFFERED": "1"}, scratch / "log", scratch) as tether:
-        wait_for(lambda: "Ray runtime started" in (scratch / "log").read_text(), 300)
+    log = tmp_path_factory.mktemp("ray") / "log"
+    with tethered(command, settings | {"PYTHONUNBUFFERED": "1"}, log, scratch) as tether:
+        wait_for(lambda: "Ray runtime started" in log.read_text() or tether.poll() is not None, 300)
+        assert tether.poll() is None, log.read_text()
         head = psutil.Process(tether.pid)
         yield settings | {"address": f"127.0.0.1:{port}"}, lambda: head.children(recursive=True)
         processes = head.children(recursive=True)
