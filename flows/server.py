@@ -6,8 +6,9 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from importlib import import_module
 from pathlib import Path
 
 from distill.errors import DiskError, UsageError, first_line
@@ -25,10 +26,16 @@ _START_S = 300
 
 
 @contextmanager
-def reporting() -> Iterator[None]:
-    """Import and run flows inside this block. A server that fails becomes one line."""
+def reporting(meanwhile: Callable[[], None] = lambda: None) -> Iterator[None]:
+    """Import and run flows inside this block. A server that fails becomes one line.
+
+    `meanwhile` runs while a temporary server starts, as does the import of Prefect: each takes seconds.
+    """
+    wait_for_server = _choose_server()
+    meanwhile()
     log.info("Starting Prefect.")
-    choose_server()
+    import_module("prefect.flow_engine")
+    wait_for_server()
     from httpx import HTTPError
 
     try:
@@ -41,20 +48,22 @@ def reporting() -> Iterator[None]:
         raise UsageError(f"Prefect at {url} fails ({cause}). Mend it, or unset PREFECT_API_URL.") from None
 
 
-def choose_server() -> None:
+def _choose_server() -> Callable[[], None]:
     """Must come before any import of Prefect, which reads its settings once."""
     os.environ.update(NO_TELEMETRY)
     # The command reports its own errors in one line. Prefect's records of them still reach the server.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
-    if not os.environ.get("PREFECT_API_URL") and not _profile_names_a_server():
-        stack = ExitStack()
-        atexit.register(stack.close)  # registered first, it runs last: Prefect's own exit hooks need the server
-        os.environ["PREFECT_API_URL"] = stack.enter_context(temporary_server())
+    if os.environ.get("PREFECT_API_URL") or _profile_names_a_server():
+        return lambda: None
+    stack = ExitStack()
+    atexit.register(stack.close)  # registered first, it runs last: Prefect's own exit hooks need the server
+    os.environ["PREFECT_API_URL"], wait = stack.enter_context(temporary_server())
+    return wait
 
 
 @contextmanager
-def temporary_server() -> Iterator[str]:
-    """Prefect's temporary server, started as Prefect starts it, but tethered.
+def temporary_server() -> Iterator[tuple[str, Callable[[], None]]]:
+    """Prefect's temporary server, started as Prefect starts it, but tethered: its URL, and a way to wait for it.
 
     Left to Prefect, it would survive a `kill -9` of the run, take seconds of a Ctrl-C, and keep its
     SQLite file in a home folder that may be on NFS and shared with other runs.
@@ -73,11 +82,14 @@ def temporary_server() -> Iterator[str]:
         "PREFECT__SERVER_FINAL": "1",
     }
     with tethered(command, environment, home / "server.log", scratch=home) as server:
-        try:
-            wait_until_healthy(server, f"{url}/health", _START_S)
-        except NeverReady as error:
-            raise DiskError(f"Prefect's temporary server did not start ({error}). Is {home.parent} full?") from None
-        yield url
+
+        def wait() -> None:
+            try:
+                wait_until_healthy(server, f"{url}/health", _START_S)
+            except NeverReady as error:
+                raise DiskError(f"Prefect's temporary server did not start ({error}). Is {home.parent} full?") from None
+
+        yield url, wait
 
 
 def _profile_names_a_server() -> bool:

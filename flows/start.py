@@ -4,7 +4,7 @@ import os
 from importlib.util import find_spec
 from typing import Any
 
-from distill.annotate.plan import make_plan
+from distill.annotate.plan import quick_plan, require_tokenizer
 from distill.config import Config
 from distill.errors import UsageError, file_errors
 from distill.store.lock import Partition, locked
@@ -14,15 +14,15 @@ from .server import reporting
 
 @file_errors()
 def start(config: Config, ray: str | None = None, workers: int | None = None) -> dict[str, Any] | None:
-    """All that can be wrong without the teacher is found before Prefect starts."""
+    """All that can be wrong without the teacher is found before the flow starts."""
     if (ray and config.partition) or (workers and not ray):
         raise UsageError("--ray makes its own partitions, as many as --workers. Give no --partition with it.")
     if ray and not find_spec("prefect_ray"):
         raise UsageError("--ray needs Ray and prefect-ray: install the extra `ray`.")
-    plan = make_plan(config)
+    plan = quick_plan(config)
     with locked(config.out, "run", Partition(*config._partition())):
         pass
-    with reporting():
+    with reporting(meanwhile=lambda: require_tokenizer(plan)):
         from .run import run_flow
 
         if not ray:

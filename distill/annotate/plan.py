@@ -38,6 +38,20 @@ class Plan(Settings):
 
 
 def make_plan(config: Config) -> Plan:
+    plan = quick_plan(config)
+    require_tokenizer(plan)
+    return plan
+
+
+def require_tokenizer(plan: Plan) -> None:
+    """A mistyped tokenizer must not wait for the end of a run of days."""
+    earlier, name = earlier_manifest(plan.config.out, imported=False), plan.build.tokenizer
+    if name and not (earlier and earlier.build.get("tokenizer") == name):
+        StudentTokenizer.load(name, plan.unit_schema.tokens)
+
+
+def quick_plan(config: Config) -> Plan:
+    """Leaves `require_tokenizer`, which takes seconds, to a caller that has something else to wait for."""
     earlier = earlier_manifest(config.out, imported=False)
     schema = load_schema(config.unit_schema)
     prompts = render_prompts(schema, config.checks.language, config.prompts)
@@ -47,9 +61,6 @@ def make_plan(config: Config) -> Plan:
     if not (config.endpoints or config.serve) and any(split_variant(name).thinks for name in build._chosen()):
         raise UsageError("The cot variants need a teacher that thinks, and the embedded one does not.")
     source = open_source(config.source, config.subsets, config.split, config.images, config.columns)
-    # A mistyped tokenizer must not wait for the end of a run of days.
-    if build.tokenizer and not (earlier and earlier.build.get("tokenizer") == build.tokenizer):
-        StudentTokenizer.load(build.tokenizer, schema.tokens)
     sample = Sample(config.limit, config.sample_seed)
     return Plan(
         config=config, source=source, sample=sample, unit_schema=schema, prompts=prompts, teacher=teacher, build=build
