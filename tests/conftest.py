@@ -72,7 +72,8 @@ def tokenizer(tmp_path_factory):
 @pytest.fixture(scope="session")
 def prefect_url():
     """A Prefect server as a user would have one. It is started from a process of its own, to leave ours as it is."""
-    code = "from distill.flows.server import *\nwith temporary_server() as (url, wait): wait(); print(url, flush=True); input()"
+    code = "from distill.flows.server import *\n"
+    code += "with temporary_server() as (url, wait): wait(); print(url, flush=True); input()"
     with subprocess.Popen(
         [sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
     ) as owner:

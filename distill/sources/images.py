@@ -143,7 +143,8 @@ class ImageFolder:
             subset, rest = _parts(path)
             folders = self._places(subset)[0]
             # Where the path's own folder is there, a file of the same name elsewhere is another picture.
-            if folders and ("/" not in path or not Path(self._prefix + path).parent.is_dir()):
+            own = path.rpartition("/")[0]
+            if folders and not (own and os.path.isdir(self._prefix + own)):  # noqa: PTH112 - pathlib is slow
                 yield from (f"{folder}/{rest}" for folder in folders)
 
         for file in files():
