@@ -20,9 +20,13 @@ def start(config: Config, ray: str | None = None, workers: int | None = None) ->
     if ray and not find_spec("prefect_ray"):
         raise UsageError("--ray needs Ray and prefect-ray: install the extra `ray`.")
     plan = quick_plan(config)
-    with locked(config.out, "run", Partition(*config._partition())):
-        pass
-    with reporting(meanwhile=lambda: require_tokenizer(plan)):
+
+    def last_checks() -> None:
+        require_tokenizer(plan)
+        with locked(config.out, "run", Partition(*config._partition())):  # last, since it makes the folder
+            pass
+
+    with reporting(meanwhile=last_checks):
         from .run import run_flow
 
         if not ray:

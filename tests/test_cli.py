@@ -91,6 +91,11 @@ def test_build_export_import_and_validate_work_together_without_prefect(cli, run
     assert "validate" in call("--help").stdout
 
 
+def test_a_mistyped_tokenizer_leaves_no_folder(cli, source, teacher, out):
+    said = cli("run", source, "--out", out, "--endpoint", teacher.url, "--tokenizer", "./nope", status=2).stderr
+    assert "No tokenizer folder" in said and not out.exists()
+
+
 def test_a_terminal_that_cannot_spell_a_name_still_gets_the_result(cli, tmp_path):
     write_lines(tmp_path / "pairs.jsonl", [row("a cat", "猫.jpg", "cat"), row("a dog", "", "dog")])
     assert r"\u732b.jpg" in cli("check", "pairs.jsonl", status=1, PYTHONIOENCODING="ascii").stdout
