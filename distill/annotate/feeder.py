@@ -1,30 +1,36 @@
 """The feeder: a process that reads the source, checks its images, lists the pairs, and hands over what is to be asked.
 
 It runs apart from the requests, so that no image is decoded on their event loop or under their GIL.
+
+A resumed run makes two passes, which between them meet each pair once. One is over the pairs that look open, and keeps
+the teacher fed. The other checks those that look done, while the teacher has enough. Both treat a pair alike, so a
+wrong guess costs only time.
 """
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pybase64 import b64encode
 
 from distill.hashing import digest, digest_bytes
 from distill.scratch import Tally
 from distill.sources.images import ImageFault, ImageFolder
-from distill.sources.pairs import Sample, SourcePair
+from distill.sources.pairs import TAKEN, Sample, SourcePair, marked_pairs
 from distill.sources.pixels import ImageSettings, as_jpeg
 from distill.sources.sides import SourceSide, sides_of
 from distill.sources.source import Source
 from distill.store.history import History, outcome
-from distill.store.listing import DigestCache, ListingWriter, Pair, Side
+from distill.store.listing import DigestCache, ListingWriter, Pair, Side, all_records
 from distill.store.lock import Partition
 from distill.store.manifest import Manifest
 from distill.store.replies import ReplyIndex, noted_usable
 
 log = logging.getLogger(__name__)
+
+_OPEN, _DONE = TAKEN, TAKEN + 1
 
 
 @dataclass(frozen=True)
@@ -60,57 +66,94 @@ class Feeder:
         self._index = index
         self._recipes = order.manifest.recipes
         self._judge = order.manifest.judge()
-        self._images = ImageFolder(order.source.image_root)
-        self._digests = DigestCache(order.run)
+        self._digests = DigestCache()
         self._handed_over = Tally()
         self._changed_images = 0
-        self.listing = ListingWriter(order.run, order.manifest.selection, order.partition.label)
+        self._listing = ListingWriter(order.run, order.manifest.selection, order.partition.label)
+        self._marks = order.sample.marks(order.source)
+        self._recall()
+        self._reached = {_OPEN: 0, _DONE: 0}  # the position of each pass that has not ended
 
-    def jobs(self) -> Iterator[Job | None]:
-        """For each side of each pair: a job, or None where there is nothing to ask."""
-        order = self._order
-        subset = None
-        for position, found in enumerate(order.sample.pairs(order.source)):
-            if found.subset != subset and order.source.files[0][1]:  # a snapshot: no subset comes twice
-                self._images.forget_archives()
-            subset = found.subset
-            yield from self._list(position, found)
-        self.listing.finish()
+    def jobs(self, teacher_has_enough: Callable[[], bool]) -> Iterator[tuple[Job | None, ...]]:
+        """For each side of a pair: a job, or None where there is nothing to ask. A row passed over has no sides."""
+        passes = {mark: self._pass(mark) for mark in self._reached}
+        while passes:
+            mark = _DONE if _OPEN not in passes or (_DONE in passes and teacher_has_enough()) else _OPEN
+            if (sides := next(passes[mark], None)) is None:
+                del passes[mark], self._reached[mark]
+            else:
+                yield sides
+        self._listing.finish()
         if self._changed_images > 1:
             log.warning("%d image files in all had changed.", self._changed_images)
 
-    def _list(self, position: int, found: SourcePair) -> tuple[Job | None, Job | None]:
+    def record(self) -> None:
+        """Put on record the pairs met so far."""
+        self._listing.flush()
+        self._listing.whole_before(min(self._reached.values()))
+
+    def _recall(self) -> None:
+        """From the earlier listings: the images' digests, and which rows look done."""
+        has_ended = None
+        for path, records in all_records(self._order.run):
+            has_ended = has_ended or self._index.ended(self._order.retry_round)
+            self._digests.learn(records)
+            self._listing.note_end(path, records[-1]["position"])
+            for record in records:
+                marks, row = self._marks.get(record["subset"], bytearray()), record["row"]
+                if row < len(marks) and marks[row] == _OPEN and self._looks_done(record, has_ended):
+                    marks[row] = _DONE
+
+    def _looks_done(self, record: dict[str, Any], has_ended: Callable[[str, str], bool]) -> bool:
+        sides = record["qry"], record["pos"]
+        return any(side["fault"] for side in sides) or all(
+            has_ended(self._recipes[side["kind"]].id, side["id"]) for side in sides if side["id"]
+        )
+
+    def _pass(self, mark: int) -> Iterator[tuple[Job | None, ...]]:
+        source, subset = self._order.source, None
+        images = ImageFolder(source.image_root)  # its own, since embedded images are quick to read only in order
+        for position, found in marked_pairs(source, self._marks, mark):
+            if found and found.subset != subset:
+                subset = found.subset
+                if source.files[0][1]:  # a snapshot: no subset comes twice
+                    images.forget_archives()
+            self._reached[mark] = position
+            yield self._list(position, found, images, mark) if found else ()
+        images.forget_archives()
+
+    def _list(self, position: int, found: SourcePair, images: ImageFolder, part: int) -> tuple[Job | None, Job | None]:
         (qry, pos), partition = sides_of(found), self._order.partition
         own_qry = own_pos = True
         if partition.of > 1:
             own_qry, own_pos = partition.owns(qry.address), partition.owns(pos.address)
             if not own_qry and not own_pos:
                 return None, None
-        qry_side, qry_job = self._side(qry) if own_qry else _unopened(qry)
-        pos_side, pos_job = self._side(pos) if own_pos else _unopened(pos)
-        self.listing.add(Pair(position, found.id, found.subset, found.row, qry_side, pos_side))
+        qry_side, qry_job = self._side(qry, images) if own_qry else _unopened(qry)
+        pos_side, pos_job = self._side(pos, images) if own_pos else _unopened(pos)
+        self._listing.add(Pair(position, found.id, found.subset, found.row, qry_side, pos_side), part)
         # The teacher is not paid for half a pair.
-        if (qry_job or pos_job) and self._may_be_sound(qry_side) and self._may_be_sound(pos_side):
+        if (qry_job or pos_job) and _may_be_sound(qry_side, images) and _may_be_sound(pos_side, images):
             return self._once(qry_job), self._once(pos_job)
         return None, None
 
     def _once(self, job: Job | None) -> Job | None:
         return job if job and not self._handed_over.add(job.input_id + self._recipes[job.kind].id) else None
 
-    def _side(self, found: SourceSide) -> tuple[Side, Job | None]:
+    def _side(self, found: SourceSide, images: ImageFolder) -> tuple[Side, Job | None]:
         role, text, path, kind, shown, fault = found
         if fault:
             return Side(text, kind, path, fault=fault), None
         stamp = image_digest = jpeg = None
         if path:
             try:
-                stamp = self._images.stamp(path)
+                stamp = images.stamp(path)
                 known_stamp, image_digest = self._digests.get(path)
                 if stamp == known_stamp:
                     input_id = digest("input", role, text, image_digest)
                     if not self._work(kind, input_id, text):
                         return Side(text, kind, path, input_id, stamp, image_digest), None
-                jpeg, image_digest = self._read(path, stamp, image_digest)
+                jpeg, image_digest = self._take_in(images.read(path), path, stamp, image_digest)
             except ImageFault as error:
                 return Side(text, kind, path, fault=error.about(path)), None
         input_id = digest("input", role, text, image_digest)
@@ -118,17 +161,7 @@ class Feeder:
         job = Job(input_id, kind, text, shown, jpeg and b64encode(jpeg), *work) if work else None
         return Side(text, kind, path, input_id, stamp, image_digest), job
 
-    def _may_be_sound(self, side: Side) -> bool:
-        """Of another partition's image, only that it is there can be known without opening it."""
-        if side.image_path and not (side.id or side.fault):
-            try:
-                self._images.stamp(side.image_path)
-            except ImageFault:
-                return False
-        return not side.fault
-
-    def _read(self, path: str, stamp: str, known_digest: str | None) -> tuple[bytes, str]:
-        data = self._images.read(path)
+    def _take_in(self, data: bytes, path: str, stamp: str, known_digest: str | None) -> tuple[bytes, str]:
         jpeg, image_digest = as_jpeg(data, self._order.image), digest_bytes(data)
         self._digests.put(path, stamp, image_digest)
         if known_digest not in (None, image_digest):
@@ -152,6 +185,16 @@ class Feeder:
         if status == "dropped" and history.latest_round < self._order.retry_round:
             return self._order.retry_round, history
         return None
+
+
+def _may_be_sound(side: Side, images: ImageFolder) -> bool:
+    """Of another partition's image, only that it is there can be known without opening it."""
+    if side.image_path and not (side.id or side.fault):
+        try:
+            images.stamp(side.image_path)
+        except ImageFault:
+            return False
+    return not side.fault
 
 
 def _unopened(found: SourceSide) -> tuple[Side, None]:

@@ -13,7 +13,7 @@ import sys
 import threading
 from collections import deque
 from collections.abc import AsyncGenerator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from logging.handlers import BufferingHandler
 from time import monotonic
@@ -80,29 +80,53 @@ def feed() -> None:
         _send(pipe, error)
 
 
+class _Sender(ThreadPoolExecutor):
+    """Writes in a thread, so that the feeder can go on while the pipe is full."""
+
+    def __init__(self, pipe: BinaryIO) -> None:
+        super().__init__(1)
+        self._pipe = pipe
+        self._writing: Future[None] = self.submit(lambda: None)
+        self._has_jobs = False
+
+    def send(self, batch: Batch) -> None:
+        self._writing.result()
+        self._writing, self._has_jobs = self.submit(_send, self._pipe, batch), bool(batch.jobs)
+
+    def busy(self) -> bool:
+        return not self._writing.done()
+
+    def holds_jobs(self) -> bool:
+        return self._has_jobs and self.busy()
+
+
 def _send_batches(order: Order, pipe: BinaryIO) -> None:
     warnings = BufferingHandler(sys.maxsize)
     logging.getLogger("distill").addHandler(warnings)
     logging.getLogger("distill.sources.delimited").disabled = True  # the owner has read the table, and has warned
     jobs: list[Job] = []
-    size, skipped, sent_at = 0, 0, monotonic()
+    size, skipped, begun_at = 0, 0, monotonic()
 
     def send(last: bool) -> None:
-        _send(pipe, Batch(jobs, skipped, [record.getMessage() for record in warnings.buffer], last))
+        sender.send(Batch(jobs, skipped, [record.getMessage() for record in warnings.buffer], last))
         warnings.flush()
 
-    with ReplyIndex(order.run, [recipe.id for recipe in order.manifest.recipes.values()]) as index:
+    recipes = [recipe.id for recipe in order.manifest.recipes.values()]
+    with ReplyIndex(order.run, recipes) as index, _Sender(pipe) as sender:
         feeder = Feeder(order, index)
-        for job in feeder.jobs():
-            if job:
-                jobs.append(job)
-                size += len(job.jpeg_base64 or b"") + len(job.text)
-            else:
-                skipped += 1
-            if size >= _BATCH_BYTES // 2 or monotonic() - sent_at > _BATCH_S:
-                feeder.listing.flush()  # a pair is on record before its reply can be
-                send(last=False)
-                jobs, size, skipped, sent_at = [], 0, 0, monotonic()
+        for sides in feeder.jobs(teacher_has_enough=sender.holds_jobs):
+            for job in sides:
+                if job:
+                    jobs.append(job)
+                    size += len(job.jpeg_base64 or b"") + len(job.text)
+                else:
+                    skipped += 1
+            if size >= _BATCH_BYTES // 2 or monotonic() - begun_at > _BATCH_S:
+                feeder.record()  # a pair is on record before its reply can be
+                if jobs or not sender.busy():
+                    send(last=False)
+                    jobs, size, skipped = [], 0, 0
+                begun_at = monotonic()
         send(last=True)
 
 

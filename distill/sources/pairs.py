@@ -14,6 +14,9 @@ from distill.sources.source import Source
 
 Group = TypeVar("Group", str, tuple[str, str, str])
 
+Marks = dict[str, bytearray]  # for each subset, a byte for each row
+LEFT_OUT, TAKEN = 0, 1  # any other mark is of a row that is taken too
+
 
 class SourcePair(NamedTuple):
     id: str
@@ -36,10 +39,29 @@ class Sample(NamedTuple):
             return quotas(source.sizes, self.limit)
         return {subset: len(own) for subset, own in self.rows.items()}
 
-    def pairs(self, source: Source) -> Iterator[SourcePair]:
-        if self.rows is None:
-            return read_pairs(source, self.limit, self.seed)
-        return (pair for pair in _all_pairs(source) if pair.row in self.rows.get(pair.subset, ()))
+    def marks(self, source: Source) -> Marks:
+        """Each subset gives its rows of lowest seeded hash, so a larger sample holds the smaller."""
+        if self.rows is not None:
+            return {
+                subset: bytearray(TAKEN if row in self.rows.get(subset, ()) else LEFT_OUT for row in range(size))
+                for subset, size in source.sizes.items()
+            }
+        wanted = quotas(source.sizes, self.limit)
+        if wanted == source.sizes:
+            return {subset: bytearray([TAKEN]) * size for subset, size in wanted.items()}
+        import numpy as np
+
+        draws = {subset: array("Q") for subset in source.sizes}
+        for pair in read_pairs(source, None, self.seed):
+            draws[pair.subset].append(draw(pair, self.seed))
+        marks = {subset: bytearray(size) for subset, size in source.sizes.items()}
+        for subset, quota in wanted.items():
+            np.frombuffer(marks[subset], np.uint8)[np.argsort(draws[subset], kind="stable")[:quota]] = TAKEN
+        return marks
+
+    def pairs(self, source: Source, with_negatives: bool = False) -> Iterator[SourcePair]:
+        """In source order."""
+        return (pair for _, pair in marked_pairs(source, self.marks(source), TAKEN, with_negatives) if pair)
 
     def fingerprint(self, source: Source) -> str:
         rows = {subset: sorted(own) for subset, own in (self.rows or {}).items()}
@@ -75,24 +97,34 @@ def draw(pair: SourcePair, seed: int) -> int:
 
 
 def read_pairs(source: Source, limit: int | None, seed: int, with_negatives: bool = False) -> Iterator[SourcePair]:
-    """In source order. Each subset gives its rows of lowest seeded hash, so a larger sample holds the smaller."""
-    wanted = quotas(source.sizes, limit)
-    if wanted == source.sizes:
-        return _all_pairs(source, with_negatives)
-    import numpy as np
-
-    draws = {subset: array("Q") for subset in source.sizes}
-    for pair in _all_pairs(source):
-        draws[pair.subset].append(draw(pair, seed))
-    chosen = {subset: np.zeros(len(draws[subset]), bool) for subset in draws}
-    for subset, quota in wanted.items():
-        chosen[subset][np.argsort(draws[subset], kind="stable")[:quota]] = True
-    return (pair for pair in _all_pairs(source, with_negatives) if chosen[pair.subset][pair.row])
+    return Sample(limit, seed).pairs(source, with_negatives)
 
 
-def _all_pairs(source: Source, with_negatives: bool = False) -> Iterator[SourcePair]:
-    ids = PairIds()
+def marked_pairs(
+    source: Source, marks: Marks, mark: int, with_negatives: bool = False
+) -> Iterator[tuple[int, SourcePair | None]]:
+    """For each row read: how many taken rows are before it, and its pair if it bears `mark`.
+
+    The tables of a subset in which no row does are not opened.
+    """
+    ids, position = PairIds(), 0
     rows: Counter[str] = Counter()
-    for subset, fields in source.rows(with_negatives):
-        yield SourcePair(ids.next(subset, *fields[1:5]), subset, rows[subset], fields)
-        rows[subset] += 1
+    to_come = {subset: count for subset, own in marks.items() if (count := own.count(mark))}
+    for folder in dict.fromkeys(subset for _, subset in source.files):
+        if folder and folder not in to_come:
+            position += len(marks.get(folder, b"").replace(bytes([LEFT_OUT]), b""))
+            continue
+        for subset, fields in source.rows(folder, with_negatives) if to_come else ():
+            own, row = marks[subset], rows[subset]
+            rows[subset] += 1
+            found = own[row] if row < len(own) else LEFT_OUT  # it was added after the rows were counted
+            # An id tells which repeat its row is, so the rows before it must be counted too.
+            pair_id = ids.next(subset, *fields[1:5]) if subset in to_come else ""
+            yield position, SourcePair(pair_id, subset, row, fields) if found == mark else None
+            position += found != LEFT_OUT
+            if found == mark:
+                to_come[subset] -= 1
+                if not to_come[subset]:
+                    del to_come[subset]
+                if not to_come:
+                    return

@@ -40,9 +40,11 @@ class Source(Settings):
     lacking_images: dict[str, str] = {}
     """For each subset whose images are not there at all, what to tell the user."""
 
-    def rows(self, with_negatives: bool = False) -> Iterator[tuple[str, Row]]:
+    def rows(self, folder: str | None, with_negatives: bool = False) -> Iterator[tuple[str, Row]]:
+        """Of the tables that have `folder` as their subset."""
         for path, subset in self.files:
-            yield from (item for item in self._rows(path, subset, with_negatives) if item[0] in self.sizes)
+            if subset == folder:
+                yield from (item for item in self._rows(path, subset, with_negatives) if item[0] in self.sizes)
 
     def fingerprint(self) -> str:
         """Of the content and not of times or paths, so that a copy on another machine has the same."""

@@ -3,7 +3,7 @@
 import os
 import struct
 from bisect import bisect_left
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -105,6 +105,22 @@ class ReplyIndex(AbstractContextManager["ReplyIndex"]):
                 found.append(Entry._make(values[2:]))
             at += 1
         return found
+
+    def ended(self, retry_round: int) -> Callable[[str, str], bool]:
+        """A quick guess at whether a (recipe, input) needs nothing: it once was usable, or is given up on."""
+        import numpy as np
+
+        names, codes = ("high", "low", *Entry._fields), _PACKED.format[1:]
+        records = np.frombuffer(self._packed, [(name, f"<{code}") for name, code in zip(names, codes, strict=True)])
+        last = (records["usable_by"] != 0) | ((records["rung"] == _NONE) & (records["round"] >= retry_round))
+        keys = np.sort(records["high"][last]).astype(np.uint64).data
+
+        def has_ended(recipe: str, input_id: str) -> bool:
+            high = self._key(recipe, input_id)[0]
+            at = bisect_left(keys, high)
+            return at < len(keys) and keys[at] == high
+
+        return has_ended
 
     def history(self, entries: list[Entry]) -> History:
         lines = (os.pread(self._descriptor(entry.file), entry.length, entry.offset) for entry in entries)
