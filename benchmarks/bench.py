@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import math
 import os
 import random
 import shutil
@@ -143,7 +144,7 @@ def parsing(work, options):
 def scale(work, options):
     small, _ = _commands_at(work / "small", options.pairs // 10)
     shutil.rmtree(work / "small")
-    large, (source, run) = _commands_at(work / "large", options.pairs)
+    large, run = _commands_at(work / "large", options.pairs)
     for name, cost in large.items():
         peak, base = cost.peak_mb, small[name].peak_mb
         measure_name = f"Peak memory of `{name}` at {options.pairs:,} pairs"
@@ -158,15 +159,32 @@ def scale(work, options):
     ratio = build_s / (tokenizer_s + validate_s)
     result = f"{build_s:,.0f} s against {tokenizer_s:,.0f} s + {validate_s:,.0f} s: {ratio:.2f} ×"
     row("`build` of six variants, against tokenizer plus `validate`", result, "1.5 ×", ratio <= 1.5)
-    for measure_name, out, goal_s in (
-        (f"First request, source of {options.pairs * 6 // 5:,} pairs", work / "fresh", 30),
-        (f"First new request, {2 * options.pairs:,} stored replies", run, 90),
-    ):
-        with server() as teacher:
-            command = (DISTILL, "run", source, "--out", out, "--endpoint", teacher.url, "--tokenizer", TOKENIZER)
-            started = measure(*command, until=lambda teacher=teacher: teacher.stats()["first_request"]).started
-            seconds = teacher.stats()["first_request"] - started
-        row(measure_name, f"{seconds:.0f} s", f"{goal_s} s", seconds <= goal_s)
+
+
+def resume(work, options):
+    source, run, stored = data.snapshot(work / "source", options.pairs), work / "run", 2 * options.pairs
+
+    def ask(*flags, killed_at=math.inf, engine=()):
+        """(seconds to the first request, the server's statistics, peak memory)"""
+        with server(*engine) as teacher:
+            command = (DISTILL, "run", source, "--out", run, "--endpoint", teacher.url, "--tokenizer", TOKENIZER)
+            cost = measure(*command, *flags, until=lambda: teacher.stats()["replies"] >= killed_at)
+            stats = teacher.stats()
+        return stats["first_request"] - cost.started, stats, cost.peak_mb
+
+    seconds, _, _ = ask(killed_at=1)
+    row(f"First request, source of {options.pairs * 6 // 5:,} pairs", f"{seconds:.0f} s", "30 s", seconds <= 30)
+    shutil.rmtree(run)
+    seven = ("--subsets", ",".join(IN_DOMAIN[:-1]), "--partition", "0/1")  # a partition builds no shards
+    replies = sum(ask(*seven, killed_at=count)[1]["replies"] for count in [stored // 4] * 3 + [math.inf])
+    assert replies >= stored
+    added, stats, peak = ask(killed_at=stored // 16, engine=(512, 1, 0.8))
+    again, _, _ = ask(killed_at=1)
+    for case, seconds in (("a subset added", added), ("after a kill", again)):
+        row(f"First new request, {stored:,} stored replies, {case}", f"{seconds:.0f} s", "90 s", seconds <= 90)
+    busy = stats["running"] / stats["seconds"] / 512
+    row("Slots busy, of 512, while the finished pairs are checked", f"{busy:.1%}", "97%", busy >= 0.97)
+    row("Peak memory of that resumed `run`", f"{peak:,.0f} MB", "under 1 GB", peak < 1000)
 
 
 def _commands_at(work, pairs):
@@ -180,7 +198,7 @@ def _commands_at(work, pairs):
     costs["validate"] = measure(DISTILL, "validate", run, "--min-usable", 1)
     costs["export"] = measure(DISTILL, "export", run, "--to", work / "export/train.json", "--block-size", 64)
     shutil.rmtree(work / "export")
-    return costs, (source, run)
+    return costs, run
 
 
 def _tokenizer_seconds(run):
@@ -211,10 +229,10 @@ def _tokenizer_seconds(run):
 
 
 def main():
-    parts = {part.__name__: part for part in (throughput, slots, endpoints, parsing, scale)}
+    parts = {part.__name__: part for part in (throughput, slots, endpoints, parsing, resume, scale)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)}; by default all")
-    parser.add_argument("--pairs", type=int, default=500_000, help="for `scale`")
+    parser.add_argument("--pairs", type=int, default=500_000, help="for `resume` and `scale`")
     parser.add_argument("--peer-python", default=sys.executable, help="a Python that has datatrove")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(parts):
