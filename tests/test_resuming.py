@@ -92,6 +92,30 @@ def test_open_pairs_are_asked_before_a_changed_image_among_the_finished_ones(run
     assert new.index(changed["pos"]["id"]) > 0
 
 
+@pytest.mark.parametrize("others", [[], ["1/2"]])
+def test_a_partition_guesses_by_its_own_sides_whether_or_not_others_have_listed_them(teacher, tmp_path, out, others):
+    paths = [[f"images/CIRR/Train/{n}{side}.jpg" for side in "ab"] for n in range(40)]
+    rows = [row(f"query {n}.", qry, f"answer {n}.", pos if n % 2 else "") for n, (qry, pos) in enumerate(paths)]
+    source = snapshot(tmp_path / "cirr", {"CIRR": rows})
+
+    def ask(partition):
+        config = distill.Config(source=source, out=out, endpoints=[teacher.url], partition=partition, concurrency=1)
+        distill.ask(config, progress=False)
+
+    ask("0/2")
+    (journal,) = out.glob("replies/*")
+    replies = journal.read_bytes().splitlines(keepends=True)
+    lost = {record["input"] for record in records(out)[-10:]}
+    journal.write_bytes(b"".join(replies[:-10]))
+    for partition in [*others, "0/2"]:
+        ask(partition)
+    lacking = [
+        {not lost.isdisjoint((pair["qry"]["id"], pair["pos"]["id"])) for pair in read_lines(listing)}
+        for listing in out.glob("pairs/*-0of2.jsonl")
+    ]
+    assert sorted(map(sorted, lacking)) == [[False], [True]]  # each pass has a file of its own
+
+
 def test_rows_that_moved_are_guessed_wrongly_and_come_out_right(run, teacher, source, out, tmp_path):
     run()
     rows = caption_rows(10)

@@ -2,23 +2,23 @@
 
 It runs apart from the requests, so that no image is decoded on their event loop or under their GIL.
 
-A resumed run makes two passes, which between them meet each pair once. One is over the pairs that look open, and keeps
-the teacher fed. The other checks those that look done, while the teacher has enough. Both treat a pair alike, so a
-wrong guess costs only time.
+A resumed run makes two passes, which between them meet each pair once and treat it alike. One is over the pairs that
+look open, and keeps the teacher fed. The other checks those that look done, in the time that is left.
 """
 
 import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pybase64 import b64encode
 
+from distill.annotate.guess import DONE, OPEN, Guess
 from distill.hashing import digest, digest_bytes
 from distill.scratch import Tally
 from distill.sources.images import ImageFault, ImageFolder
-from distill.sources.pairs import TAKEN, Sample, SourcePair, marked_pairs
+from distill.sources.pairs import Sample, SourcePair, marked_pairs
 from distill.sources.pixels import ImageSettings, as_jpeg
 from distill.sources.sides import SourceSide, sides_of
 from distill.sources.source import Source
@@ -29,8 +29,6 @@ from distill.store.manifest import Manifest
 from distill.store.replies import ReplyIndex, noted_usable
 
 log = logging.getLogger(__name__)
-
-_OPEN, _DONE = TAKEN, TAKEN + 1
 
 
 @dataclass(frozen=True)
@@ -66,19 +64,20 @@ class Feeder:
         self._index = index
         self._recipes = order.manifest.recipes
         self._judge = order.manifest.judge()
+        self._images = ImageFolder(order.source.image_root)
         self._digests = DigestCache()
         self._handed_over = Tally()
         self._changed_images = 0
         self._listing = ListingWriter(order.run, order.manifest.selection, order.partition.label)
         self._marks = order.sample.marks(order.source)
         self._recall()
-        self._reached = {_OPEN: 0, _DONE: 0}  # the position of each pass that has not ended
+        self._reached = {OPEN: 0, DONE: 0}  # the position of each pass that has not ended
 
-    def jobs(self, teacher_has_enough: Callable[[], bool]) -> Iterator[tuple[Job | None, ...]]:
+    def jobs(self, time_to_check: Callable[[], bool]) -> Iterator[tuple[Job | None, ...]]:
         """For each side of a pair: a job, or None where there is nothing to ask. A row passed over has no sides."""
         passes = {mark: self._pass(mark) for mark in self._reached}
         while passes:
-            mark = _DONE if _OPEN not in passes or (_DONE in passes and teacher_has_enough()) else _OPEN
+            mark = DONE if OPEN not in passes or (DONE in passes and time_to_check()) else OPEN
             if (sides := next(passes[mark], None)) is None:
                 del passes[mark], self._reached[mark]
             else:
@@ -94,66 +93,55 @@ class Feeder:
 
     def _recall(self) -> None:
         """From the earlier listings: the images' digests, and which rows look done."""
-        has_ended = None
-        for path, records in all_records(self._order.run):
-            has_ended = has_ended or self._index.ended(self._order.retry_round)
+        order, guess = self._order, None
+        for path, records in all_records(order.run):
+            guess = guess or Guess(self._marks, self._recipes, order.partition, self._index.ended(order.retry_round))
+            guess.learn(records)
             self._digests.learn(records)
             self._listing.note_end(path, records[-1]["position"])
-            for record in records:
-                marks, row = self._marks.get(record["subset"], bytearray()), record["row"]
-                if row < len(marks) and marks[row] == _OPEN and self._looks_done(record, has_ended):
-                    marks[row] = _DONE
-
-    def _looks_done(self, record: dict[str, Any], has_ended: Callable[[str, str], bool]) -> bool:
-        sides = record["qry"], record["pos"]
-        return any(side["fault"] for side in sides) or all(
-            has_ended(self._recipes[side["kind"]].id, side["id"]) for side in sides if side["id"]
-        )
 
     def _pass(self, mark: int) -> Iterator[tuple[Job | None, ...]]:
         source, subset = self._order.source, None
-        images = ImageFolder(source.image_root)  # its own, since embedded images are quick to read only in order
         for position, found in marked_pairs(source, self._marks, mark):
             if found and found.subset != subset:
                 subset = found.subset
                 if source.files[0][1]:  # a snapshot: no subset comes twice
-                    images.forget_archives()
+                    self._images.forget_archives()
             self._reached[mark] = position
-            yield self._list(position, found, images, mark) if found else ()
-        images.forget_archives()
+            yield self._list(position, found, mark) if found else ()
 
-    def _list(self, position: int, found: SourcePair, images: ImageFolder, part: int) -> tuple[Job | None, Job | None]:
+    def _list(self, position: int, found: SourcePair, mark: int) -> tuple[Job | None, Job | None]:
         (qry, pos), partition = sides_of(found), self._order.partition
         own_qry = own_pos = True
         if partition.of > 1:
             own_qry, own_pos = partition.owns(qry.address), partition.owns(pos.address)
             if not own_qry and not own_pos:
                 return None, None
-        qry_side, qry_job = self._side(qry, images) if own_qry else _unopened(qry)
-        pos_side, pos_job = self._side(pos, images) if own_pos else _unopened(pos)
-        self._listing.add(Pair(position, found.id, found.subset, found.row, qry_side, pos_side), part)
+        qry_side, qry_job = self._side(qry, mark) if own_qry else _unopened(qry)
+        pos_side, pos_job = self._side(pos, mark) if own_pos else _unopened(pos)
+        self._listing.add(Pair(position, found.id, found.subset, found.row, qry_side, pos_side), part=mark)
         # The teacher is not paid for half a pair.
-        if (qry_job or pos_job) and _may_be_sound(qry_side, images) and _may_be_sound(pos_side, images):
+        if (qry_job or pos_job) and self._may_be_sound(qry_side) and self._may_be_sound(pos_side):
             return self._once(qry_job), self._once(pos_job)
         return None, None
 
     def _once(self, job: Job | None) -> Job | None:
         return job if job and not self._handed_over.add(job.input_id + self._recipes[job.kind].id) else None
 
-    def _side(self, found: SourceSide, images: ImageFolder) -> tuple[Side, Job | None]:
+    def _side(self, found: SourceSide, mark: int) -> tuple[Side, Job | None]:
         role, text, path, kind, shown, fault = found
         if fault:
             return Side(text, kind, path, fault=fault), None
         stamp = image_digest = jpeg = None
         if path:
             try:
-                stamp = images.stamp(path)
+                stamp = self._images.stamp(path)
                 known_stamp, image_digest = self._digests.get(path)
                 if stamp == known_stamp:
                     input_id = digest("input", role, text, image_digest)
                     if not self._work(kind, input_id, text):
                         return Side(text, kind, path, input_id, stamp, image_digest), None
-                jpeg, image_digest = self._take_in(images.read(path), path, stamp, image_digest)
+                jpeg, image_digest = self._read(path, stamp, image_digest, mark)
             except ImageFault as error:
                 return Side(text, kind, path, fault=error.about(path)), None
         input_id = digest("input", role, text, image_digest)
@@ -161,7 +149,17 @@ class Feeder:
         job = Job(input_id, kind, text, shown, jpeg and b64encode(jpeg), *work) if work else None
         return Side(text, kind, path, input_id, stamp, image_digest), job
 
-    def _take_in(self, data: bytes, path: str, stamp: str, known_digest: str | None) -> tuple[bytes, str]:
+    def _may_be_sound(self, side: Side) -> bool:
+        """Of another partition's image, only that it is there can be known without opening it."""
+        if side.image_path and not (side.id or side.fault):
+            try:
+                self._images.stamp(side.image_path)
+            except ImageFault:
+                return False
+        return not side.fault
+
+    def _read(self, path: str, stamp: str, known_digest: str | None, mark: int) -> tuple[bytes, str]:
+        data = self._images.read(path, cursor=mark)
         jpeg, image_digest = as_jpeg(data, self._order.image), digest_bytes(data)
         self._digests.put(path, stamp, image_digest)
         if known_digest not in (None, image_digest):
@@ -185,16 +183,6 @@ class Feeder:
         if status == "dropped" and history.latest_round < self._order.retry_round:
             return self._order.retry_round, history
         return None
-
-
-def _may_be_sound(side: Side, images: ImageFolder) -> bool:
-    """Of another partition's image, only that it is there can be known without opening it."""
-    if side.image_path and not (side.id or side.fault):
-        try:
-            images.stamp(side.image_path)
-        except ImageFault:
-            return False
-    return not side.fault
 
 
 def _unopened(found: SourceSide) -> tuple[Side, None]:

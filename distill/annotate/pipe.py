@@ -26,6 +26,7 @@ from distill.store.replies import ReplyIndex
 _BATCH_BYTES = 1 << 20
 _BATCH_S = 0.05
 _BATCHES_AHEAD = 32  # they carry the teacher over a slow read
+_CHECKING_SHARE = 0.25
 
 
 class Batch(NamedTuple):
@@ -92,12 +93,15 @@ class _Sender(ThreadPoolExecutor):
     def send(self, batch: Batch) -> None:
         self._writing.result()
         self._writing, self._has_jobs = self.submit(_send, self._pipe, batch), bool(batch.jobs)
+        if batch.last:
+            self._writing.result()
 
     def busy(self) -> bool:
         return not self._writing.done()
 
-    def holds_jobs(self) -> bool:
-        return self._has_jobs and self.busy()
+    def time_to_check(self) -> bool:
+        """While jobs wait for room. Where they never do, a share of the time: a build needs the finished pairs too."""
+        return self._has_jobs and (self.busy() or monotonic() / _BATCH_S % 1 < _CHECKING_SHARE)
 
 
 def _send_batches(order: Order, pipe: BinaryIO) -> None:
@@ -114,7 +118,7 @@ def _send_batches(order: Order, pipe: BinaryIO) -> None:
     recipes = [recipe.id for recipe in order.manifest.recipes.values()]
     with ReplyIndex(order.run, recipes) as index, _Sender(pipe) as sender:
         feeder = Feeder(order, index)
-        for sides in feeder.jobs(teacher_has_enough=sender.holds_jobs):
+        for sides in feeder.jobs(sender.time_to_check):
             for job in sides:
                 if job:
                     jobs.append(job)

@@ -42,7 +42,7 @@ class Progress:
         self._started_at = self._replied_at = 0.0
 
     def read(self, jobs: int, skipped: int) -> None:
-        """What needs no request leaves the total, so that the time left is true on a resumed run."""
+        """What needs no request leaves the total, so that the time left comes true on a resumed run."""
         if not self._jobs:
             self._started_at = self._replied_at = monotonic()
         self._jobs += jobs

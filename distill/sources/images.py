@@ -66,14 +66,15 @@ class ImageFolder:
             return f"zip:{about.file_size}:{about.CRC}"
         return f"{about.st_size}:{about.st_mtime_ns}"
 
-    def read(self, path: str) -> bytes:
+    def read(self, path: str, cursor: int = 0) -> bytes:
+        """Embedded images are quick to read only in order, so each order of reading has its own `cursor`."""
         try:
             place, about = self._find(path)
             if isinstance(about, zipfile.ZipInfo):
                 _require_small(about.file_size, path)
                 return _read_member(self._archive(place), about)
             if "#" in path and (cell := _EMBEDDED.fullmatch(path)):
-                data = self._table(place).image(int(cell[2]), cell[3])
+                data = self._table(place, cursor).image(int(cell[2]), cell[3])
                 if data is None:
                     raise ImageFault("missing_image", path)
                 _require_small(len(data), path)
@@ -210,7 +211,7 @@ def _read_member(archive: zipfile.ZipFile, about: zipfile.ZipInfo) -> bytes:
         raise ValueError(str(error)) from None
 
 
-def _open_table(path: str) -> "ColumnarFile":
+def _open_table(path: str, _cursor: int) -> "ColumnarFile":
     from distill.sources.columnar import ColumnarFile
 
     return ColumnarFile(Path(path))

@@ -111,10 +111,13 @@ def marked_pairs(
     rows: Counter[str] = Counter()
     to_come = {subset: count for subset, own in marks.items() if (count := own.count(mark))}
     for folder in dict.fromkeys(subset for _, subset in source.files):
+        if not to_come:
+            return
         if folder and folder not in to_come:
-            position += len(marks.get(folder, b"").replace(bytes([LEFT_OUT]), b""))
+            own = marks.get(folder, bytearray())
+            position += len(own) - own.count(LEFT_OUT)
             continue
-        for subset, fields in source.rows(folder, with_negatives) if to_come else ():
+        for subset, fields in source.rows(folder, with_negatives):
             own, row = marks[subset], rows[subset]
             rows[subset] += 1
             found = own[row] if row < len(own) else LEFT_OUT  # it was added after the rows were counted

@@ -22,8 +22,12 @@ class SourceSide(NamedTuple):
 
     @property
     def address(self) -> str:
-        """Stands in for the input's id where the image's bytes are not at hand."""
-        return digest("address", self.role, self.text, self.image_path)
+        return address(self.role, self.text, self.image_path)
+
+
+def address(role: str, text: str, image_path: str | None) -> str:
+    """Stands in for the input's id where the image's bytes are not at hand."""
+    return digest("address", role, text, image_path)
 
 
 def sides_of(pair: SourcePair) -> tuple[SourceSide, SourceSide]:

@@ -3,7 +3,6 @@
 import heapq
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby, islice
 from pathlib import Path
@@ -102,8 +101,8 @@ def read_listing(run: Path, selection: str) -> Iterator[Pair]:
 
 
 def all_records(run: Path) -> Iterator[tuple[Path, list[dict[str, Any]]]]:
-    """Those of every listing, oldest first, many at a time."""
-    for path in journal_files(run / "pairs"):
+    """Those of every listing, the newest listing first, many at a time."""
+    for path in reversed(journal_files(run / "pairs")):
         records = _records(path)
         while some := list(islice(records, _AT_ONCE)):
             yield path, some
@@ -116,8 +115,9 @@ class DigestCache:
         self._table = scratch_table("images (path TEXT PRIMARY KEY, stamp TEXT, digest TEXT) WITHOUT ROWID")
 
     def learn(self, records: Iterable[dict[str, Any]]) -> None:
+        """The first record of an image counts."""
         self._table.executemany(
-            "INSERT OR REPLACE INTO images VALUES (?, ?, ?)",
+            "INSERT OR IGNORE INTO images VALUES (?, ?, ?)",
             (
                 (side["image_path"], side["image_stamp"], side["image_digest"])
                 for record in records
@@ -142,8 +142,11 @@ def _is_of(path: Path, selection: str) -> bool:
 
 
 def _records(path: Path) -> Iterator[dict[str, Any]]:
-    with suppress(FileNotFoundError):  # a live run has just superseded it
+    try:
         yield from (record for _, _, record in scan(path))
+    except OSError:
+        if path.exists():  # or else a live run has superseded it, which on NFS fails even a read under way
+            raise
 
 
 def _position(record: dict[str, Any]) -> int:
