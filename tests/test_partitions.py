@@ -19,6 +19,8 @@ from standin import StandIn
 import distill
 from distill.tether import free_port, tethered
 
+LOOPBACK = {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
+
 
 @pytest.fixture
 def source(tmp_path):
@@ -165,6 +167,14 @@ def cluster(tmp_path_factory):
     wait_for(lambda: gone(processes))
 
 
+def addresses_listened_on(processes):
+    found = set()
+    for process in processes:
+        with suppress(psutil.Error):
+            found |= {each.laddr.ip for each in process.net_connections() if each.status == "LISTEN"}
+    return found
+
+
 def on_ray(cluster, prefect_url, *arguments):
     command = [DISTILL, "run", *map(str, arguments), "--ray", cluster[0]["address"]]
     environment = os.environ | cluster[0] | {"PREFECT_API_URL": prefect_url}
@@ -178,13 +188,12 @@ def test_on_ray_a_killed_workers_partition_is_resumed(cluster, prefect_url, teac
     ) as run:
         try:
             wait_for(lambda: len(teacher.calls) >= 30 or run.poll() is not None, 300)
-            listening, workers = set(), []
+            listening, workers = addresses_listened_on(cluster[1]()), []
             for process in cluster[1]():
                 with suppress(psutil.Error):
-                    listening |= {each.laddr.ip for each in process.net_connections() if each.status == "LISTEN"}
                     if any(each.raddr and each.raddr.port == teacher.port for each in process.net_connections()):
                         workers.append(process)
-            assert workers and listening <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
+            assert workers and listening <= LOOPBACK
             for worker in workers:  # one of them waits for a reply that never comes
                 worker.kill()
             said = run.communicate(timeout=300)[1]
@@ -206,3 +215,28 @@ def test_on_ray_each_partition_serves_on_the_gpu_that_it_is_given(cluster, prefe
     assert sorted(start["CUDA_VISIBLE_DEVICES"] for start in starts) == ["0", "1"]
     assert len(records(out)) == 2 * 54 and json.loads((out / "summary.json").read_text())["pairs"]["written"] == 59
     wait_for(lambda: not any(psutil.pid_exists(start["pids"][0]) for start in starts))
+
+
+def test_ray_local_starts_a_cluster_on_loopback_that_ends_with_the_run(prefect_url, teacher, source, out, expected):
+    pytest.importorskip("prefect_ray")
+    processes, listening, answer = [], set(), teacher.script
+
+    def look(call):
+        if not processes:
+            processes.extend(psutil.Process(run.pid).children(recursive=True))
+            listening.update(addresses_listened_on(processes))
+        return answer(call)
+
+    teacher.script = look
+    command = [DISTILL, "run", source, "--out", out, "--endpoint", teacher.url, "--ray", "local"]
+    with tempfile.TemporaryDirectory(prefix="ray-", ignore_cleanup_errors=True) as scratch:
+        environment = os.environ | {"PREFECT_API_URL": prefect_url, "RAY_TMPDIR": scratch}
+        with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as run:
+            try:
+                said = run.communicate(timeout=300)[1]
+            finally:
+                run.kill()
+        assert run.returncode == 0 and "Traceback" not in said, said
+        wait_for(lambda: gone(processes))
+    assert listening and listening <= LOOPBACK
+    assert built(out) == expected
