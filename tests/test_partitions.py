@@ -72,8 +72,8 @@ def test_a_partition_opens_only_its_own_images(ask, source, out):
     opened = []
     for number in range(3):
         ask(f"{number}/3")
-        (listing,) = out.glob(f"pairs/*-{number}of3.jsonl")
-        opened.append({pair["pos"]["image_path"] for pair in read_lines(listing) if pair["pos"]["fault"]})
+        listed = [pair for path in out.glob(f"pairs/*-{number}of3.jsonl") for pair in read_lines(path)]
+        opened.append({pair["pos"]["image_path"] for pair in listed if pair["pos"]["fault"]})
     assert all(opened) and sum(map(len, opened)) == len(set().union(*opened)) == 55
 
 
@@ -86,7 +86,8 @@ def test_the_number_of_partitions_may_change_and_what_is_missing_is_pending(ask,
         ask(f"{number}/3")
     distill.build(out)
     assert built(out) == expected and len(teacher.calls) == expected[2]["requests"]
-    assert ask(None) == 0 and len(list(out.glob("pairs/*"))) == 1
+    assert ask(None) == 0 and not list(out.glob("pairs/*of*"))
+    assert sorted(pair["position"] for path in out.glob("pairs/*") for pair in read_lines(path)) == list(range(60))
 
 
 def test_stores_of_machines_that_share_no_disk_are_merged_by_copying(ask, source, out, tmp_path, expected):
