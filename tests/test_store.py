@@ -189,7 +189,13 @@ def version_1(tmp_path):
     return shutil.copytree(Path(__file__).parent / "data/run-v1", tmp_path / "run-v1")
 
 
-def test_a_run_folder_of_format_1_opens_whole(version_1, tmp_path):
+@pytest.mark.parametrize("resumed", [False, True])
+def test_a_run_folder_of_format_1_opens_whole(version_1, tmp_path, resumed):
+    if resumed:  # such a run deals its pairs to two listings
+        (listing,) = version_1.glob("pairs/*")
+        lines = listing.read_bytes().splitlines(keepends=True)
+        listing.write_bytes(b"".join(lines[::2]))
+        listing.with_name(listing.name.replace("000001-", "000002-")).write_bytes(b"".join(lines[1::2]))
     summary = distill.build(version_1, out=tmp_path / "rebuilt")
     stored = json.loads((version_1 / "summary.json").read_text())
     assert summary["pairs"] == stored["pairs"] == {"read": 5, "written": 3, "dropped": 2, "pending": 0}
