@@ -78,6 +78,7 @@ def temporary_server() -> Iterator[tuple[str, Callable[[], None]]]:
     command += ["--host", "127.0.0.1", "--port", str(port), "--log-level", "error", "--lifespan", "on"]
     environment = NO_TELEMETRY | {
         "PREFECT_UI_ENABLED": "0",
+        "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "0",  # it takes seconds, and no flow uses a block
         "PREFECT__SERVER_EPHEMERAL": "1",
         "PREFECT__SERVER_FINAL": "1",
     }
