@@ -83,12 +83,7 @@ class Config(Settings):
     @field_validator("endpoints")
     @classmethod
     def _base_urls(cls, urls: tuple[str, ...]) -> tuple[str, ...]:
-        for parts in map(urlsplit, urls):
-            if parts.username or parts.password or parts.query:
-                raise ValueError("a URL is stored, so it may hold no secret or query; set DISTILL_API_KEY")
-            if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-                raise ValueError(f"{parts.geturl()!r} is not a URL such as http://127.0.0.1:8000")
-        return tuple(dict.fromkeys(url.rstrip("/").removesuffix("/v1") for url in urls))
+        return tuple(dict.fromkeys(map(_base_url, urls)))
 
     @field_validator("vllm")
     @classmethod
@@ -116,3 +111,18 @@ class Config(Settings):
     def _partition(self) -> tuple[int, int]:
         number, _, of = (self.partition or "0/1").partition("/")
         return int(number), int(of)
+
+
+def _base_url(url: str) -> str:
+    """No message repeats the URL, since a mistyped one may hold a password anywhere."""
+    url = url.strip()
+    if set(url) & set("@?#"):
+        raise ValueError("a URL is stored, so it may hold no secret or query; set DISTILL_API_KEY")
+    try:
+        parts = urlsplit(url)
+        is_url = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        is_url = False
+    if not is_url:
+        raise ValueError("each must be a URL such as http://127.0.0.1:8000, with its http:// or https://")
+    return url.rstrip("/").removesuffix("/chat/completions").removesuffix("/v1")

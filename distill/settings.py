@@ -14,7 +14,13 @@ FORMAT_VERSION = 1
 
 
 class Settings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True, serialize_by_alias=True)
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        use_attribute_docstrings=True,
+        serialize_by_alias=True,
+        hide_input_in_errors=True,  # a wrong value may be a secret
+    )
 
     @classmethod
     def _from(cls, values: Mapping[str, Any], where: str) -> Self:

@@ -21,12 +21,13 @@ class Call:
     headers: dict
 
     @property
-    def system(self):
-        return "".join(message["content"] for message in self.body["messages"] if message["role"] == "system")
+    def opening(self):
+        """The fixed wording. A question about one unit has none."""
+        return "".join(part.get("text", "") for part in self.body["messages"][-1]["content"][:-1]).strip()
 
     @property
     def text(self):
-        return "".join(part.get("text", "") for part in self.body["messages"][-1]["content"])
+        return self.body["messages"][-1]["content"][-1]["text"]
 
     @property
     def image(self):
@@ -35,12 +36,13 @@ class Call:
 
     @property
     def grammar(self):
-        return self.body.get("guided_regex") or self.body.get("structured_outputs", {}).get("regex")
+        body = self.body
+        return body.get("guided_regex") or body.get("regex") or body.get("structured_outputs", {}).get("regex")
 
     @property
     def rung(self):
         """Of a teacher that is asked for all units at once."""
-        return 3 if not self.system else 2 if self.grammar else 1 if "Your last" in self.text else 0
+        return 3 if not self.opening else 2 if self.grammar else 1 if "Your last" in self.text else 0
 
     @property
     def key(self):
@@ -55,7 +57,7 @@ def evidence_for(call):
         name = next(names)
         return f"{WORDS[int(name[0], 16)]} kettle {name[1:7]} on a {WORDS[int(name[7], 16)]} hob"
 
-    units = re.findall(r"^(\[[^]]+\]) .* (<\S+>)$", call.system, re.MULTILINE)
+    units = re.findall(r"^(\[[^]]+\]) .* (<\S+>)$", call.opening, re.MULTILINE)
     return "\n".join(f"{label} {phrase()} {token}" for label, token in units) or phrase()
 
 
@@ -83,6 +85,7 @@ class StandIn:
         self.model, self.root, self.context = "teacher", None, 16384
         self.grammar_field, self.budget = "structured_outputs", "honoured"  # or "ignored", or "refused"
         self.key = None
+        self.api_path, self.lists_models, self.takes_top_k_0 = "/v1", True, True
         self.slots = None  # with a number, there are /metrics
         self.delay_s = self.probe_delay_s = 0
         self.making_tokens = False
@@ -113,10 +116,11 @@ class StandIn:
 
     async def _start(self):
         app = web.Application(client_max_size=1 << 26)
-        app.router.add_get("/v1/models", self._models)
+        app.router.add_get(f"{self.api_path}/models", self._models)
         app.router.add_get("/metrics", self._metrics)
         app.router.add_get("/health", self._health)
-        app.router.add_post("/v1/chat/completions", self._chat)
+        app.router.add_post(f"{self.api_path}/chat/completions", self._chat)
+        app.router.add_route("*", "/{other:.*}", self._not_found)
         self._runner = web.AppRunner(app, shutdown_timeout=0.01, handler_cancellation=True)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", self.port, backlog=2048).start()
@@ -130,8 +134,13 @@ class StandIn:
     async def _health(self, request):
         return web.Response()
 
+    async def _not_found(self, request):
+        return web.json_response({"detail": "Not Found"}, status=404)
+
     async def _models(self, request):
         self._unauthorized(request)
+        if not self.lists_models:
+            return await self._not_found(request)
         card = {"id": self.model, "root": self.root or self.model, "max_model_len": self.context}
         return web.json_response({"data": [card]})
 
@@ -181,6 +190,8 @@ class StandIn:
             return error(404, "The model does not exist.")
         if call.body["max_tokens"] > self.context:
             return error(400, "max_tokens is too large")
+        if call.body["top_k"] == 0 and not self.takes_top_k_0:
+            return error(400, "top_k must be -1 (disable) or at least 1, got 0.")
         if self.budget == "refused" and "thinking_token_budget" in call.body:
             self._refused_images.add(call.image)
             return error(400, "thinking_token_budget is set but there is no reasoning parser")

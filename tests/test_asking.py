@@ -58,11 +58,11 @@ def test_no_request_holds_the_other_side_or_a_file_name(run, teacher, tmp_path, 
 
 def test_each_kind_has_its_prompt_and_a_text_hears_of_no_image(run, teacher, tmp_path):
     run(source=snapshot(tmp_path / "kinds", all_kinds()))
-    assert len({call.system for call in teacher.calls}) == 4
+    assert len({call.opening for call in teacher.calls}) == 4
     (question,), (change,) = about(teacher, "Which mill?"), about(teacher, "Add a dog.")
     assert question.image is None
-    assert not re.search("image|picture|photo", question.system + question.text, re.IGNORECASE)
-    assert "wanted result" in change.system
+    assert not re.search("image|picture|photo", question.opening + question.text, re.IGNORECASE)
+    assert "wanted result" in change.opening
 
 
 def test_tokens_in_a_caption_reach_the_teacher_as_words_and_the_shard_as_they_are(run, teacher, tmp_path, out):
@@ -129,14 +129,14 @@ def test_each_rung_is_tried_in_turn_and_every_attempt_is_stored(run, teacher, on
 )
 def test_repair_goes_on_without_what_a_server_lacks(run, teacher, one_pair, field, budget):
     teacher.grammar_field, teacher.budget = field, budget
-    teacher.script = lambda call: "no" if call.system else None
+    teacher.script = lambda call: "no" if call.opening else None
     assert run(source=one_pair)["inputs"]["usable_by_rung"] == {"3": 2}
-    whole = [call for call in about(teacher, "question 0") if call.system]
+    whole = [call for call in about(teacher, "question 0") if call.opening]
     assert [field in call.body for call in whole] == [False, False, True][: 3 if field else 2]
 
 
 def test_a_grammar_that_is_refused_costs_its_rung_and_not_the_input(run, teacher, one_pair):
-    teacher.script = lambda call: error(400) if call.grammar else "no" if call.system else None
+    teacher.script = lambda call: error(400) if call.grammar else "no" if call.opening else None
     assert run(source=one_pair)["inputs"]["usable_by_rung"] == {"3": 2}
 
 

@@ -33,7 +33,7 @@ def source(tmp_path):
 @pytest.fixture
 def expected(run, teacher, tmp_path):
     """One process's shards, rejects and summary. Some inputs need repair, and one is dropped."""
-    teacher.script = lambda call: "[]" if "caption 17 " in call.text or (call.system and call.key[0] in "01") else None
+    teacher.script = lambda call: "[]" if "caption 17 " in call.text or (call.opening and call.key[0] in "01") else None
     summary = run(out=tmp_path / "alone")
     assert summary["reasons"].keys() == {"missing_image", "empty"}
     teacher.calls.clear()

@@ -68,7 +68,7 @@ def test_the_command_shows_prompts_evidence_rates_lengths_and_the_projection(cli
     shown = cli(*command).stdout
     flat = " ".join(shown.split())
     for call in (next(call for call in teacher.calls if word in call.text) for word in ("Add a dog", "Old mill")):
-        assert " ".join(call.system.split()) in flat and " ".join(call.text.split()) in flat
+        assert " ".join(call.opening.split()) in flat and " ".join(call.text.split()) in flat
         assert evidence_for(call) in shown
     assert "usable, first try 100.0% (80.6% to 100.0%), 16 of 16" in flat and "thinking, words median 3," in flat
     assert "202 pairs with 404 inputs of distinct text or path requests 404 (404 to 404)" in flat

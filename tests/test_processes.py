@@ -18,7 +18,7 @@ import distill
 def test_after_ten_kills_the_shards_are_those_of_an_unbroken_run(run, teacher, tmp_path, out):
     source = snapshot(tmp_path / "many", {"MSCOCO_t2i": caption_rows(250)})
     # Some inputs need a second try, some every rung, and some are dropped.
-    teacher.script = lambda call: "[]" if "caption 7" in call.text or (call.system and call.key[0] in "0123") else None
+    teacher.script = lambda call: "[]" if "caption 7" in call.text or (call.opening and call.key[0] in "0123") else None
     teacher.delay_s = lambda call: int(call.key[1], 16) / 1000
     unbroken = run(source=source, out=tmp_path / "unbroken")
     needed, concurrency = len(teacher.calls), 4

@@ -28,7 +28,7 @@ def test_the_card_names_teacher_prompts_and_rates_and_its_code_runs(run, teacher
     run(build={"seed": 4})
     card = (out / "README.md").read_text()
     assert "written by `checkpoint-9`" in card and "shuffled by seed 4" in card
-    assert all(call.system in card for call in teacher.calls)
+    assert all(call.opening in card for call in teacher.calls)
     assert "| `MSCOCO_t2i` | 6 | 5 | 1 | 0 | 100.0% | 100.0% | 91.7% |" in card
     assert not any(private in card + (out / "origin.json").read_text() for private in (str(tmp_path), teacher.url))
     assert run_the_cards_code(out, monkeypatch).to_list() == shard_rows(out, "mixed-boundary")

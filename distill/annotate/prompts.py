@@ -22,7 +22,9 @@ TEXT = "\ue000Text\ue000"
 
 class Prompt(Settings):
     system: str
+    """The fixed wording that opens the user turn."""
     user: str
+    """What follows the image."""
     questions: tuple[str, ...]
     """One for each unit."""
 

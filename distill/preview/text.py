@@ -29,7 +29,7 @@ def _examples(preview: Preview) -> Iterator[str]:
             side, prompt = each.side, preview.plan.prompts[kind]
             if number == 0:
                 text = defused(classify(subset, each.role, side.text, bool(side.image_path))[1], schema.tokens)
-                messages = [("system", prompt.system), ("user", prompt.user)]
+                messages = [("opening", prompt.system), ("input", prompt.user)]
                 if preview.manifest.teacher["ask"] == "units":
                     messages = list(zip(schema.labels, prompt.questions, strict=True))
                 yield f"== The prompt for inputs of kind {kind}"

@@ -23,7 +23,7 @@ class Recipe(Settings):
     prompts: tuple[str, ...] = ()
     """The fixed wording of this kind's prompts, which the echo check compares evidence with."""
     asked: tuple[str, ...] = ()
-    """The first try's wording, to be shown: the system and the user message, or a question for each unit."""
+    """The first try's wording, to be shown: the blocks `system` and `user`, or a question for each unit."""
 
 
 class Manifest(Settings):

@@ -10,12 +10,24 @@ from distill.teacher.config import Sampling
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    system: str
-    user: str
+    """One user turn: the opening, then the image, then the text.
+
+    No system message is sent. vLLM hands each message to the chat template as a list of parts, and GLM's template
+    prints a system message as it gets it: as a Python list.
+    """
+
+    opening: str
+    """The fixed wording. It comes first, where the server's prefix cache can match it."""
+    text: str
     jpeg_base64: bytes | None
     sampling: Sampling
     seed: int
     grammar: str | None = None
+
+    def parts(self, image: Mapping[str, object]) -> list[Mapping[str, object]]:
+        """The content of the user turn, with `image` as its image part. Templates join parts with no separator."""
+        opening = [{"type": "text", "text": f"{self.opening}\n\n"}] if self.opening else []
+        return [*opening, *([image] if self.jpeg_base64 else []), {"type": "text", "text": self.text}]
 
 
 class Unanswerable(Exception):

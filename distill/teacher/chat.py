@@ -1,4 +1,4 @@
-"""vLLM's chat API across its versions: what to send, and how to read what comes back."""
+"""The chat API of vLLM's versions and of SGLang: what to send, and how to read what comes back."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,8 +9,8 @@ from distill.evidence.reply import Reply, split_thinking
 from distill.teacher.base import Request
 from distill.teacher.http import Transient
 
-PATH = "/v1/chat/completions"
-GRAMMAR_FIELDS = ("structured_outputs", "guided_regex")
+PATH = "/chat/completions"
+GRAMMAR_FIELDS = ("structured_outputs", "guided_regex", "regex")  # vLLM's, vLLM 0.10's and SGLang's
 
 _PROMPT_ROOM_TOKENS = 2048
 _REPETITION = {"min_pattern_size": 3, "max_pattern_size": 64, "min_count": 8}
@@ -43,7 +43,7 @@ def fields(request: Request, dialect: Dialect) -> dict[str, object]:
         "max_tokens": max_tokens,
         "temperature": sampling.temperature,
         "top_p": sampling.top_p,
-        "top_k": sampling.top_k,
+        "top_k": sampling.top_k or -1,  # both servers read -1 as "all", and SGLang refuses 0
         "min_p": sampling.min_p,
         "repetition_penalty": sampling.repetition_penalty,
         "presence_penalty": sampling.presence_penalty,
@@ -53,21 +53,15 @@ def fields(request: Request, dialect: Dialect) -> dict[str, object]:
         sent["thinking_token_budget"] = min(sampling.thinking_budget_tokens, max(max_tokens - 512, max_tokens // 2))
     if sampling.detect_repetition and dialect.takes_repetition:
         sent["repetition_detection"] = _REPETITION
-    if request.grammar and dialect.grammar_field == "guided_regex":
-        sent["guided_regex"] = request.grammar
-    elif request.grammar and dialect.grammar_field:
-        sent["structured_outputs"] = {"regex": request.grammar}
+    if request.grammar and (field := dialect.grammar_field):
+        sent[field] = {"regex": request.grammar} if field == "structured_outputs" else request.grammar
     return sent
 
 
 def body(request: Request, sent: dict[str, object]) -> bytes:
-    content: list[object] = [{"type": "text", "text": request.user}]
-    if request.jpeg_base64:
-        url = orjson.Fragment(b'"data:image/jpeg;base64,%b"' % request.jpeg_base64)
-        content.insert(0, {"type": "image_url", "image_url": {"url": url}})
-    # The fixed wording comes first, where the server's prefix cache can match it.
-    system = [{"role": "system", "content": request.system}] if request.system else []
-    return orjson.dumps({**sent, "messages": [*system, {"role": "user", "content": content}]})
+    url = orjson.Fragment(b'"data:image/jpeg;base64,%b"' % (request.jpeg_base64 or b""))
+    content = request.parts({"type": "image_url", "image_url": {"url": url}})
+    return orjson.dumps({**sent, "messages": [{"role": "user", "content": content}]})
 
 
 def read_reply(response: dict[str, Any], starts_thinking: bool) -> Reply:

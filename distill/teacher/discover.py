@@ -27,8 +27,9 @@ async def discover(
     """
     started = monotonic()
     said = ""
+    named = resolve_teacher(settings).model if settings.keys() & {"model", "preset"} else None
     while True:
-        answers = dict(zip(urls, await asyncio.gather(*(_ask(url, faults) for url in urls)), strict=True))
+        answers = dict(zip(urls, await asyncio.gather(*(_ask(url, named, faults) for url in urls)), strict=True))
         models = {url: _choose(url, found, settings) for url, found in answers.items() if not isinstance(found, str)}
         # With `same_as`, the user vouches for servers that give their model one name.
         if len({model.id if settings.get("same_as") else model.weights for model in models.values()}) > 1:
@@ -46,11 +47,11 @@ async def discover(
         await asyncio.sleep(min(waited_s / 4 + 0.1, 5))
 
 
-async def _ask(url: str, faults: FaultSettings) -> Sequence[ServedModel] | str:
+async def _ask(url: str, named: str | None, faults: FaultSettings) -> Sequence[ServedModel] | str:
     """The server's models, or why it does not tell."""
     try:
         async with aclosing(Http(url)) as http, asyncio.timeout(min(faults.stall_s, 15)):
-            return await served_models(http)
+            return await served_models(http, named)
     except (ServerFault, TimeoutError) as fault:
         return str(fault) or "timed out"
 

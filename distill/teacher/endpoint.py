@@ -171,7 +171,7 @@ class Endpoint:
         await asyncio.sleep(max(pause_s, min((monotonic() - self.down_since) / 4 + 0.02, self._faults.stall_s / 4, 5)))
 
     async def _model(self) -> probe.ServedModel:
-        models = await probe.served_models(self.http)
+        models = await probe.served_models(self.http, self._teacher.model)
         for model in models:
             if model.weights == self._teacher.weights or (self._teacher.same_as and model.id == self._teacher.model):
                 return next((same for same in models if same.id == self._teacher.model), model)

@@ -1,14 +1,19 @@
 """HTTP to one server, with its faults sorted by kind."""
 
 import os
+import re
 import time
 from email.utils import parsedate_to_datetime
 from typing import Any
+from urllib.parse import urlsplit
 
 import aiohttp
 import orjson
 
 from distill.errors import TeacherError, UsageError
+
+MAX_BODY_BYTES = 4 << 20  # a million tokens
+_VERSION = re.compile(r"/v\d+[a-z\d]*(?:/|$)")
 
 
 class ServerFault(Exception):
@@ -29,6 +34,10 @@ class Rejected(ServerFault):
     """The server read the request and will not serve it."""
 
 
+class NotFound(TeacherError):
+    """The server itself says that it has no such model or path."""
+
+
 def api_key() -> str:
     key = (os.environ.get("DISTILL_API_KEY") or os.environ.get("OPENAI_API_KEY") or "").strip()
     if not (key.isascii() and key.isprintable()):
@@ -39,6 +48,10 @@ def api_key() -> str:
 class Http:
     def __init__(self, url: str) -> None:
         self.url = url
+        self.likely_api_paths = ("", "/v1") if _VERSION.search(urlsplit(url).path) else ("/v1", "")
+        """Where the API may be under `url`, the likelier first. Zhipu's, for one, is at `/api/paas/v4` itself."""
+        self.api_path: str | None = None
+        """Where it has been found."""
         self._key = api_key()
         self._session = aiohttp.ClientSession(
             # No cap on connections, and none kept past the five seconds after which vLLM closes them.
@@ -57,11 +70,18 @@ class Http:
             raise Transient("the connection is closed")
         try:
             async with self._session.request("POST" if body else "GET", self.url + path, data=body) as response:
-                return response, await response.read()
+                data = bytearray()
+                while not response.content.at_eof():
+                    data += await response.content.readany()
+                    if len(data) > MAX_BODY_BYTES:
+                        raise Transient(f"the body is longer than the limit of {MAX_BODY_BYTES >> 20} MiB")
+                return response, bytes(data)
         except (aiohttp.ClientError, OSError) as error:
             raise Transient(self._shown(_cause(error))) from None
 
-    async def json(self, path: str, body: bytes | None = None) -> dict[str, Any]:
+    async def json(self, path: str, body: bytes | None = None, api_path: str | None = None) -> dict[str, Any]:
+        """A call to the API."""
+        path = next(each for each in (api_path, self.api_path, *self.likely_api_paths) if each is not None) + path
         response, data = await self.fetch(path, body)
         try:
             value = orjson.loads(data)
@@ -75,7 +95,7 @@ class Http:
             raise TeacherError(f"{self.url} refuses the API key ({message}). Set DISTILL_API_KEY.")
         # A proxy with nothing behind it also says 404, but not in JSON.
         if status == 404 and value is not None:
-            raise TeacherError(f"{self.url}{path} does not know the model or the path ({message}).")
+            raise NotFound(f"{self.url}{path} does not know the model or the path ({message}).")
         if status == 429:
             raise Throttled(message, _retry_after(response.headers.get("Retry-After", "")))
         if status in (400, 413, 415, 422):

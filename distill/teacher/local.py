@@ -137,9 +137,7 @@ class _Model:
         return replies
 
     def _prompt(self, request: Request) -> str:
-        image = [{"type": "image"}] if request.jpeg_base64 else []
-        system = [{"role": "system", "content": [{"type": "text", "text": request.system}]}] if request.system else []
-        messages = [*system, {"role": "user", "content": [*image, {"type": "text", "text": request.user}]}]
+        messages = [{"role": "user", "content": request.parts({"type": "image"})}]
         prompt: str = self._processor.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
         return prompt.replace(self._processor.image_token, self._image_tokens)
 

@@ -4,6 +4,7 @@ import base64
 from dataclasses import dataclass, replace
 from functools import cache
 from io import BytesIO
+from typing import Any
 
 import regex
 from PIL import Image
@@ -14,7 +15,7 @@ from distill.teacher import chat
 from distill.teacher.base import Request
 from distill.teacher.chat import Dialect
 from distill.teacher.config import Sampling
-from distill.teacher.http import Http, Rejected, Transient
+from distill.teacher.http import Http, NotFound, Rejected, ServerFault, Transient
 
 PROBE_PROMPT = "Reply with the word ready."
 
@@ -31,16 +32,29 @@ class ServedModel:
     context_tokens: int | None
 
 
-async def served_models(http: Http) -> list[ServedModel]:
+async def served_models(http: Http, named: str | None) -> list[ServedModel]:
+    """Also finds out where the API is. One that has no list of models is taken to serve the one that is `named`."""
+    errors: list[ServerFault | NotFound] = []
+    for path in [http.api_path] if http.api_path is not None else http.likely_api_paths:
+        try:
+            models = _models(await http.json("/models", api_path=path))
+        except (ServerFault, NotFound) as error:
+            errors.append(error)
+        else:
+            http.api_path = path
+            return models
+    if named and all(isinstance(error, NotFound) for error in errors):
+        return [ServedModel(named, named, None)]
+    raise min(errors, key=lambda error: isinstance(error, NotFound))  # the right path may only be down
+
+
+def _models(listing: dict[str, Any]) -> list[ServedModel]:
     try:
-        models = [
-            ServedModel(str(card["id"]), _weights(card), card.get("max_model_len"))
-            for card in (await http.json("/v1/models"))["data"]
-        ]
+        models = [ServedModel(str(card["id"]), _weights(card), card.get("max_model_len")) for card in listing["data"]]
     except (LookupError, TypeError, AttributeError):
-        raise Transient("/v1/models does not list models") from None
+        raise Transient("/models does not list models") from None
     if not models:
-        raise Transient("/v1/models lists no model yet")
+        raise Transient("/models lists no model yet")
     return models
 
 
