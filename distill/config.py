@@ -11,7 +11,7 @@ from distill.evidence.schema import DEFAULT_SCHEMA
 from distill.settings import Settings, merged, read_toml
 from distill.teacher.command import parsed
 from distill.teacher.config import without_secrets
-from distill.teacher.endpoint import FaultSettings
+from distill.teacher.faults import FaultSettings
 
 
 class Config(Settings):

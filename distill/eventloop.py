@@ -2,12 +2,14 @@
 
 import asyncio
 import threading
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Coroutine, Iterable
 from concurrent.futures import Future, wait
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import uvloop
+
+from distill.errors import DistillError
 
 T = TypeVar("T")
 
@@ -45,3 +47,14 @@ def run_to_end(coroutine: Coroutine[Any, Any, T]) -> T:
         wait([result], _WIND_DOWN_S)
         raise
     return result.result()
+
+
+async def all_of(work: Iterable[Awaitable[T]]) -> list[T]:
+    """Lets all of it end before an error is raised, and raises first what would end the run."""
+    first, *others = work
+    if not others:  # a task would cost more than this work often does
+        return [await first]
+    results = await asyncio.gather(first, *others, return_exceptions=True)
+    if errors := [result for result in results if isinstance(result, BaseException)]:
+        raise max(errors, key=lambda error: isinstance(error, DistillError | OSError))
+    return cast(list[T], results)

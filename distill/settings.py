@@ -11,6 +11,7 @@ from distill.encoding import decoded
 from distill.errors import UsageError
 
 FORMAT_VERSION = 1
+"""Of all that is stored, but for a run's manifest, which has a version of its own."""
 
 
 class Settings(BaseModel):
@@ -39,11 +40,10 @@ class Settings(BaseModel):
         return self._from(merged(self.model_dump(), changes), "Wrong option")
 
 
-def require_known_version(version: object, where: object) -> None:
-    if not isinstance(version, int) or not 1 <= version <= FORMAT_VERSION:
+def require_known_version(version: object, where: object, newest: int = FORMAT_VERSION) -> None:
+    if not isinstance(version, int) or not 1 <= version <= newest:
         raise UsageError(
-            f"{where} has format version {version!r}, and this release reads up to {FORMAT_VERSION}. "
-            "Upgrade evialign-distill."
+            f"{where} has format version {version!r}, and this release reads up to {newest}. Upgrade evialign-distill."
         )
 
 

@@ -29,6 +29,13 @@ def teacher():
 
 
 @pytest.fixture
+def second_teacher():
+    server = StandIn()
+    yield server
+    server.close()
+
+
+@pytest.fixture
 def out(tmp_path):
     return tmp_path / "run"
 

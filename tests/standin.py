@@ -4,6 +4,7 @@ import asyncio
 import json
 import re
 import threading
+import time
 from collections import Counter
 from dataclasses import dataclass
 from hashlib import sha256
@@ -72,11 +73,11 @@ def error(status, message="it broke", **headers):
     return web.json_response({"error": {"message": message, "code": status}}, status=status, headers=headers)
 
 
-RESET, HANG = object(), object()
+RESET, HANG, ENDLESS = object(), object(), object()
 
 
 class StandIn:
-    """`script(call)` returns content, a response, RESET, HANG, or None for usable evidence.
+    """`script(call)` returns content, a response, RESET, HANG, ENDLESS, or None for usable evidence.
 
     Probes bypass it and are not among `calls`; `outage(call)` comes before both.
     """
@@ -89,6 +90,7 @@ class StandIn:
         self.slots = None  # with a number, there are /metrics
         self.delay_s = self.probe_delay_s = 0
         self.making_tokens = False
+        self.dead_until = 0
         self.script = self.outage = lambda call: None
         self.calls, self.probes, self.answered = [], [], Counter()
         self.open = self.most_open = self.port = 0
@@ -115,7 +117,7 @@ class StandIn:
         self._loop.call_soon_threadsafe(self._loop.stop)
 
     async def _start(self):
-        app = web.Application(client_max_size=1 << 26)
+        app = web.Application(client_max_size=1 << 26, middlewares=[self._mortal])
         app.router.add_get(f"{self.api_path}/models", self._models)
         app.router.add_get("/metrics", self._metrics)
         app.router.add_get("/health", self._health)
@@ -125,6 +127,21 @@ class StandIn:
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", self.port, backlog=2048).start()
         self.port = self._runner.addresses[0][1]
+
+    def crash(self, seconds):
+        """From a script: all connections break, and so does each new one for a while."""
+        self.dead_until = time.monotonic() + seconds
+        for connection in self._runner.server.connections:
+            if connection.transport:
+                connection.transport.abort()
+        return HANG
+
+    @web.middleware
+    async def _mortal(self, request, handler):
+        if time.monotonic() < self.dead_until:
+            request.transport.abort()
+            return web.Response()
+        return await handler(request)
 
     def _unauthorized(self, request):
         given = request.headers.get("Authorization")
@@ -170,6 +187,12 @@ class StandIn:
                 await asyncio.Event().wait()
         finally:
             self.open -= 1
+        if result is ENDLESS:
+            response = web.StreamResponse()
+            await response.prepare(request)
+            while True:
+                await response.write(b" " * (1 << 16))
+                await asyncio.sleep(0)
         if result is RESET:
             request.transport.abort()
             return web.Response()

@@ -2,6 +2,7 @@
 
 Each start is noted in FOLDER/starts, and takes the next word of FOLDER/fates: `broken` never loads,
 `dies` and `hangs` do so after three replies, and `slow` answers only probes. With no word left, it is well.
+Any start dies of a text that holds the word "deadly".
 """
 
 import json
@@ -27,6 +28,8 @@ if fate == "broken":
 
 
 def outage(call):
+    if "deadly" in call.text:
+        os._exit(1)
     if fate in ("dies", "hangs") and sum(server.answered.values()) >= 3:
         return HANG if fate == "hangs" else os._exit(1)
     return None

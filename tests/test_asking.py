@@ -152,15 +152,15 @@ def test_a_dropped_pair_has_its_reason_and_retry_failed_gives_it_another_round(r
     )
     asked = len(teacher.calls)
     assert run()["pairs"]["dropped"] == 1 and len(teacher.calls) == asked
-    assert run(retry_failed=True)["pairs"]["dropped"] == 1 and len(teacher.calls) == asked + 7
+    assert run(retry_failed=True)["pairs"]["dropped"] == 1 and len(teacher.calls) == asked + 7 + 1
     teacher.script = lambda call: None
     summary = run(retry_failed=True)
     assert (summary["pairs"]["written"], summary["inputs"]["usable_first_try"], len(teacher.calls)) == (
         6,
         11,
-        asked + 8,
+        asked + 9,
     )
-    assert max(teacher.answered.values()) == 1
+    assert sum(teacher.answered.values()) - len(teacher.answered) == 2  # a control input before each giving up
     assert shard_rows(out)[2]["qry_rung"] == 1
 
 

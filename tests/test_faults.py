@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 from aiohttp import web
 from samples import contents, read_lines, records, text_rows, wait_for, write_lines
-from standin import HANG, RESET, StandIn, completion, error
+from standin import ENDLESS, HANG, RESET, StandIn, completion, error
 
 import distill
 from distill import TeacherError
@@ -18,6 +18,8 @@ FAULTS = {
     "time-out": lambda: HANG,
     "500": lambda: error(500),
     "429": lambda: error(429),
+    "503": lambda: error(503),
+    "endless body": lambda: ENDLESS,
     "proxy's 404": lambda: web.Response(status=404, text="<html>no backend</html>"),
     "not JSON": lambda: web.Response(text="<html>"),
     "no choices": lambda: web.json_response({"choices": []}),
@@ -60,7 +62,7 @@ def test_an_input_that_always_fails_is_dropped_alone_even_as_the_last(
     assert run(source=source, concurrency=1)["pairs"] == {"read": 3, "written": 2, "dropped": 1, "pending": 0}
     (reject,) = read_lines(out / "rejects.jsonl")
     assert (reject["row"], reject["side"], reject["reason"]) == (2, "pos", reason) and "too odd" in reject["detail"]
-    assert len(teacher.calls) == 5 + tries
+    assert len(teacher.calls) == 5 + tries + 1  # the last is a control input
     assert Counter(each["type"] for each in records(out)) == {"reply": 5, "gave_up": 1}
     teacher.script = lambda call: None
     assert run(source=source, retry_failed=True)["inputs"]["usable_first_try"] == 6

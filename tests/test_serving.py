@@ -7,7 +7,7 @@ from collections import Counter
 
 import psutil
 import pytest
-from samples import DISTILL, api_process, gone, read_lines, records, wait_for
+from samples import DISTILL, api_process, gone, read_lines, records, row, text_rows, wait_for, write_lines
 
 import distill
 
@@ -84,6 +84,14 @@ def test_a_server_that_dies_or_hangs_is_restarted_and_costs_no_pair(serve, vllm,
     assert "it ended. Restart 1 of at most 5" in caplog.text and "seems hung. Restart 3" in caplog.text
     assert set(Counter(record["input"] for record in records(out)).values()) == {1}
     wait_for(lambda: not alive(executable))
+
+
+def test_an_input_that_kills_it_is_dropped_and_uses_up_no_restarts(run, vllm, tmp_path):
+    source = write_lines(
+        tmp_path / "t.jsonl", [row("a deadly text", "", "b"), *text_rows(3), row("c", "", "deadly too")]
+    )
+    summary = run(source=source, teacher="some/model", endpoints=[], serve=True, vllm=vllm(), concurrency=1)
+    assert (summary["pairs"]["written"], summary["reasons"]) == (3, {"crashes_server": 2})
 
 
 def test_restarts_are_bounded_and_the_run_then_resumes(serve, vllm, out):

@@ -213,6 +213,6 @@ def test_a_run_folder_of_format_1_resumes_without_a_request(run, teacher, versio
 
 @pytest.mark.parametrize("file", ["manifest.json", "shards/mixed-boundary/variant.json"])
 def test_a_newer_format_is_refused(version_1, file):
-    (version_1 / file).write_text(json.dumps({"format_version": 2}))
-    with pytest.raises(UsageError, match=r"format version 2.*Upgrade"):
+    (version_1 / file).write_text(json.dumps({"format_version": 3}))
+    with pytest.raises(UsageError, match=r"format version 3.*Upgrade"):
         distill.validate(version_1)

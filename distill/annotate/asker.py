@@ -1,21 +1,40 @@
 """One input's way down the repair policy: ask, store, check, ask again."""
 
-import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
-from distill.annotate.feeder import Job
+from distill.annotate.job import Job
 from distill.annotate.policy import FAULT_NOTES, LADDER, Rung
 from distill.annotate.prompts import TEXT, Prompt
+from distill.eventloop import all_of
 from distill.evidence.grammar import grammar
 from distill.evidence.judge import Verdict
-from distill.evidence.reply import Fault, Reply
+from distill.evidence.reply import CRASHES_SERVER, AttemptKey, Fault, Reply
 from distill.evidence.text import defused
 from distill.hashing import digest
 from distill.store.history import Attempt, History, verdict_on
 from distill.store.manifest import Manifest
 from distill.store.replies import Key, ReplyWriter
-from distill.teacher.base import Request, Teacher, Unanswerable
+from distill.teacher.base import Answer, Doubt, Example, Request, Teacher, Unanswerable
 from distill.teacher.config import Sampling, TeacherConfig
+
+
+@dataclass(slots=True)
+class _Progress:
+    """What this run has learnt of one input, by rung."""
+
+    results: dict[int, Verdict | Fault] = field(default_factory=dict)
+    """A fault is that of a request that got no reply."""
+    doubts: dict[int, Sequence[Doubt]] = field(default_factory=dict)
+
+    async def all_stand(self, decisive: bool) -> bool:
+        """Wait until it is known whose fault the unusable attempts were, and forget those that were a server's."""
+        count = len(self.results)
+        while self.doubts:
+            rung, doubts = self.doubts.popitem()
+            if not all([await doubt.stands(decisive) for doubt in doubts]):
+                del self.results[rung]
+        return len(self.results) == count
 
 
 class Asker:
@@ -37,29 +56,31 @@ class Asker:
         self._ladder = [rung._replace(by_unit=rung.by_unit or config.ask == "units") for rung in LADDER]
         self._sampling = [_sampling(config, rung) for rung in self._ladder]
 
+    def first_try(self, job: Job) -> Example:
+        return self._example(job, self._key(job, 0), None)
+
     async def settle(self, job: Job) -> Fault | None:
         """Go on from what is stored until the input is usable (None) or dropped (why)."""
-        history = job.history or History()
-        fault = self._fault_before(job, history)
+        progress = _Progress()
+        while True:
+            fault = await self._climb(job, progress)
+            if await progress.all_stand(decisive=fault is not None):
+                break
+        if fault:
+            self._store.gave_up(self._recipes[job.kind].id, job.input_id, job.round, fault)
+        return fault
+
+    async def _climb(self, job: Job, progress: _Progress) -> Fault | None:
+        fault = self._fault_before(job, job.history) if job.history else None
         # Rung 0 is the first try, and an input has only one.
-        for number in range(1 if fault else 0, len(LADDER)):
-            attempt = dict(history.attempts.get((job.round, number), {}))
-            verdict = verdict_on(attempt, self._judge, job.text)
-            if verdict is None:
-                if self._ladder[number].constrained and not await self._teacher.can_constrain():
-                    continue
-                try:
-                    verdict = await self._complete(attempt, job, number, fault)
-                except Unanswerable as error:
-                    if fault:  # it was this rung's wording or grammar that failed
-                        continue
-                    fault = error.fault
-                    break
-            if verdict.usable:
-                return None
-            fault = verdict.faults[0]
-        assert fault is not None
-        self._store.gave_up(self._recipes[job.kind].id, job.input_id, job.round, fault)
+        for rung in range(1 if fault else 0, len(LADDER)):
+            result = await self._result(job, rung, fault, progress)
+            if isinstance(result, Verdict):
+                if result.usable:
+                    return None
+                fault = result.faults[0]
+            elif result and (not fault or result.reason == CRASHES_SERVER):  # or else this rung's wording is at fault
+                return result
         return fault
 
     def _fault_before(self, job: Job, history: History) -> Fault | None:
@@ -67,38 +88,74 @@ class Asker:
         verdicts = (verdict_on(attempt, self._judge, job.text) for attempt in earlier)
         return next((verdict.faults[0] for verdict in verdicts if verdict), None)
 
-    async def _complete(self, attempt: Attempt, job: Job, number: int, fault: Fault | None) -> Verdict:
-        """Ask for what the attempt lacks. Each reply is stored as it arrives."""
-        note = FAULT_NOTES.get(fault.reason) if fault and self._ladder[number].names_fault else None
-
-        async def ask(unit: int | None) -> Verdict | None:
-            key = Key(self._recipes[job.kind].id, job.input_id, job.round, number, unit)
-            reply, sent = await self._teacher.ask(self._request(job, key, note))
-            attempt[unit] = reply
-            verdict = verdict_on(attempt, self._judge, job.text)
-            usable_by = self._judge.fingerprint if verdict and verdict.usable else None
-            self._store.reply(key, reply, {**sent, "note": note} if note else sent, usable_by)
-            self._on_reply(reply)
+    async def _result(self, job: Job, rung: int, fault: Fault | None, progress: _Progress) -> Verdict | Fault | None:
+        """None for a rung that the teacher cannot serve."""
+        stored = job.history.attempts.get((job.round, rung), {}) if job.history else {}
+        if stored and (verdict := verdict_on(stored, self._judge, job.text)):
             return verdict
+        while rung not in progress.results:
+            if self._ladder[rung].constrained and not await self._teacher.can_constrain():
+                return None
+            try:
+                progress.results[rung], doubts = await self._complete(dict(stored), job, rung, fault)
+            except Unanswerable as error:
+                progress.results[rung], doubts = error.fault, ()
+            # Repair goes on beside a slight doubt, and waits for a grave one.
+            if not any(doubt.urgent for doubt in doubts):
+                progress.doubts[rung] = doubts
+            elif not all([await doubt.stands(decisive=False) for doubt in doubts]):
+                del progress.results[rung]
+        return progress.results[rung]
 
-        if not self._ladder[number].by_unit:
-            results: list[Verdict | BaseException | None] = [await ask(None)]
-        else:
-            missing = [unit for unit in range(len(self._judge.schema.units)) if unit not in attempt]
-            results = await asyncio.gather(*map(ask, missing), return_exceptions=True)
-        errors = [result for result in results if isinstance(result, BaseException)]
-        if errors:
-            raise min(errors, key=lambda error: isinstance(error, Unanswerable))  # what ends the run comes first
-        return next(result for result in results if isinstance(result, Verdict))
+    async def _complete(
+        self, attempt: Attempt, job: Job, rung: int, fault: Fault | None
+    ) -> tuple[Verdict, Sequence[Doubt]]:
+        """Ask for what the attempt lacks. Each reply is stored as it arrives, whatever becomes of its verdict."""
+        note = FAULT_NOTES.get(fault.reason) if fault and self._ladder[rung].names_fault else None
+        key = self._key(job, rung)
+        example, verdict = self._example(job, key, note), None
 
-    def _request(self, job: Job, key: Key, note: str | None) -> Request:
+        async def ask(unit: int | None) -> Answer:
+            nonlocal verdict
+            answer = await self._teacher.ask(key, example.requests[unit or 0])
+            attempt[unit] = answer.reply
+            try:
+                verdict = verdict_on(attempt, self._judge, job.text)
+            finally:
+                usable_by = self._judge.fingerprint if verdict and verdict.usable else None
+                sent = {**answer.sent, "note": note} if note else answer.sent
+                self._store.reply(Key(*key, unit), answer.reply, sent, usable_by)
+            self._on_reply(answer.reply)
+            return answer
+
+        answers = await all_of([ask(unit) for unit in self._units(rung) if unit not in attempt])
+        assert verdict is not None
+        # Where a repair gives the form away, even a broken server's nonsense may be usable.
+        is_helped = LADDER[rung].constrained or LADDER[rung].by_unit
+        return verdict, self._teacher.judged(key, example, answers, passed=verdict.usable and not is_helped)
+
+    def _key(self, job: Job, rung: int) -> AttemptKey:
+        return AttemptKey(self._recipes[job.kind].id, job.input_id, job.round, rung)
+
+    def _units(self, rung: int) -> Sequence[int | None]:
+        return range(len(self._judge.schema.units)) if self._ladder[rung].by_unit else (None,)
+
+    def _example(self, job: Job, key: AttemptKey, note: str | None) -> Example:
+        units, text = self._units(key.rung), defused(job.shown_text, self._judge.schema.tokens)
+
+        def is_usable(replies: Sequence[Reply]) -> bool:
+            verdict = verdict_on(dict(zip(units, replies, strict=True)), self._judge, job.text)
+            return verdict is not None and verdict.usable
+
+        return Example([self._request(job, text, Key(*key, unit), note) for unit in units], is_usable)
+
+    def _request(self, job: Job, text: str, key: Key, note: str | None) -> Request:
         prompt, schema = self._prompts[job.kind], self._judge.schema
-        system, user = (prompt.system, prompt.user) if key.unit is None else ("", prompt.questions[key.unit])
-        text = defused(job.shown_text, schema.tokens)
+        opening, user = (prompt.system, prompt.user) if key.unit is None else ("", prompt.questions[key.unit])
         if note:  # a small teacher answers whatever comes last, so there the question stays last
             user = f"{user}\n\n{note}" if key.unit is None else f"{note}\n{user}"
         return Request(
-            system.replace(TEXT, text),
+            opening.replace(TEXT, text),
             user.replace(TEXT, text),
             job.jpeg_base64,
             self._sampling[key.rung],

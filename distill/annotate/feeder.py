@@ -10,11 +10,12 @@ import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 from pybase64 import b64encode
 
+from distill.annotate.control_inputs import EarlierSuccesses
 from distill.annotate.guess import DONE, OPEN, Guess
+from distill.annotate.job import Job
 from distill.hashing import digest, digest_bytes
 from distill.scratch import Tally
 from distill.sources.images import ImageFault, ImageFolder
@@ -45,19 +46,6 @@ class Order:
     """Inputs that were dropped before this round get it. 0 retries none."""
 
 
-class Job(NamedTuple):
-    """One input that needs the teacher."""
-
-    input_id: str
-    kind: str
-    text: str
-    shown_text: str
-    jpeg_base64: bytes | None
-    round: int
-    history: History | None
-    """None for an input that was never asked."""
-
-
 class Feeder:
     def __init__(self, order: Order, index: ReplyIndex) -> None:
         self._order = order
@@ -70,6 +58,7 @@ class Feeder:
         self._changed_images = 0
         self._listing = ListingWriter(order.run, order.manifest.selection, order.partition.label)
         self._marks = order.sample.marks(order.source)
+        self._successes = EarlierSuccesses(self._has_succeeded)
         self._recall()
         self._reached = {OPEN: 0, DONE: 0}  # the position of each pass that has not ended
 
@@ -91,13 +80,21 @@ class Feeder:
         self._listing.flush()
         self._listing.whole_before(min(self._reached.values()))
 
+    def earlier_successes(self) -> list[Job]:
+        return self._successes.take(self._images, self._order.image)
+
+    def _has_succeeded(self, kind: str, input_id: str, text: str) -> bool:
+        history = self._index.history(self._index.entries(self._recipes[kind].id, input_id))
+        return outcome(history, self._judge, text, max_rung=0).status == "usable"
+
     def _recall(self) -> None:
-        """From the earlier listings: the images' digests, and which rows look done."""
+        """From the earlier listings: the images' digests, which rows look done, and some inputs that succeeded."""
         order, guess = self._order, None
         for path, records in all_records(order.run):
             guess = guess or Guess(self._marks, self._recipes, order.partition, self._index.ended(order.retry_round))
             guess.learn(records)
             self._digests.learn(records)
+            self._successes.learn(records)
             self._listing.note_end(path, records[-1]["position"])
 
     def _pass(self, mark: int) -> Iterator[tuple[Job | None, ...]]:

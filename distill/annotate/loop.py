@@ -4,18 +4,20 @@ import asyncio
 import gc
 import logging
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import aclosing, contextmanager
 
 from distill.annotate.asker import Asker
-from distill.annotate.feeder import Job, Order
+from distill.annotate.control_inputs import stock_jobs
+from distill.annotate.feeder import Order
+from distill.annotate.job import Job
 from distill.annotate.pipe import batches
 from distill.annotate.progress import Progress, Watcher
 from distill.annotate.prompts import Prompt
 from distill.errors import TeacherError
 from distill.evidence.reply import Fault, Reply
 from distill.store.replies import ReplyWriter
-from distill.teacher.base import Teacher
+from distill.teacher.base import Ledger, Teacher
 from distill.teacher.config import TeacherConfig
 
 log = logging.getLogger(__name__)
@@ -32,9 +34,14 @@ class _Trial:
     def __init__(self, inputs: int) -> None:
         self._places = inputs
         self._faults: list[Fault] = []
+        self._successes: Counter[str] = Counter()
+
+    def succeeded_before(self, job: Job) -> None:
+        self._successes[job.kind] += 1
 
     def admits(self, job: Job) -> bool:
-        admitted = self._places > 0 and job.history is None
+        has_passed = self._successes[job.kind] > _TRIAL_INPUTS - _TRIAL_FAILURES
+        admitted = self._places > 0 and job.history is None and not has_passed
         self._places -= admitted
         return admitted
 
@@ -63,7 +70,12 @@ def _seldom_collecting() -> Iterator[None]:
 
 
 async def annotate(
-    order: Order, teacher: Teacher, config: TeacherConfig, prompts: dict[str, Prompt], stop_early: bool, watch: Watcher
+    order: Order,
+    open_teacher: Callable[[Ledger], Teacher],
+    config: TeacherConfig,
+    prompts: dict[str, Prompt],
+    stop_early: bool,
+    watch: Watcher,
 ) -> int:
     """Ask for every input that needs it. Returns the number of replies."""
     trial = _Trial(_TRIAL_INPUTS if stop_early else 0)
@@ -79,6 +91,21 @@ async def annotate(
         progress.settled(fault is None)
         if fault and on_trial:
             trial.failed(fault)
+
+    async def settle_all() -> None:
+        nonlocal active
+        async with asyncio.TaskGroup() as inputs, aclosing(batches(order)) as stream:
+            async for batch in stream:
+                progress.read(len(batch.jobs), batch.skipped)
+                for warning in batch.warnings:
+                    log.warning("%s", warning)
+                for job in batch.proven:
+                    teacher.learn(asker.first_try(job), proven=True)
+                    trial.succeeded_before(job)
+                for job in batch.jobs:
+                    await until_fewer_than_capacity()
+                    active += 1
+                    inputs.create_task(settle(job, trial.admits(job)))
 
     async def until_fewer_than_capacity() -> None:
         while active >= teacher.capacity:
@@ -107,19 +134,19 @@ async def annotate(
 
     progress = Progress(2 * sum(order.manifest.sizes.values()), order.partition.of)
     with ReplyWriter(order.run, order.partition.label) as store, _seldom_collecting():
+        teacher = open_teacher(store)
         asker = Asker(teacher, config, prompts, order.manifest, store, on_reply)
-        async with asyncio.TaskGroup() as background:
-            helpers = [background.create_task(helper()) for helper in (teacher.keep, tick, save, sync)]
-            async with asyncio.TaskGroup() as inputs, aclosing(batches(order)) as stream:
-                async for batch in stream:
-                    progress.read(len(batch.jobs), batch.skipped)
-                    for warning in batch.warnings:
-                        log.warning("%s", warning)
-                    for job in batch.jobs:
-                        await until_fewer_than_capacity()
-                        active += 1
-                        inputs.create_task(settle(job, trial.admits(job)))
-            for task in helpers:
-                task.cancel()
+        for job in stock_jobs():
+            teacher.learn(asker.first_try(job), proven=False)
+        try:
+            async with asyncio.TaskGroup() as background:
+                helpers = [background.create_task(helper()) for helper in (teacher.keep, tick, save, sync)]
+                await settle_all()
+                for task in helpers:
+                    task.cancel()
+        finally:
+            late_error = await teacher.close()
+    if late_error:
+        raise late_error
     watch(status := progress.status())
     return status.requests

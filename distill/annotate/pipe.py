@@ -19,7 +19,8 @@ from logging.handlers import BufferingHandler
 from time import monotonic
 from typing import IO, BinaryIO, NamedTuple
 
-from distill.annotate.feeder import Feeder, Job, Order
+from distill.annotate.feeder import Feeder, Order
+from distill.annotate.job import Job
 from distill.errors import DiskError, DistillError, file_errors
 from distill.store.replies import ReplyIndex
 
@@ -35,6 +36,8 @@ class Batch(NamedTuple):
     """Sides that need no request."""
     warnings: list[str]
     last: bool
+    proven: list[Job]
+    """Inputs that succeeded in an earlier run. They come once, with the first jobs."""
 
 
 async def batches(order: Order) -> AsyncGenerator[Batch]:
@@ -112,7 +115,8 @@ def _send_batches(order: Order, pipe: BinaryIO) -> None:
     size, skipped, begun_at = 0, 0, monotonic()
 
     def send(last: bool) -> None:
-        sender.send(Batch(jobs, skipped, [record.getMessage() for record in warnings.buffer], last))
+        proven = feeder.earlier_successes() if jobs else []
+        sender.send(Batch(jobs, skipped, [record.getMessage() for record in warnings.buffer], last, proven))
         warnings.flush()
 
     recipes = [recipe.id for recipe in order.manifest.recipes.values()]

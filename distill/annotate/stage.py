@@ -11,7 +11,7 @@ from distill.eventloop import run_to_end
 from distill.files import allow_many_files
 from distill.store.lock import Partition, locked
 from distill.store.manifest import Manifest, read_manifest, write_manifest
-from distill.teacher.base import Teacher
+from distill.teacher.base import Ledger, Teacher
 from distill.teacher.client import VllmTeacher
 from distill.teacher.command import serve_command
 from distill.teacher.config import TeacherConfig, resolve_teacher
@@ -56,15 +56,12 @@ def ask_teacher(plan: Plan, visible: bool, watch: Watcher = lambda _: None) -> i
             bar.show(status)
             watch(status)
 
-        async def work() -> int:
-            asked: Teacher = (
-                VllmTeacher(urls, teacher, config.faults, config.concurrency, plan.source.has_images, server)
-                if urls
-                else LocalTeacher(teacher.model)
-            )
-            return await annotate(order, asked, teacher, plan.prompts, config.min_usable > 0, show)
+        def open_teacher(ledger: Ledger) -> Teacher:
+            if not urls:
+                return LocalTeacher(teacher.model)
+            return VllmTeacher(urls, teacher, config.faults, config.concurrency, plan.source.has_images, server, ledger)
 
-        replies = run_to_end(work())
+        replies = run_to_end(annotate(order, open_teacher, teacher, plan.prompts, config.min_usable > 0, show))
         if manifest.retry_state == "asking":
             write_manifest(config.out, read_manifest(config.out).model_copy(update={"retry_state": "asked"}))
         return replies

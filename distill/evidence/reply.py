@@ -1,8 +1,19 @@
 """What a teacher returned, and where its thinking ends."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 THINK_OPEN, THINK_CLOSE = "<think>", "</think>"
+CRASHES_SERVER = "crashes_server"  # a fault's reason
+
+
+class AttemptKey(NamedTuple):
+    """Names one try at one input: one reply, or one for each unit."""
+
+    recipe: str
+    input: str
+    round: int
+    rung: int
 
 
 @dataclass(frozen=True, slots=True)

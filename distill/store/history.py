@@ -8,7 +8,7 @@ from typing import Any, Literal
 import orjson
 
 from distill.evidence.judge import Judge, Verdict
-from distill.evidence.reply import Fault, Reply
+from distill.evidence.reply import CRASHES_SERVER, Fault, Reply
 
 Attempt = dict[int | None, Reply]  # by unit, or under None the one reply that holds all units
 
@@ -77,7 +77,8 @@ def outcome(history: History, judge: Judge, source_text: str, max_rung: int | No
             return Outcome("usable", verdict, rung, (), first_try, (number, rung))
         last, key = verdict, (number, rung)
     gave_up = history.gave_up.get(history.latest_round)
-    if last and key and (exhausted or (gave_up and key[0] == history.latest_round)):
+    ran_out = gave_up and gave_up.reason != CRASHES_SERVER
+    if last and key and (exhausted or (ran_out and key[0] == history.latest_round)):
         return Outcome("dropped", last, 0, last.faults, first_try, key)
     if gave_up:
         return Outcome("dropped", last, 0, (gave_up,), first_try, key)

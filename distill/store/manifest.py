@@ -10,9 +10,10 @@ from distill.evidence.checks import CheckSettings
 from distill.evidence.judge import Judge
 from distill.evidence.schema import Schema
 from distill.files import read_json, write_json
-from distill.settings import FORMAT_VERSION, Settings, require_known_version
+from distill.settings import Settings, require_known_version
 
 _NAME = "manifest.json"
+_RUN_FORMAT = 2
 
 
 class Recipe(Settings):
@@ -27,7 +28,7 @@ class Recipe(Settings):
 
 
 class Manifest(Settings):
-    format_version: int = FORMAT_VERSION
+    format_version: int = _RUN_FORMAT
     unit_schema: Schema = Field(alias="schema")
     selection: str
     """The hash of the source's files and the sample, which names the current listing of pairs."""
@@ -70,7 +71,7 @@ def read_manifest(folder: Path) -> Manifest:
     values = read_json(folder / _NAME)
     if "format_version" not in values:
         raise UsageError(f"{folder} is not a run folder: its {_NAME} is another program's.")
-    require_known_version(values["format_version"], folder)
+    require_known_version(values["format_version"], folder, _RUN_FORMAT)
     return Manifest._from(values, str(folder / _NAME))
 
 

@@ -8,13 +8,14 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from distill.evidence.reply import Fault, Reply
+from distill.evidence.reply import AttemptKey, Fault, Reply
+from distill.store.crashes import CrashLog
 from distill.store.history import History, history_of
 from distill.store.journal import decode, encode, journal_files, next_journal, scan
 
 _OPEN_FILES = 64
 _MOST_WAITING = 32
-_NONE = 255
+_NONE, _DISTRUSTED = 255, 254
 
 
 class Key(NamedTuple):
@@ -32,6 +33,7 @@ class ReplyWriter(AbstractContextManager["ReplyWriter"]):
         self._journal = next_journal(run / "replies", writer)
         self._waiting: list[bytes] = []
         self.sync = self._journal.sync
+        self._crashes = CrashLog(run, writer)
 
     def reply(self, key: Key, reply: Reply, sent: Mapping[str, object], usable_by: str | None = None) -> None:
         """`usable_by` names a judge that found this reply's attempt usable, and spares a resumed run the parsing."""
@@ -41,6 +43,17 @@ class ReplyWriter(AbstractContextManager["ReplyWriter"]):
     def gave_up(self, recipe: str, input_id: str, round_number: int, fault: Fault) -> None:
         record = {"type": "gave_up", "recipe": recipe, "input": input_id, "round": round_number, "fault": fault}
         self._add(record)
+
+    def distrust(self, attempt: AttemptKey, reason: str) -> None:
+        """Void the attempt's replies that this writer has stored so far, and any giving up that rests on them."""
+        self._add({"type": "distrusted", **attempt._asdict(), "reason": reason})
+        self.flush()
+
+    def note_crash(self, attempt: AttemptKey) -> None:
+        self._crashes.add(attempt)
+
+    def crashes(self, attempt: AttemptKey) -> int:
+        return self._crashes.counts.get(attempt, 0)
 
     def flush(self) -> None:
         if self._waiting:
@@ -52,6 +65,7 @@ class ReplyWriter(AbstractContextManager["ReplyWriter"]):
             self.flush()
         finally:
             self._journal.close()
+            self._crashes.close()
 
     def _add(self, record: object) -> None:
         self._waiting.append(encode(record))
@@ -66,7 +80,7 @@ class Entry(NamedTuple):
     round: int
     rung: int
     unit: int
-    """`_NONE` for a reply that holds all units. A `gave_up` has that as its rung too."""
+    """`_NONE` for a reply that holds all units. A `gave_up` has that as its rung too. Or else `_DISTRUSTED`."""
     usable_by: int
     """A judge's fingerprint, or 0."""
 
@@ -96,13 +110,16 @@ class ReplyIndex(AbstractContextManager["ReplyIndex"]):
             self._sorted_keys, self._places = keys[order].astype(np.uint64).data, order.astype(np.uint32).data
 
     def entries(self, recipe: str, input_id: str) -> list[Entry]:
+        """Those that count, in the order of writing."""
         high, low = self._key(recipe, input_id)
-        keys, found = self._sorted_keys, []
+        keys = self._sorted_keys
+        found: list[Entry] = []
         at = bisect_left(keys, high)
         while at < len(keys) and keys[at] == high:
             values = _PACKED.unpack_from(self._packed, self._places[at] * _PACKED.size)
             if values[1] == low:
-                found.append(Entry._make(values[2:]))
+                entry = Entry._make(values[2:])
+                found = _without(found, entry) if entry.unit == _DISTRUSTED else [*found, entry]
             at += 1
         return found
 
@@ -134,7 +151,7 @@ class ReplyIndex(AbstractContextManager["ReplyIndex"]):
         return divmod(int(input_id, 16) ^ self._recipes[recipe], 1 << 64)
 
     def _pack(self, record: dict[str, Any], *place: int) -> bytes:
-        rung, unit = record.get("rung", _NONE), record.get("unit")
+        rung, unit = record.get("rung", _NONE), _DISTRUSTED if record["type"] == "distrusted" else record.get("unit")
         attempt = record["round"], rung, _NONE if unit is None else unit, int(record.get("usable_by") or "0", 16)
         return _PACKED.pack(*self._key(record["recipe"], record["input"]), *place, *attempt)
 
@@ -144,6 +161,11 @@ class ReplyIndex(AbstractContextManager["ReplyIndex"]):
                 os.close(self._descriptors.pop(next(iter(self._descriptors))))
             self._descriptors[file] = os.open(self._paths[file], os.O_RDONLY)
         return self._descriptors[file]
+
+
+def _without(entries: list[Entry], distrusted: Entry) -> list[Entry]:
+    void = {(distrusted.file, distrusted.round, rung) for rung in (distrusted.rung, _NONE)}
+    return [entry for entry in entries if (entry.file, entry.round, entry.rung) not in void]
 
 
 def noted_usable(entries: list[Entry], judge_fingerprint: str, unit_count: int) -> bool:

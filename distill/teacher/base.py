@@ -1,10 +1,11 @@
 """The seam between what is asked and how it is sent."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, NamedTuple, Protocol
 
-from distill.evidence.reply import Fault, Reply
+from distill.errors import TeacherError
+from distill.evidence.reply import AttemptKey, Fault, Reply
 from distill.teacher.config import Sampling
 
 
@@ -30,6 +31,49 @@ class Request:
         return [*opening, *([image] if self.jpeg_base64 else []), {"type": "text", "text": self.text}]
 
 
+class Answer(NamedTuple):
+    reply: Reply
+    sent: Mapping[str, object]
+    """The fields that were really sent."""
+    server: Any = None
+    """For the teacher's own use, as is the time."""
+    sent_at: float = 0
+
+
+class Example(NamedTuple):
+    """The requests of one attempt, and how their replies are judged. Asked again, it tests a server."""
+
+    requests: Sequence[Request]
+    is_usable: Callable[[Sequence[Reply]], bool]
+
+    @property
+    def has_image(self) -> bool:
+        return self.requests[0].jpeg_base64 is not None
+
+
+class Doubt(Protocol):
+    """Whether a failed attempt was the input's fault or a server's."""
+
+    urgent: bool
+    """A server's is likely, so repair should wait."""
+
+    async def stands(self, decisive: bool) -> bool:
+        """If not, the attempt has been distrusted and is to be made anew. A `decisive` one would drop its input."""
+
+
+class Ledger(Protocol):
+    """What a teacher puts on record about its servers."""
+
+    def distrust(self, attempt: AttemptKey, reason: str) -> None:
+        """The replies that this run has stored for the attempt do not count."""
+
+    def note_crash(self, attempt: AttemptKey) -> None:
+        """A server went down with the attempt in flight."""
+
+    def crashes(self, attempt: AttemptKey) -> int:
+        """How often that was, in all runs."""
+
+
 class Unanswerable(Exception):
     """The teacher is well, and still this one request fails."""
 
@@ -47,11 +91,20 @@ class Teacher(Protocol):
     def status(self) -> str:
         """Why nothing moves, or ""."""
 
-    async def ask(self, request: Request) -> tuple[Reply, Mapping[str, object]]:
-        """The reply, and the fields really sent. Waits out whatever is not this request's own fault."""
+    async def ask(self, attempt: AttemptKey, request: Request) -> Answer:
+        """Waits out whatever is not this request's own fault."""
+
+    def learn(self, example: Example, proven: bool) -> None:
+        """Keep a control input: one that has succeeded before, or else one that any teacher can answer."""
+
+    def judged(self, attempt: AttemptKey, example: Example, answers: Sequence[Answer], passed: bool) -> Sequence[Doubt]:
+        """Hear what came of an attempt. One that has not `passed` counts only if the doubts about it stand."""
 
     async def can_constrain(self) -> bool:
         """Whether a grammar or a thinking budget would be honoured."""
 
     async def keep(self) -> None:
-        """Runs beside the requests until cancelled, then frees what it holds. Raises TeacherError to end the run."""
+        """Runs beside the requests until cancelled. Raises TeacherError to end the run."""
+
+    async def close(self) -> TeacherError | None:
+        """Once nothing is in flight. Gives an error if the last replies turn out to be another teacher's."""

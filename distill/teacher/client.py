@@ -1,35 +1,44 @@
-"""The teacher behind one or more vLLM servers: sharing out requests, retrying, and waiting out outages."""
+"""The teacher behind one or more servers: retrying requests, and deciding whose fault a failure is."""
 
 import asyncio
 import logging
-import random
-from collections import deque
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import math
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from time import monotonic
 
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type
 
 from distill.errors import TeacherError
-from distill.evidence.reply import Reply
-from distill.teacher.base import Request, Unanswerable
+from distill.evidence.reply import CRASHES_SERVER, AttemptKey
+from distill.teacher.base import Answer, Doubt, Example, Ledger, Request, Unanswerable
 from distill.teacher.config import TeacherConfig
-from distill.teacher.endpoint import Endpoint, FaultSettings
-from distill.teacher.http import Rejected, ServerFault, Throttled
+from distill.teacher.endpoint import Endpoint
+from distill.teacher.faults import FaultSettings
+from distill.teacher.http import Rejected, ServerFault, Throttled, Transient, Unreachable
+from distill.teacher.outages import Outages
 from distill.teacher.server import OwnServer
+from distill.teacher.slots import Slots
+from distill.teacher.soundness import Soundness
 
 log = logging.getLogger(__name__)
 
-_TICK_S = 0.1
-_QUIET_S = 0.5  # a shorter outage is not worth a message
+# How many requests a server may have, with one that has been in flight at so many of its crashes. One crash more
+# than this table has is proof. Two crashes slow nothing down, since servers also die for reasons of their own.
+_COMPANY = (math.inf, math.inf, 16, 1, 1)
+_LAST_CHECK_S = 2
 
 
 @dataclass(slots=True)
 class _Trouble:
     """What one request has met so far."""
 
-    strikes: int = 0
-    throttled_since: float | None = None
+    strikes: Counter[Endpoint] = field(default_factory=Counter)
+    alone: bool = False
+    """Its next try is the last, and is made on an empty server."""
+    others_answered: tuple[Endpoint, float] | None = None
 
 
 class VllmTeacher:
@@ -41,138 +50,159 @@ class VllmTeacher:
         concurrency: int | None,
         with_images: bool,
         own_server: OwnServer | None,
+        ledger: Ledger,
     ) -> None:
         self._own_server = own_server
         self._faults = faults
-        self._endpoints = [Endpoint(url, teacher, faults, concurrency, with_images, self._hand_out) for url in urls]
-        self._waiting: deque[asyncio.Future[Endpoint]] = deque()
+        self._ledger = ledger
+        self._servers = [Endpoint(url, teacher, faults, concurrency, with_images, self._hand_out) for url in urls]
+        self._slots = Slots(self._servers)
+        self._soundness = Soundness(self._servers, self._slots, faults, ledger.distrust)
+        self._outages = Outages(self._servers, faults, own_server)
         self._needed = asyncio.Event()
-        self._reported: set[Endpoint] = set()
+        self._unjudged: dict[Endpoint, set[AttemptKey]] = {server: set() for server in self._servers}
+        self._last_crash: dict[AttemptKey, float] = {}
 
     @property
     def capacity(self) -> int:
         # Twice the slots, so that a request is ready for each that frees, even while some are backing off.
-        return 2 * sum(endpoint.limit for endpoint in self._endpoints) + 16
+        return 2 * sum(server.limit.size for server in self._servers) + 16
 
     @property
     def status(self) -> str:
-        return "; ".join(f"{endpoint.http.url}: {endpoint.cause}" for endpoint in self._reported)
+        return self._outages.status
 
-    async def ask(self, request: Request) -> tuple[Reply, Mapping[str, object]]:
+    async def ask(self, attempt: AttemptKey, request: Request) -> Answer:
+        self._needed.set()
         trouble = _Trouble()
         try:
-            return await self._try(request, trouble)
+            return await self._try(attempt, request, trouble)
         except ServerFault as fault:
             first = fault
-
-        async def again() -> tuple[Reply, Mapping[str, object]]:
-            return await self._try(request, trouble)
 
         def pause(state: RetryCallState) -> float:
             return self._pause_s(state.outcome.exception() if state.outcome else None, state.attempt_number)
 
         # Tenacity is set up only now, because that costs a tenth of a request's whole work.
         await asyncio.sleep(self._pause_s(first, 0))
-        return await AsyncRetrying(retry=retry_if_exception_type(ServerFault), wait=pause)(again)
+        retrying = AsyncRetrying(retry=retry_if_exception_type(ServerFault), wait=pause)
+        return await retrying(self._try, attempt, request, trouble)
+
+    def learn(self, example: Example, proven: bool) -> None:
+        self._soundness.learn(example, proven)
+
+    def judged(self, attempt: AttemptKey, example: Example, answers: Sequence[Answer], passed: bool) -> Sequence[Doubt]:
+        for answer in answers:
+            self._unjudged[answer.server].discard(attempt)
+        if not passed:
+            return self._soundness.failed(attempt, example.has_image, answers)
+        self._soundness.succeeded(example, answers)
+        return ()
 
     async def can_constrain(self) -> bool:
-        endpoint = await self._slot()
-        self._release(endpoint)
-        return bool(endpoint.dialect.grammar_field) or endpoint.dialect.honours_budget
+        self._needed.set()
+        server = await self._slots.take()
+        self._slots.release(server)
+        return bool(server.dialect.grammar_field) or server.dialect.honours_budget
 
     async def keep(self) -> None:
-        try:
-            await self._needed.wait()  # a run with nothing left to ask sends nothing, not even a probe
-            if self._own_server:
-                await self._own_server.start()
-            async with asyncio.TaskGroup() as group:
-                for endpoint in self._endpoints:
-                    group.create_task(endpoint.watch_health())
-                    group.create_task(endpoint.watch_load())
-                while True:
-                    await asyncio.sleep(_TICK_S)
-                    if self._own_server:
-                        await self._mind_own(self._own_server, self._endpoints[0])
-                    else:
-                        self._mind_outages()
-        finally:
-            for endpoint in self._endpoints:
-                await endpoint.http.aclose()
+        await self._needed.wait()  # a run with nothing left to ask sends nothing, not even a probe
+        if self._own_server:
+            await self._own_server.start()
+        async with asyncio.TaskGroup() as group:
+            for watch in (*(server.watch for server in self._servers), self._soundness.watch, self._outages.watch):
+                group.create_task(watch())
 
-    async def _try(self, request: Request, trouble: _Trouble) -> tuple[Reply, Mapping[str, object]]:
-        """One try. A fault counts against the request only if the server proves well right after it."""
-        endpoint = await self._slot()
+    async def close(self) -> TeacherError | None:
+        self._soundness.close()
+        await asyncio.gather(*map(self._close, self._servers))
+        return next((server.weights.change for server in self._servers if server.weights.change), None)
+
+    async def _close(self, server: Endpoint) -> None:
+        """A last check of its weights covers the last replies."""
+        for attempt in self._unjudged[server] if server.is_set_aside else ():  # those that lack some units
+            self._ledger.distrust(attempt, server.cause)
         try:
-            try:
-                return await endpoint.send(request)
-            finally:
-                self._release(endpoint)
-        except Throttled as fault:
-            trouble.throttled_since = trouble.throttled_since or monotonic()
-            if monotonic() - trouble.throttled_since > self._faults.outage_wait_s:
-                raise TeacherError(f"{endpoint.http.url} keeps turning requests away: {fault}") from None
-            raise
-        except ServerFault as fault:
-            trouble.throttled_since = None
-            if await endpoint.is_well():
-                trouble.strikes += 1
-                if isinstance(fault, Rejected):
-                    raise Unanswerable("rejected", str(fault)) from None
-                if trouble.strikes >= self._faults.attempts:
-                    raise Unanswerable("request_failed", f"{trouble.strikes} times: {fault}") from None
-            raise
+            if server.weights.unchecked:
+                with suppress(ServerFault, TeacherError, TimeoutError):
+                    async with asyncio.timeout(_LAST_CHECK_S):
+                        await server.weights.check()
+        finally:
+            if server.weights.change and (unchecked := server.weights.unchecked):
+                log.warning(
+                    "%s has other weights, so its last %d attempts do not count.", server.http.url, len(unchecked)
+                )
+                for attempt in unchecked:
+                    self._ledger.distrust(attempt, str(server.weights.change))
+            await server.http.aclose()
+
+    async def _try(self, attempt: AttemptKey, request: Request, trouble: _Trouble) -> Answer:
+        server, company = await self._slot(attempt, request, trouble)
+        sent_at, failures = monotonic(), server.failures
+        try:
+            answer = await server.send(request)
+        except ServerFault as error:
+            fault, failed_at = error, monotonic()
+            is_well = await server.is_well_after(fault)  # holding the slot, so that no suspect goes to a dead server
+        else:
+            server.weights.answered(attempt)
+            self._unjudged[server].add(attempt)
+            return answer
+        finally:
+            self._slots.release(server, company)
+        if is_well:
+            # Behind a load balancer, a crash shows only as the failure of all that was in flight.
+            all_failed = server.failures > failures + 1 and not server.has_request_from_before(failed_at)
+            await self._blame(request, trouble, server, fault, in_a_crowd=all_failed and company > 1)
+        elif server.fell_at > sent_at and not isinstance(fault, Rejected | Unreachable):
+            self._note_crash(attempt, server)
+        raise fault
+
+    async def _slot(self, attempt: AttemptKey, request: Request, trouble: _Trouble) -> tuple[Endpoint, float]:
+        """A server for the request, and how many requests it may have meanwhile."""
+        while (crashes := self._ledger.crashes(attempt)) < len(_COMPANY):
+            company = 1 if trouble.alone else _COMPANY[crashes]
+            is_suspect = crashes or trouble.alone
+            server = await (self._slots.take_first(crashes, company=company) if is_suspect else self._slots.take())
+            # The last try decides, so the server must first show that it does not die of every request.
+            unproven = crashes == len(_COMPANY) - 1 and trouble.others_answered != (server, server.fell_at)
+            if not unproven and crashes == self._ledger.crashes(attempt):  # which another unit's request may change
+                return server, company
+            self._slots.release(server, company)
+            if unproven and await self._soundness.answers_others(server, request.jpeg_base64 is not None):
+                trouble.others_answered = server, server.fell_at
+        raise Unanswerable(CRASHES_SERVER, f"the server went down {crashes} times with it, twice with nothing else")
+
+    def _note_crash(self, attempt: AttemptKey, server: Endpoint) -> None:
+        if self._last_crash.get(attempt) != server.fell_at:  # an attempt may have a request for each unit
+            self._last_crash[attempt] = server.fell_at
+            self._ledger.note_crash(attempt)
+            if self._ledger.crashes(attempt) == len(_COMPANY):
+                log.warning("Input %s crashes the server each time, and is dropped.", attempt.input)
+                if self._own_server:
+                    self._own_server.forgive(restarts=len(_COMPANY))
+
+    async def _blame(
+        self, request: Request, trouble: _Trouble, server: Endpoint, fault: ServerFault, in_a_crowd: bool
+    ) -> None:
+        """Count a fault against the request. It is unanswerable only once the server has answered another."""
+        trouble.strikes[server] += 1
+        strikes, is_rejected = trouble.strikes[server], isinstance(fault, Rejected)
+        if not is_rejected and not trouble.alone and strikes < self._faults.attempts:
+            return
+        trouble.alone = in_a_crowd and isinstance(fault, Transient) and not trouble.alone
+        if trouble.alone:
+            return
+        if not await self._soundness.answers_others(server, request.jpeg_base64 is not None):
+            trouble.strikes.clear()
+        elif is_rejected:
+            raise Unanswerable("rejected", str(fault)) from None
+        else:
+            raise Unanswerable("request_failed", f"{trouble.strikes.total()} times: {fault}") from None
 
     def _pause_s(self, fault: BaseException | None, retries: int) -> float:
-        backoff = self._faults.backoff_s * 2.0 ** min(retries, 5) * random.uniform(0.5, 1)
-        return backoff + (min(fault.retry_after_s, self._faults.outage_wait_s) if isinstance(fault, Throttled) else 0)
-
-    async def _slot(self) -> Endpoint:
-        """Time spent here is the client's, and counts towards no time-out."""
-        if not self._waiting and (endpoint := self._take()):
-            return endpoint
-        self._needed.set()
-        slot: asyncio.Future[Endpoint] = asyncio.get_running_loop().create_future()
-        self._waiting.append(slot)
-        return await slot
-
-    def _take(self) -> Endpoint | None:
-        free = [endpoint for endpoint in self._endpoints if endpoint.up and endpoint.in_flight < endpoint.limit]
-        if not free:
-            return None
-        emptiest = min(free, key=lambda endpoint: endpoint.in_flight / endpoint.limit)
-        emptiest.in_flight += 1
-        return emptiest
-
-    def _release(self, endpoint: Endpoint) -> None:
-        endpoint.in_flight -= 1
-        self._hand_out()
+        asked_s = min(fault.retry_after_s, self._faults.outage_wait_s) if isinstance(fault, Throttled) else 0
+        return self._faults._backoff_s(retries) + asked_s
 
     def _hand_out(self) -> None:
-        while self._waiting:
-            if not self._waiting[0].cancelled():
-                if not (endpoint := self._take()):
-                    return
-                self._waiting[0].set_result(endpoint)
-            self._waiting.popleft()
-
-    async def _mind_own(self, server: OwnServer, endpoint: Endpoint) -> None:
-        """A server of our own is not waited for, but restarted."""
-        since = endpoint.down_since
-        if server.ended or (since is not None and monotonic() - since > self._faults.stall_s):
-            self._reported.add(endpoint)
-            await server.restart("it ended" if server.ended else endpoint.cause)
-            self._reported.clear()
-            endpoint.down_since = None  # the new one has its own time to pass the probes
-
-    def _mind_outages(self) -> None:
-        down_s = {each: monotonic() - each.down_since for each in self._endpoints if each.down_since is not None}
-        for endpoint in self._reported - down_s.keys():
-            self._reported.remove(endpoint)
-            log.info("%s is back.", endpoint.http.url)
-        wait_s = self._faults.outage_wait_s
-        for endpoint, seconds in down_s.items():
-            if seconds > _QUIET_S and endpoint not in self._reported:
-                self._reported.add(endpoint)
-                log.warning("%s is down (%s). Waiting for it, up to %g s.", endpoint.http.url, endpoint.cause, wait_s)
-        if len(self._reported) == len(self._endpoints) and min(down_s.values()) > wait_s:
-            raise TeacherError(f"No server has answered for {wait_s:g} s. {self.status}.")
+        self._slots.hand_out()

@@ -11,7 +11,7 @@ import regex
 
 from distill.errors import TeacherError
 from distill.teacher.config import TeacherConfig, presets, resolve_teacher
-from distill.teacher.endpoint import FaultSettings
+from distill.teacher.faults import FaultSettings
 from distill.teacher.http import Http, ServerFault
 from distill.teacher.probe import ServedModel, served_models
 

@@ -13,6 +13,7 @@ import orjson
 from distill.errors import TeacherError, UsageError
 
 MAX_BODY_BYTES = 4 << 20  # a million tokens
+_BUSY = {408, 429, 503, 504, *range(520, 530)}  # the last are those of gateways such as Cloudflare
 _VERSION = re.compile(r"/v\d+[a-z\d]*(?:/|$)")
 
 
@@ -24,10 +25,17 @@ class Transient(ServerFault):
     """May pass: a reset socket, a time-out, a 5xx, a body that is not a reply."""
 
 
+class Unreachable(Transient):
+    """The request never arrived."""
+
+
 class Throttled(ServerFault):
-    def __init__(self, message: str, retry_after_s: float) -> None:
+    """A full queue, a rate limit, or a gateway that would not wait. This is never the request's own fault."""
+
+    def __init__(self, message: str, retry_after_s: float, may_be_down: bool) -> None:
         super().__init__(message)
         self.retry_after_s = retry_after_s
+        self.may_be_down = may_be_down
 
 
 class Rejected(ServerFault):
@@ -77,7 +85,8 @@ class Http:
                         raise Transient(f"the body is longer than the limit of {MAX_BODY_BYTES >> 20} MiB")
                 return response, bytes(data)
         except (aiohttp.ClientError, OSError) as error:
-            raise Transient(self._shown(_cause(error))) from None
+            kind = Unreachable if isinstance(error, aiohttp.ClientConnectorError) else Transient
+            raise kind(self._shown(_cause(error))) from None
 
     async def json(self, path: str, body: bytes | None = None, api_path: str | None = None) -> dict[str, Any]:
         """A call to the API."""
@@ -96,8 +105,8 @@ class Http:
         # A proxy with nothing behind it also says 404, but not in JSON.
         if status == 404 and value is not None:
             raise NotFound(f"{self.url}{path} does not know the model or the path ({message}).")
-        if status == 429:
-            raise Throttled(message, _retry_after(response.headers.get("Retry-After", "")))
+        if status in _BUSY:
+            raise Throttled(message, _retry_after(response.headers.get("Retry-After", "")), may_be_down=status != 429)
         if status in (400, 413, 415, 422):
             raise Rejected(message)
         raise Transient(f"the body is not JSON ({message})" if status == 200 else message)

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import regex
 
-START = 16
-WITHOUT_METRICS = 256  # one H100 holds 140 to 500 requests of the large teachers
+_START = 16
+_WITHOUT_METRICS = 256  # one H100 holds 140 to 500 requests of the large teachers
 _LEAST, _MOST = 4, 8192
 _HEADROOM = 1.5  # half as many waiting as running
 
@@ -41,3 +41,28 @@ def next_limit(limit: int, in_flight: int, load: Load) -> int:
     # Scaling our own count leaves other clients their share, and allows for requests on their way.
     wanted = in_flight * _HEADROOM * load.running / (load.running + load.waiting)
     return max(_LEAST, min(math.ceil(wanted), int(2 * load.running), _MOST))
+
+
+class Limit:
+    """The user's number or the one that the load calls for, held under a ceiling while the server refuses more."""
+
+    def __init__(self, fixed: int | None) -> None:
+        self.size = fixed or _START
+        self._is_fixed = fixed is not None
+        self._ceiling = math.inf
+
+    @property
+    def now(self) -> int:
+        return int(min(self.size, self._ceiling))
+
+    def refused(self, in_flight: int) -> None:
+        self._ceiling = max(1, in_flight)
+
+    def replied(self) -> None:
+        self._ceiling += 0.25
+
+    def follow(self, load: Load | None, in_flight: int) -> None:
+        """Called about twice a second, with None for a server that has no metrics."""
+        self._ceiling = 1.25 * self._ceiling + 1
+        if not self._is_fixed:
+            self.size = next_limit(self.size, in_flight, load) if load else _WITHOUT_METRICS

@@ -3,7 +3,7 @@
 import asyncio
 import base64
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import cached_property, lru_cache
@@ -13,8 +13,8 @@ from typing import Any
 from PIL import Image
 
 from distill.errors import TeacherError, first_line
-from distill.evidence.reply import Reply
-from distill.teacher.base import Request, Unanswerable
+from distill.evidence.reply import AttemptKey, Reply
+from distill.teacher.base import Answer, Doubt, Example, Request, Unanswerable
 
 _SAMPLING_FIELDS = {"temperature", "top_p", "top_k", "min_p", "repetition_penalty", "max_tokens"}
 
@@ -29,30 +29,36 @@ class LocalTeacher:
         self._model = _Model(model)
         self._queue: asyncio.Queue[tuple[Request, asyncio.Future[Reply]]] = asyncio.Queue()
 
-    async def ask(self, request: Request) -> tuple[Reply, Mapping[str, object]]:
+    async def ask(self, attempt: AttemptKey, request: Request) -> Answer:
         reply: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
         self._queue.put_nowait((request, reply))
         sampling = request.sampling.model_dump(include=_SAMPLING_FIELDS)
-        return await reply, {"model": self._model.name, "seed": request.seed, **sampling}
+        return Answer(await reply, {"model": self._model.name, "seed": request.seed, **sampling})
+
+    def learn(self, example: Example, proven: bool) -> None:
+        """It has no server to doubt."""
+
+    def judged(self, attempt: AttemptKey, example: Example, answers: Sequence[Answer], passed: bool) -> Sequence[Doubt]:
+        return ()
 
     async def can_constrain(self) -> bool:
         return False
 
     async def keep(self) -> None:
-        try:
-            while True:
-                batch = [await self._queue.get()]
-                await asyncio.sleep(0)  # lets the input's other questions arrive
-                batch += [self._queue.get_nowait() for _ in range(self._queue.qsize())]
-                requests, waiting = zip(*batch, strict=True)
-                try:
-                    for future, reply in zip(waiting, await self._in_thread(requests), strict=True):
-                        future.set_result(reply)
-                except Unanswerable as error:
-                    for future in waiting:
-                        future.set_exception(error)
-        finally:
-            self._model.stop.set()
+        while True:
+            batch = [await self._queue.get()]
+            await asyncio.sleep(0)  # lets the input's other questions arrive
+            batch += [self._queue.get_nowait() for _ in range(self._queue.qsize())]
+            requests, waiting = zip(*batch, strict=True)
+            try:
+                for future, reply in zip(waiting, await self._in_thread(requests), strict=True):
+                    future.set_result(reply)
+            except Unanswerable as error:
+                for future in waiting:
+                    future.set_exception(error)
+
+    async def close(self) -> None:
+        self._model.stop.set()
 
     def _in_thread(self, requests: Sequence[Request]) -> asyncio.Future[list[Reply]]:
         """A daemon thread and no executor, since an interrupted run must not wait for a download."""

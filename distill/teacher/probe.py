@@ -1,6 +1,7 @@
 """Small requests that find out what a server serves, what it honours, and whether it is well."""
 
 import base64
+import logging
 from dataclasses import dataclass, replace
 from functools import cache
 from io import BytesIO
@@ -14,8 +15,10 @@ from distill.evidence.reply import Reply
 from distill.teacher import chat
 from distill.teacher.base import Request
 from distill.teacher.chat import Dialect
-from distill.teacher.config import Sampling
+from distill.teacher.config import Sampling, TeacherConfig
 from distill.teacher.http import Http, NotFound, Rejected, ServerFault, Transient
+
+log = logging.getLogger(__name__)
 
 PROBE_PROMPT = "Reply with the word ready."
 
@@ -43,7 +46,7 @@ async def served_models(http: Http, named: str | None) -> list[ServedModel]:
         else:
             http.api_path = path
             return models
-    if named and all(isinstance(error, NotFound) for error in errors):
+    if named and http.api_path is None and all(isinstance(error, NotFound) for error in errors):
         return [ServedModel(named, named, None)]
     raise min(errors, key=lambda error: isinstance(error, NotFound))  # the right path may only be down
 
@@ -86,6 +89,16 @@ async def find_dialect(http: Http, model: ServedModel, with_image: bool) -> Dial
             await _require_images(http, dialect)
         return replace(dialect, grammar_field=await _grammar_field(http, dialect))
     raise TeacherError(f"{http.url} refuses even a minimal request: {refusal}")
+
+
+def say_what_it_lacks(url: str, dialect: Dialect, teacher: TeacherConfig) -> None:
+    wanted = teacher.sampling.max_tokens
+    if dialect.max_tokens(wanted) < wanted:
+        log.warning("%s has a short context: replies get %d tokens, not %d.", url, dialect.max_tokens(wanted), wanted)
+    if teacher.thinking != "none" and not dialect.honours_budget:
+        log.warning("%s honours no thinking budget, which needs a recent vLLM and --reasoning-parser.", url)
+    if not dialect.grammar_field:
+        log.info("%s honours no grammar; repair goes on without one.", url)
 
 
 async def _require_images(http: Http, dialect: Dialect) -> None:

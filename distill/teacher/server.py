@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 from distill.errors import TeacherError
 from distill.teacher.command import ENVIRONMENT
-from distill.teacher.endpoint import FaultSettings
+from distill.teacher.faults import FaultSettings
 from distill.teacher.http import Http, ServerFault
 from distill.tether import tethered
 
@@ -59,6 +59,10 @@ class OwnServer(AbstractContextManager["OwnServer"]):
             while not self.ended:  # until then it holds the port and the GPU's memory
                 await asyncio.sleep(_POLL_S)
             cause = await self._load()
+
+    def forgive(self, restarts: int) -> None:
+        """Those that one input caused say nothing against the server."""
+        self._restarts = max(0, self._restarts - restarts)
 
     def __exit__(self, *_: object) -> None:
         self._running.close()
