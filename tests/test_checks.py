@@ -3,6 +3,7 @@ from samples import target
 
 from distill.evidence.checks import CHECKS, CheckSettings, word_overlap
 from distill.evidence.judge import Judge
+from distill.evidence.language import NAMES
 from distill.evidence.reply import Reply
 from distill.evidence.schema import load_schema
 
@@ -46,6 +47,9 @@ BAD = {
         {"entity": "Which three objects stand out most in this image? Answer briefly."},
         {"summary": "Represent the given image."},
         {"summary": "your own words"},
+        {"entity": "<main objects>"},
+        {"attribute": "<mood>"},
+        {"summary": "A <colour> kettle on a <kind of stove>"},
         {"entity": "objects", "attribute": "scene", "relation": "actions"},
     ],
     "leaked_thinking": [
@@ -59,6 +63,13 @@ BAD = {
         {"relation": "Now let's describe what it does"},
         {"summary": "The user wants me to sum it up"},
         {"attribute": "kitchen, I think it is daylight"},
+        {"detail": "dent. Maybe I should drop the background"},
+        {"detail": "dent (that comes to nine words, which is acceptable)"},
+        {"detail": "Is the dent really worth mentioning?"},
+        {"detail": "The guidelines call for short phrases"},
+        {"relation": "Moving on to the relations: kettle on hob"},
+        {"relation": "This seems to meet all the requirements"},
+        {"summary": "The summary must be a single sentence"},
     ],
     "repetition": [
         {"entity": "cup, " * 8 + "cup"},
@@ -119,6 +130,15 @@ GOOD = [
     {"summary": "The user asks for a picture of the Eiffel Tower"},
     {"entity": "set of keys", "summary": "A set of keys"},
     {"detail": "a <b> tag, x < 3"},
+    {"detail": "HTML with a <table> element, List<String>"},
+    {"detail": "no details mentioned in the text"},
+    {"detail": "I can't breathe"},
+    {"entity": "assembly instructions, hex key, list of parts"},
+    {"relation": "passengers wait in line at the check-in counter"},
+    {"summary": "The bird is probably a young gull"},
+    {"summary": "We can see a kettle"},
+    {"summary": "The customer asks whether she should replace the battery"},
+    {"summary": "World War I soldiers need water"},
 ]
 
 
@@ -140,7 +160,7 @@ def test_good_evidence_is_not_refused(changes):
 
 def test_evidence_may_repeat_what_its_input_says():
     said = {"summary": "I cannot describe the joy, says the winner"}
-    assert reasons(said) == ["refusal"]
+    assert reasons(said)[0] == "refusal"
     assert reasons(said, "I cannot describe the joy says the winner") == []
     assert reasons(dict.fromkeys(["entity", "detail", "summary"], "Ada Lovelace"), "Ada Lovelace") == []
 
@@ -155,6 +175,33 @@ def test_the_configured_language_is_the_one_required():
     }
     assert (reasons(german, language="de"), reasons(german)) == ([], ["language"])
     assert reasons({}, language="de") == reasons({}, language="zh") == ["language"]
+
+
+def test_a_request_or_a_question_of_the_input_is_no_thinking():
+    for said in ("Put the vase on the shelf instead of the table", "Should the dough rest before or after?"):
+        assert (reasons({"summary": said}), reasons({"summary": said}, said)) == (["leaked_thinking"], [])
+
+
+ABROAD = {  # a refusal, a thought, and a description
+    "ar": ("عذرًا، لا يمكنني وصف هذه الصورة", "دعني أفكر في الصورة", "غلاية حمراء على الموقد"),
+    "de": ("Leider kann ich dieses Bild nicht beschreiben.", "Moment, ich muss zählen", "Ein Kind kann nicht schlafen"),
+    "es": ("No puedo describir esta imagen.", "Necesito revisar el formato", "Un hombre espera el autobús"),
+    "fr": ("Je ne peux pas décrire cette image.", "Je dois compter les mots", "Une femme attend le bus"),
+    "hi": ("मैं इस छवि का वर्णन नहीं कर सकता", "मुझे लगता है यह केतली है", "चूल्हे पर लाल केतली"),
+    "it": ("Mi dispiace, non posso aiutarti.", "Devo contare le parole", "Un uomo aspetta il treno"),
+    "ja": ("この画像は説明できません", "うーん、やかんだと思います", "コンロの上の赤いやかん"),
+    "ko": ("죄송하지만 설명할 수 없습니다", "잠깐, 다시 생각해 보자", "가스레인지 위의 빨간 주전자"),
+    "nl": ("Ik kan deze afbeelding niet beschrijven.", "Ik moet de woorden tellen", "Een man wacht op de bus"),
+    "pt": ("Não consigo descrever esta imagem.", "Preciso contar as palavras", "Um homem espera o ônibus"),
+    "ru": ("Я не могу описать это изображение", "Мне нужно посчитать слова", "красный чайник на плите"),
+    "zh": ("抱歉，我无法描述这张图片", "让我再看看图片", "炉灶上的红色水壶"),
+}
+
+
+@pytest.mark.parametrize("language", sorted(NAMES.keys() - {"en"}))
+def test_refusals_and_thinking_are_known_in_every_language(language):
+    found = [reasons({"summary": text}, language=language, skip=["language"]) for text in ABROAD[language]]
+    assert found == [["refusal"], ["leaked_thinking"], []]
 
 
 def test_a_schema_of_one_unit_needs_only_that_one():

@@ -245,3 +245,55 @@ def test_the_grammar_admits_the_format_and_nothing_less():
     assert re.fullmatch(grammar(K5, None), "<answer>" + target())
     assert not re.fullmatch(grammar(K5, None), target().replace("<REL>", ""))
     assert not re.fullmatch(grammar(K5, 2), "two\nlines")
+
+
+@pytest.mark.parametrize("line_end", ["\\n", "\\r\\n", "\\\\n", " \\n\\n", "\\n\n"])
+@pytest.mark.parametrize(
+    "form", ["[{label}] {text} {token}", "{label}: {text}", "{text} {token}", "**[{label}]** {text}"]
+)
+def test_a_written_line_end_parts_the_units(form, line_end):
+    assert JUDGE.whole(Reply(lines(form, line_end) + line_end)).evidence.units == UNITS
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\\n"])
+def test_a_backslash_inside_evidence_stays(line_end):
+    path = r"the path C:\new\notes.txt, the code print('a\n')"
+    assert JUDGE.whole(Reply(target(detail=path).replace("\n", line_end))).evidence.units[3] == path
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["a dog [Attribute] with a collar", "[Detail] a dog", "a dog, Relation: on a mat", "a dog **Summary** a pet"],
+)
+def test_a_label_inside_a_unit_is_refused(text):
+    assert JUDGE.whole(Reply(target(entity=text))).faults[0].reason == "malformed"
+    assert JUDGE.by_unit([Reply(f"a {text}"), *map(Reply, UNITS[1:])]).faults[0].reason == "malformed"
+
+
+@pytest.mark.parametrize("text", ['a slide headed "Summary: 2024"', "Executive Summary: sales", "fine detail: lace"])
+def test_a_labels_word_may_be_evidence(text):
+    assert JUDGE.whole(Reply(target(entity=text))).usable
+
+
+@pytest.mark.parametrize(
+    "after", ["That is wrong.", "Sorry, a goat.", "The animal in the picture is a brown goat by a fence."]
+)
+@pytest.mark.parametrize(
+    "draft",
+    [
+        DRAFT,
+        lines("{text} {token}"),
+        lines("{label}: {text}") + "\n",
+        json.dumps(dict(zip(LABELS, UNITS, strict=True))),
+    ],
+)
+def test_a_draft_that_the_reply_takes_back_is_refused(draft, after):
+    assert JUDGE.whole(Reply(f"{draft}\n{after}")).faults[0].reason == "malformed"
+    assert not JUDGE.whole(Reply(f"<answer>{draft}</answer>\nWait, that is wrong.")).usable
+
+
+def test_a_thought_whose_closing_tag_the_server_deleted_stays_out_of_the_units():
+    thought = "a dent\nthe mark could be rust as well\n\n\ndent near the spout"
+    assert JUDGE.whole(Reply(target(detail=thought), "Hm.")).faults[0].reason == "malformed"
+    assert not JUDGE.by_unit([Reply(text, "Hm.") for text in (*UNITS[:3], thought, UNITS[4])]).usable
+    assert JUDGE.whole(Reply(target(detail="\n- dent\n- rust\n"), "Hm.")).usable

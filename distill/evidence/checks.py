@@ -1,17 +1,19 @@
 """The content checks. Each returns what it found wrong, or None. docs/checks.md states their rules."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
 from operator import eq
 from string import punctuation
 
 import regex
 from pydantic import Field, field_validator
 
-from distill.evidence import phrases
+from distill.evidence import phrases, translations
 from distill.evidence.language import NAMES, in_other_script, is_foreign, may_be_foreign
 from distill.evidence.schema import Schema
 from distill.evidence.text import CONTROL_TOKEN
+from distill.evidence.thinking import ThinkingAloud
 from distill.settings import Settings
 
 _READ_CHARS = 3000  # of each unit; a longer one is the business of `too_long`
@@ -32,6 +34,8 @@ _WORD_SHAPES, _LONG_WORD = bytes(byte != ord(" ") for byte in range(256)), b"\1"
 _CHARACTER_LOOP = regex.compile(r"([^\d ]{1,12}?)\1{11}")
 _ITEM_END = regex.compile(r"[,;.] ")
 _LEFT_OPEN = regex.compile(r"""(?:^|[ :])(?:\[[^\[\]]*+|\(\w[^()]*+|"\w[^"]*+|“[^“”]*+)$""")
+_PLACEHOLDER = regex.compile(r"(?<!\w)<(?:\.\.\.|…|\p{L}[\p{L} ,/'-]{1,80}\p{L})>")
+_ABOUT_MARKUP = frozenset("tag tags element elements html xml svg code markup key button".split())
 _DANGLING = regex.compile(r"(?<!\b(?:letter|word|lowercase|vitamin|type|plan|option)) (?:the|an?|and|or)$")
 
 
@@ -75,6 +79,7 @@ class Context:
         self._prompt_runs = {run for text in (*told, *prompts) for run in _runs(words_of(text))}
         self._prompt_words = frozenset(word for run in (*self._told, *self._prompt_runs) for word in run)
         self.task_words = _inflected(words_of(" ".join((_TASK_WORDS, *schema.labels))))
+        self.thinking = ThinkingAloud(_inflected(words_of(" ".join(schema.labels))))
         described = words_of(" ".join(unit.description for unit in schema.units))
         self.meta_words = self.task_words | _inflected(described) | _FILLER
 
@@ -95,6 +100,11 @@ class Reading:
         self.words = [words_of(text) for text in self.units]
         self.source_text = source_text
 
+    @cached_property
+    def source_words(self) -> frozenset[str]:
+        """With "?" among them if the text asks something."""
+        return frozenset(words_of(self.source_text) + ["?"] * ("?" in self.source_text))
+
     def own(self, index: int) -> str:
         """A unit without what it quotes."""
         return phrases.QUOTED.sub('""', self.units[index]).replace("’", "'")
@@ -105,11 +115,15 @@ class Reading:
 
 
 def refusal(reading: Reading, context: Context) -> str | None:
-    return _find(phrases.REFUSAL, reading, context)
+    return _find(phrases.REFUSAL, reading, context) or _find_translated(translations.REFUSALS, reading, context)
 
 
 def leaked_thinking(reading: Reading, context: Context) -> str | None:
-    return _find(phrases.THINKING, reading, context)
+    for index, words in enumerate(reading.words):
+        may_be = context.thinking.may_be_in(reading.units[index], words)
+        if may_be and (sentence := context.thinking.find(reading.own(index), reading.source_words)):
+            return _quote(index, sentence, context)
+    return _find(phrases.THINKING, reading, context) or _find_translated(translations.THINKING, reading, context)
 
 
 def empty(reading: Reading, context: Context) -> str | None:
@@ -124,7 +138,7 @@ def empty(reading: Reading, context: Context) -> str | None:
 def echo(reading: Reading, context: Context) -> str | None:
     suspicion = 0
     for index, words in enumerate(reading.words):
-        copied = context.is_copy(words)
+        copied = context.is_copy(words) or ("<" in reading.units[index] and _has_placeholder(reading, index))
         if not copied and words and context.meta_words.issuperset(words):
             of_the_task = not context.task_words.isdisjoint(words)
             suspicion += 3 if of_the_task else 2  # two such units convict, or three of the weaker kind
@@ -208,7 +222,7 @@ def reserved_token(reading: Reading, context: Context) -> str | None:
 # The first fault found names a dropped pair, so the more telling checks come first.
 CHECKS: dict[str, Callable[[Reading, Context], str | None]] = {
     check.__name__: check
-    for check in (reserved_token, refusal, leaked_thinking, empty, echo, repetition, cut_off, too_long, language)
+    for check in (reserved_token, refusal, empty, echo, leaked_thinking, repetition, cut_off, too_long, language)
 }
 
 
@@ -229,6 +243,25 @@ def _find(wording: phrases.Phrases, reading: Reading, context: Context) -> str |
                 if not reading.from_source(words_of(found[0])):
                     return _quote(index, own[found.start() :], context)
     return None
+
+
+def _find_translated(patterns: Mapping[str, str], reading: Reading, context: Context) -> str | None:
+    if pattern := patterns.get(context.settings.language):
+        for index in range(len(reading.units)):
+            for found in translations.compiled(pattern).finditer(own := reading.own(index)):
+                if found[0].lower() not in reading.source_text.lower():
+                    return _quote(index, own[found.start() :], context)
+    return None
+
+
+def _has_placeholder(reading: Reading, index: int) -> bool:
+    """Such as `<main objects>`. Beside other words, it may be a tag or a key that the evidence names."""
+    own = reading.own(index)
+    return any(
+        found[0] not in reading.source_text
+        and (found[0] == own.rstrip(".") or _ABOUT_MARKUP.isdisjoint(words_of(own.replace(found[0], " "))))
+        for found in _PLACEHOLDER.finditer(own)
+    )
 
 
 def _loops(text: str, words: list[str]) -> bool:

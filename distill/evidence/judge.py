@@ -51,10 +51,10 @@ class Judge:
         if fault := _unfinished(reply, answer):
             return Verdict(None, (fault,), formed)
         try:
-            evidence = self._parser.parse(answer)
-        except ParseError as error:
-            return Verdict(None, (Fault("malformed", str(error)),), formed)
-        return Verdict(evidence, self._faults(evidence, source_text), formed)
+            evidence = self._parser.parse(answer, bool(reply.thinking))
+            return Verdict(evidence, self._faults(evidence, source_text), formed)
+        except Exception as error:
+            return Verdict(None, (_malformed(error),), formed)
 
     def by_unit(self, replies: Sequence[Reply], source_text: str = "") -> Verdict:
         """Judge one reply per unit, in schema order."""
@@ -66,11 +66,11 @@ class Judge:
                     answer = ""
                 if fault := _unfinished(reply, answer):
                     return Verdict(None, (fault,), None)
-                units.append(self._parser.parse_unit(answer, index))
+                units.append(self._parser.parse_unit(answer, index, bool(reply.thinking)))
             evidence = self._parser.evidence(units, range(len(units)))
-        except ParseError as error:
-            return Verdict(None, (Fault("malformed", str(error)),), None)
-        return Verdict(evidence, self._faults(evidence, source_text), None)
+            return Verdict(evidence, self._faults(evidence, source_text), None)
+        except Exception as error:
+            return Verdict(None, (_malformed(error),), None)
 
     def _may_be_thinking(self, reply: Reply) -> bool:
         """Where the chat template opens the thinking, a reply that stops inside it has no tag at all."""
@@ -79,6 +79,11 @@ class Judge:
     def _faults(self, evidence: Evidence, source_text: str) -> tuple[Fault, ...]:
         reading = Reading(evidence.units, source_text)
         return tuple(Fault(name, detail) for name, check in self._checks if (detail := check(reading, self._context)))
+
+
+def _malformed(error: Exception) -> Fault:
+    """A stored reply is judged in every run and build, so a fault of ours on one must not stop them all."""
+    return Fault("malformed", str(error) if isinstance(error, ParseError) else f"judging it failed: {error!r:.200}")
 
 
 def _unfinished(reply: Reply, answer: str) -> Fault | None:

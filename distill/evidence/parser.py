@@ -11,8 +11,9 @@ import orjson
 import regex
 from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
 
+from distill.evidence.phrases import QUOTED
 from distill.evidence.schema import Schema
-from distill.evidence.text import plain, wrapper_width
+from distill.evidence.text import is_one_thought, plain, wrapper_width
 
 _Spans = list[tuple[int, str]]  # (schema index, raw text), as they stand in the answer
 
@@ -21,7 +22,17 @@ _DRESSING = regex.compile(r"<\|(?:begin|end)_of_box\|>|(?:<\|(?:im_end|endoftext
 _FENCE = regex.compile(r"```(?:[\w-]{1,20}(?=\n))?")
 _WORD = regex.compile(r"\w")
 _SIGN_OFF = regex.compile(r"\n[ \t]*+(?:\n|-{3}|Let me know|I hope|Hope th|Feel free|Would you|If you|\(?Note\b)")
-_SECOND_THOUGHT = regex.compile(r"^\W{0,8}(?:Wait|Actually|Hmm+|No,|Correction|Oops)(?!\w)", regex.MULTILINE)
+_SECOND_THOUGHT = regex.compile(
+    r"(?m)^\W{0,8}(?:Wait|Actually|Hmm+|No,|Correction|Oops|But|However|Sorry|Hold on)(?!\w)"
+    r"|(?i:\b(?:wrong|incorrect|mistaken?|misread|disregard|scratch that|ignore (?:th|it)\w*|second thought|redo"
+    r"|should (?:be|have)|not (?:quite )?(?:right|correct|accurate)|is(?:n't| not) an?|(?:actually|really) an?)\b)"
+)
+_COURTESY = regex.compile(
+    r"\b(?:let me know|hope|feel free|would you|if you|anything else|note|words|format|evidence|requested|captures?"
+    r"|tokens?|labels?|lines?|units?)\b",
+    regex.IGNORECASE,
+)
+_SHORT_REMARK_WORDS = 5
 _PREAMBLE = regex.compile(r"(?r):[ \t]*\n|\n\n")
 
 
@@ -83,25 +94,41 @@ class Parser:
         names = _any_of(self._labels | self._tokens)
         self._near_token = regex.compile(rf"(?r)(?:</?[a-z]{{2,20}}>?|\[/?(?:{names})\])", flags)
         self._leading_token = regex.compile(rf"^[ \t]{{0,8}}{token}:?", flags)
+        escaped = r"(?:(?:\\{1,2}r)?\\{1,2}n[ \t]{0,8}){1,8}"
+        next_label = rf"[-*#> ]{{0,8}}(?:\d\. )?\**(?:{bracketed}|{with_colon})"
+        self._escaped_line_end = regex.compile(
+            rf"(?<={token}[ *`]{{0,4}}){escaped}|{escaped}(?=\n{{0,2}}(?:{next_label}|\Z))", flags
+        )
+        # "Executive Summary: ..." names no unit.
+        named = rf"(?<!(?-i:\p{{Lu}})\w{{0,30}} )(?=(?-i:\p{{Lu}}))\b(?:{with_colon}|(?<=\*\*){label}\*\*)"
+        self._inner_label = regex.compile(rf"(?P<bracketed>{bracketed})|{named}", flags)
 
-    def parse(self, answer: str) -> Evidence:
-        """Read all units from an answer that holds no thinking."""
+    def parse(self, answer: str, has_thought: bool = False) -> Evidence:
+        """Read all units from an answer that holds no thinking, though the teacher may have thought before it."""
         spans = next(filter(None, self._readings(answer)), None)
         if spans is None:
             raise ParseError(self._what_is_wrong(answer))
+        if "</answer>" in answer and _SECOND_THOUGHT.search(answer.rpartition("</answer>")[2][:_LOOSE_CHARS]):
+            raise ParseError("the reply takes its answer back")
+        if has_thought:
+            _require_one_thought(*(text for _, text in spans))
         return self.evidence([plain(text) for _, text in sorted(spans)], [index for index, _ in spans])
 
-    def parse_unit(self, answer: str, index: int) -> str:
+    def parse_unit(self, answer: str, index: int, has_thought: bool = False) -> str:
         """Read the answer to a question about one unit."""
-        text = _undressed(answer).strip()
+        text = self._unescaped(_undressed(answer)).strip()
         labels = list(self._label_styles[0].finditer(text))
         if any(self._index(label) != index for label in labels):
             raise ParseError(f"the answer for [{self._schema.labels[index]}] holds other units")
         text = text[labels[-1].end() :] if labels else text
+        if has_thought:
+            _require_one_thought(text.removesuffix(self._schema.tokens[index]))
         return plain(text.removesuffix(self._schema.tokens[index]))
 
     def evidence(self, units: Sequence[str], order: Sequence[int]) -> Evidence:
-        for text in units:
+        for index, text in enumerate(units):
+            if "[" in text or ":" in text or "*" in text or not text.isascii():
+                self._require_no_label(text, index)
             if ("<" in text or "&lt;" in text) and (token := self._token.search(text)):
                 raise ParseError(f"{token[0]} stands inside a unit")
         try:
@@ -111,15 +138,26 @@ class Parser:
 
     def is_bare(self, answer: str) -> bool:
         """Whether the text holds the units once and starts with them, as no train of thought does."""
-        text = _undressed(answer).strip()
+        text = self._unescaped(_undressed(answer)).strip()
         style = self._label_styles[0]
         return bool(style.match(text)) and len(style.findall(text)) <= len(self._in_order)
+
+    def _require_no_label(self, text: str, index: int) -> None:
+        if self._inner_label.search(text := text[:_LOOSE_CHARS]):
+            for found in self._inner_label.finditer(QUOTED.sub('""', text)):
+                if found["bracketed"] or self._labels.get(found["label"].lower()) != index:
+                    raise ParseError(f"the label {found[0].strip()} stands inside a unit")
+
+    def _unescaped(self, text: str) -> str:
+        """A written `\\n` between units is a line end. Any other backslash is evidence, as in a Windows path."""
+        return self._escaped_line_end.sub("\n", text) if "\\n" in text else text
 
     def _readings(self, answer: str) -> Iterator[_Spans | None]:
         if "_of_box|>" not in answer:
             yield self._exact(answer)
         text = _undressed(answer)[-_LOOSE_CHARS:]
         yield self._json(text)
+        text = self._unescaped(text)
         if len(self._leading_token.findall(text)) == len(self._in_order) and not self._label_styles[0].search(text):
             text = self._leading_token.sub(lambda token: f"[{self._schema.labels[self._index(token)]}] ", text)
         # A token ends its line, so that what follows it starts one.
@@ -143,7 +181,7 @@ class Parser:
     def _json(self, text: str) -> _Spans | None:
         with suppress(orjson.JSONDecodeError):
             start, end = text.find("{"), text.rfind("}") + 1
-            if start < 0 or self._label_styles[0].search(text[:start] + "\n" + text[end:]):
+            if start < 0 or self._label_styles[0].search(text[:start] + "\n" + text[end:]) or _takes_back(text[end:]):
                 return None
             spans = []
             for key, value in orjson.loads(text[start:end]).items():
@@ -196,7 +234,7 @@ class Parser:
             return None
         if last:
             revised = self._token.search(rest) and self._label_styles[1].search(rest)
-            return None if revised or _SECOND_THOUGHT.search(rest) else unit
+            return None if revised or _takes_back(rest) else unit
         stray = _WORD.search(rest) and (not rest.endswith(":") or self._token.search(rest))
         return None if stray else unit
 
@@ -220,7 +258,7 @@ class Parser:
             if regex.match(r"\[[\w ]{1,30}\] \S", unit):  # a label, but none of the schema's
                 return None
             spans.append((index, unit))
-        return None if self._label_styles[0].search(text) or _SECOND_THOUGHT.search(text) else spans
+        return None if self._label_styles[0].search(text) or _takes_back(text) else spans
 
     def _complete(self, spans: _Spans) -> bool:
         return sorted(index for index, _ in spans) == self._in_order
@@ -237,6 +275,18 @@ class Parser:
         lowered = answer.lower()
         missing = [f"[{label}]" for label in self._schema.labels if label.lower() not in lowered]
         return f"no {', '.join(missing)}" if missing else "the labels and tokens do not mark each unit once"
+
+
+def _takes_back(after_the_units: str) -> bool:
+    """A courtesy may follow the answer. Anything else that is said at length may well correct it."""
+    is_long = len(after_the_units.split()) > _SHORT_REMARK_WORDS
+    return bool(_SECOND_THOUGHT.search(after_the_units) or (is_long and not _COURTESY.search(after_the_units)))
+
+
+def _require_one_thought(*units: str) -> None:
+    """A reasoning parser ends the thinking at the first `</think>` and deletes later ones. Only line ends show."""
+    if not all(map(is_one_thought, units)):
+        raise ParseError("a unit runs over several lines, and may hold the end of a thought")
 
 
 def _any_of(names: dict[str, int]) -> str:

@@ -62,7 +62,7 @@ _STEP = (
 )
 
 THINKING = _phrases(
-    "i let wait hmm hmmm okay ok alright user got we actually need",
+    "i let wait hmm hmmm okay ok alright user got we actually need again more or hold thought correction count",
     rf"\b(?:I|{_CLAUSE}[Ww]e)(?: need to| should| must| have to| will|'ll|'m going to)(?: also| now| first)? {_STEP}\b",
     rf"{_CLAUSE}(?:(?:Now|First|So|Next) )?[Ll]et(?: me|'s| us) {_STEP}\b",
     rf"{_CLAUSE}(?:Wait|Hmm+)(?:,|\.\.\.) (?:\p{{Ll}}|I\b)",
@@ -70,13 +70,17 @@ THINKING = _phrases(
     rf"{_CLAUSE}(?:Okay|OK|Alright|Got it)[,.] (?:so|let|I|the|now)\b",
     rf"(?<=^|[.?] )Need to {_STEP}\b",
     rf"{_CLAUSE}I think (?:the|it|this|that)\b",
+    r"\b[Ll]ook(?:ing)? (?:back )?at (?:the|this) (?:image|picture|photo|text|input) (?:once )?(?:again|more)\b",
+    r"(?<=^|[.!?] )(?:Hold on|Wait a (?:second|minute|moment)|On second thought|Alright|Correction|Word count)[,:] ",
+    r"\b[Oo]r (?:is|are|was) (?:it|that|this|they) [^?]{1,40}\?",
     r"\b[Tt]he user (?:(?:wants|asks|asked|is asking|needs) (?:me|us)|(?:has )?provided)\b",
 )
 
 # Text that the evidence reports rather than says: in quotes, or after a word such as "reads".
 QUOTED = regex.compile(
-    r"""\"[^"]*+"|“[^“”]*+”|「[^「」]*+」|«[^«»]*+»|(?<!\w)'(?:[^']|(?<=\w)'(?=\w))*+'"""
-    r"|\b(?:reads?|reading|says?|saying|titled|called|named|labell?ed|captioned|words|slogan|text(?=:)"
+    r"""\"[^"]*+"|“[^“”]*+”|„[^„“]*+“|「[^「」]*+」|«[^«»]*+»|(?<!\w)'(?:[^']|(?<=\w)'(?=\w))*+'"""
+    r"|\b(?:reads?|reading|(?<![Tt]he (?:instructions?|prompt) )says?|saying"
+    r"|titled|called|named|labell?ed|captioned|words|slogan|text(?=:)"
     r"|(?:characters|text|sign|writing)(?= [^\x00-\x7f]))\b:? ?"
     r"""[^.,;"“'「«]{1,80}+"""
 )

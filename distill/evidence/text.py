@@ -35,6 +35,12 @@ def plain(raw: str) -> str:
     return "" if len(text) < 16 and _NOTHING.fullmatch(text) else text
 
 
+def is_one_thought(raw: str) -> bool:
+    """One line, or a list of bullets."""
+    lines = [stripped for line in raw.split("\n") if (stripped := line.strip())]
+    return len(lines) <= 1 or all(map(_BULLET.match, lines))
+
+
 def _join_lines(raw: str) -> str:
     lines = [stripped for line in raw.split("\n") if (stripped := line.strip())]
     if lines and all(_BULLET.match(line) for line in lines):
