@@ -12,7 +12,7 @@ from tqdm import tqdm
 from distill.config import Config
 from distill.errors import file_errors
 from distill.evidence.reply import Fault
-from distill.hashing import digest, digest_bytes
+from distill.hashing import digest_bytes, input_id
 from distill.scratch import Tally
 from distill.sources.images import ImageFault, ImageFolder
 from distill.sources.pairs import SourcePair, quotas, read_pairs
@@ -47,13 +47,18 @@ def check(
     subsets: Sequence[str] | None = None,
     split: str | None = None,
     columns: Mapping[str, str] | None = None,
+    qry_kind: str | None = None,
     limit: int | None = None,
     sample_seed: int = 0,
     progress: bool = True,
 ) -> dict[str, Any]:
     """What `distill check --json` prints. Every image is decoded."""
-    config = Config.load(source=source, out=".", images=images, subsets=subsets, limit=limit, sample_seed=sample_seed)
-    opened = open_source(config.source, config.subsets, split, config.images, columns, require_images=False)
+    config = Config.load(
+        source=source, out=".", images=images, subsets=subsets, qry_kind=qry_kind, limit=limit, sample_seed=sample_seed
+    )
+    opened = open_source(
+        config.source, config.subsets, split, config.images, columns, qry_kind=config.qry_kind, require_images=False
+    )
     return _account(opened, limit, sample_seed, progress)
 
 
@@ -78,6 +83,7 @@ def _account(source: Source, limit: int | None, seed: int, visible: bool) -> dic
         "subsets": {name: counts.as_json() for name, counts in subsets.items()},
         "tables": [str(path) for path, _ in source.files],
         "image_root": str(source.image_root),
+        "unused_columns": list(source.unused_columns),
         "lacking_images": source.lacking_images,
         "problems": problems,
     }
@@ -86,12 +92,12 @@ def _account(source: Source, limit: int | None, seed: int, visible: bool) -> dic
 def _examined(
     source: Source, pairs: Iterator[SourcePair]
 ) -> Iterator[tuple[SourcePair, list[tuple[SourceSide, str | Fault]]]]:
-    """Each side with its input's id, or its fault. Images are read in order, and decoded side by side."""
+    """Each side with an id of its input, or its fault. Images are read in order, and decoded side by side."""
     images = ImageFolder(source.image_root)
 
     def begin(side: SourceSide) -> str | Fault | Future[str | Fault]:
         if side.fault or not side.image_path:
-            return side.fault or digest("input", side.role, side.text, None)
+            return side.fault or side.id(None)
         try:
             return threads.submit(_decode, side, images.read(side.image_path))
         except ImageFault as error:
@@ -110,4 +116,4 @@ def _decode(side: SourceSide, data: bytes) -> str | Fault:
         as_jpeg(data, ImageSettings())
     except ImageFault as error:
         return error.about(str(side.image_path))
-    return digest("input", side.role, side.text, digest_bytes(data))
+    return input_id(side.role, side.text, digest_bytes(data), side.kind)

@@ -9,6 +9,7 @@ from pydantic import Field, field_validator, model_validator
 from distill.evidence.checks import CheckSettings
 from distill.evidence.schema import DEFAULT_SCHEMA
 from distill.settings import Settings, merged, read_toml
+from distill.sources.values import plain_name
 from distill.teacher.command import parsed
 from distill.teacher.config import without_secrets
 from distill.teacher.faults import FaultSettings
@@ -26,9 +27,11 @@ class Config(Settings):
     subsets: tuple[str, ...] | None = Field(default=None, min_length=1)
     """By default the retrieval subsets that the source has, or else all."""
     split: str | None = None
-    """By default `original`, or else `train`, or else `test`."""
+    """Picks files by their names, by default `original`, `train` or `test`, and rows by their column `split`."""
     columns: dict[str, str] = {}
     """For each of MMEB's column names, the table's own."""
+    qry_kind: Literal["change", "image_text", "image"] | None = None
+    """The kind of the queries that have an image and a text. A column `qry_kind` overrides it."""
     limit: int | None = Field(default=None, ge=1)
     """A seeded sample of this many pairs, across the subsets in proportion."""
     sample_seed: int = Field(default=0, ge=-(2**63), lt=2**63)
@@ -74,6 +77,11 @@ class Config(Settings):
     @classmethod
     def _path_as_text(cls, value: object) -> object:
         return str(value) if isinstance(value, Path) else value
+
+    @field_validator("qry_kind", mode="before")
+    @classmethod
+    def _in_any_spelling(cls, value: object) -> object:
+        return plain_name(value) if isinstance(value, str) else value
 
     @field_validator("out", "images", "prompts")
     @classmethod

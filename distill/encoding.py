@@ -6,9 +6,10 @@ import io
 import logging
 import re
 import zlib
+from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import lru_cache
+from contextlib import contextmanager, suppress
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import IO, Any, TextIO
 
@@ -29,6 +30,10 @@ _NOT_WESTERN = re.compile(
 )
 _SAVE = "Save it as UTF-8."
 
+MAX_LINE_CHARACTERS = 10_000_000
+TOO_LONG = f"(longer than the limit of {MAX_LINE_CHARACTERS:,} characters)\n"
+_CHUNK = 1 << 20
+
 
 @contextmanager
 def open_text(path: Path) -> Iterator[TextIO]:
@@ -40,6 +45,16 @@ def open_text(path: Path) -> Iterator[TextIO]:
         raise UsageError(f"{path} is cut short, or mixes encodings ({error}). {_SAVE}") from None
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise UsageError(f"{path} is cut short or damaged ({error}). Fetch it again.") from None
+
+
+def bounded_lines(file: TextIO) -> Iterator[str]:
+    """`TOO_LONG` takes the place of a line past the limit, which is never held whole."""
+    while line := file.readline(MAX_LINE_CHARACTERS + 1):
+        if len(line) > MAX_LINE_CHARACTERS and line[-1] != "\n":
+            while line and line[-1] != "\n":
+                line = file.readline(_CHUNK)
+            line = TOO_LONG
+        yield line
 
 
 def decoded(data: bytes, name: object) -> str:
@@ -71,8 +86,12 @@ def _encoding(reopen: Callable[[], IO[bytes]], name: object) -> str:
             if head[start::2].count(0) > len(head) // 4:
                 return encoding
         file.seek(0)
+        with suppress(UnicodeDecodeError):
+            deque(codecs.iterdecode(iter(partial(file.read, _CHUNK), b""), "utf-8"), maxlen=0)
+            return "utf-8"
+        file.seek(0)
         first: dict[str, int] = {}  # the first line of each sort; the whole file decides, not its start
-        for number, line in enumerate(file, 1):
+        for number, line in enumerate(iter(partial(file.readline, 4 * MAX_LINE_CHARACTERS), b""), 1):
             if not line.isascii():
                 first.setdefault(_sort(line), number)
     if "unknown" in first:

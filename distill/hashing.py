@@ -12,3 +12,8 @@ def digest(purpose: str, *parts: object) -> str:
 
 def digest_bytes(data: bytes) -> str:
     return sha256(data).hexdigest()[:32]
+
+
+def input_id(role: str, text: str, image_digest: str | None, kind: str | None = None) -> str:
+    """The kind is given only where it tells an input from the usual one with this text and image."""
+    return digest("input", role, text, image_digest, *([kind] if kind else []))

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,7 @@ from distill.shards.parquet import write_parquet
 from distill.shards.rows import projection
 from distill.shards.selection import Run
 from distill.store.lock import locked
-from distill.store.manifest import Manifest, is_run, read_manifest, write_manifest
+from distill.store.manifest import Manifest, is_run, read_manifest, update_manifest, write_manifest
 from distill.store.strays import warn_of_strays
 from distill.targets.tokenizer import StudentTokenizer
 from distill.targets.variants import DEFAULT_VARIANT, split_variant
@@ -88,10 +89,7 @@ def build(
         this = replace(this, manifest=manifest.model_copy(update=changes))
         summary = build_shards(this, out, units, others, progress)
         if own:
-            latest = read_manifest(folder)  # a run may have started meanwhile
-            if manifest.retry_state == latest.retry_state == "asked":
-                changes["retry_state"] = "built"
-            write_manifest(folder, latest.model_copy(update=changes))
+            update_manifest(folder, partial(_after_a_build, manifest, this.manifest))
     if summary["pairs"]["pending"]:
         warn_of_strays(folder, manifest)
     return summary
@@ -201,6 +199,20 @@ def compare(
     if page.suffix.lower() not in (".html", ".htm") or page.is_dir():
         raise UsageError(f"--to takes an .html file, not {page}.")
     return compare_runs(list(map(reopen, paths)), page, _image_root(images), progress)
+
+
+def _after_a_build(read: Manifest, built: Manifest, latest: Manifest) -> dict[str, Any]:
+    """A build records only what it changed itself, and gives way to a run that has started since it `read`."""
+
+    def merge(before: Mapping[str, Any], ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> dict[str, Any]:
+        return dict(ours) | {name: value for name, value in theirs.items() if value != before.get(name)}
+
+    return {
+        "build": merge(read.build, built.build, latest.build),
+        "checks": CheckSettings(**merge(*(each.checks.model_dump() for each in (read, built, latest)))),
+        "image_root": (built if latest.image_root == read.image_root else latest).image_root,
+        "retry_state": "built" if read.retry_state == latest.retry_state == "asked" else latest.retry_state,
+    }
 
 
 def _open(

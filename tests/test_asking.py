@@ -24,6 +24,7 @@ from standin import StandIn, completion, error, evidence_for
 
 import distill
 from distill import TeacherError, UsageError
+from distill.evidence.checks import CHECKS
 
 GLM, QWEN = "zai-org/GLM-4.1V-9B-Thinking", "Qwen/Qwen3-VL-8B-Thinking"
 REFUSAL = "I'm sorry, but I cannot help with that."
@@ -189,6 +190,19 @@ def test_the_share_whose_thinking_hit_the_cap_is_counted(run, teacher):
     teacher.model, teacher.script = QWEN, script
     inputs = run()["inputs"]
     assert (inputs["thinking_capped_first_try"], inputs["well_formed_first_try"], inputs["usable"]) == (2, 11, 12)
+
+
+def test_a_reply_is_stored_and_the_run_goes_on_when_judging_it_fails(run, teacher, out, monkeypatch):
+    monkeypatch.setitem(CHECKS, "language", lambda reading, _: 1 / 0 if "trap" in reading.units else None)
+    teacher.script = lambda call: target(detail="trap") if "caption 1" in call.text and not call.rung else None
+    assert run()["inputs"]["usable_by_rung"] == {"0": 11, "1": 1}
+    assert sum("trap" in each["reply"]["answer"] for each in records(out)) == 1
+
+
+def test_another_language_is_warned_of_and_its_refusals_are_repaired(run, teacher, caplog):
+    teacher.script = lambda call: None if call.rung else target(summary="Das kann ich leider nicht beschreiben.")
+    assert run(checks={"language": "de", "skip": ["language"]})["inputs"]["usable_by_rung"] == {"1": 12}
+    assert "In German, the checks" in caplog.text
 
 
 def test_a_small_teacher_is_asked_unit_by_unit(run, teacher, one_pair):

@@ -12,7 +12,7 @@ from standin import error
 
 from distill.sources.pairs import read_pairs
 from distill.sources.source import open_source
-from distill.sources.texts import KINDS, classify, without_placeholder
+from distill.sources.texts import KINDS, kind_of, without_placeholder
 
 
 def test_a_run_is_a_flow_on_the_users_prefect_server_and_flags_override_the_file(
@@ -110,7 +110,7 @@ def test_the_demos_pairs_cover_every_kind_of_input(out):
     kinds = set()
     for pair in read_pairs(open_source(demo_config(out).source, None, "original", None), None, 0):
         for role, (text, image) in (("qry", pair.fields[1:3]), ("pos", pair.fields[3:5])):
-            kinds.add(classify(pair.subset, role, without_placeholder(text, bool(image)), bool(image))[0])
+            kinds.add(kind_of(pair.subset, role, without_placeholder(text, bool(image)), bool(image)))
     assert kinds == set(KINDS)
 
 

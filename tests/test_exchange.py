@@ -240,3 +240,11 @@ def test_a_shard_that_is_cut_short_is_named(run, out):
     file.write_bytes(file.read_bytes()[:-8])
     with pytest.raises(UsageError, match=r"data-00000-of-00001\.arrow is cut short"):
         distill.validate(out)
+
+
+def test_an_import_that_gives_no_pair_fails_says_why_and_writes_nothing(cli, tmp_path):
+    records = [record(0, answer="Just prose."), record(1, answer=target(summary="No image was provided."))]
+    (tmp_path / "bad.json").write_text(json.dumps(records))
+    assert "gives no pair (1 malformed, 1 refusal)" in cli("import", "bad.json", "--out", "run", status=2).stderr
+    assert not (tmp_path / "run/manifest.json").exists()
+    assert distill.import_records(tmp_path / "bad.json", tmp_path / "run", keep_unusable=True)["pairs"]["written"] == 1

@@ -64,6 +64,7 @@ def test_only_the_chosen_subsets_and_split_are_fetched_and_the_cache_serves_offl
     assert hub.fetched == {"CIRR/original-00000-of-00001.parquet", "images_zip/CIRR.zip"}
     assert hub.check("TIGER-Lab/MMEB-train", "--subsets", "cirr", offline="1") == online
     assert hub.check(tmp_path / "cache/hub/datasets--TIGER-Lab--MMEB-train") == online
+    assert "its cache lacks a part" in hub.check("TIGER-Lab/MMEB-train", offline="1", status=2)
 
 
 def test_the_instruct_variant_takes_its_images_from_mmeb_eval(hub, tmp_path):

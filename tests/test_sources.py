@@ -29,7 +29,7 @@ from distill import DiskError, UsageError
 from distill.sources.candidates import Item, read_tasks
 from distill.sources.pairs import quotas, read_pairs
 from distill.sources.source import open_source
-from distill.sources.texts import classify, without_placeholder
+from distill.sources.texts import kind_of, shown_text, without_placeholder
 
 
 def pairs(root, limit=None, seed=0, subsets=None, split=None):
@@ -169,11 +169,23 @@ def test_a_text_still_reads_without_its_placeholder(text, has_image, expected):
             True,
             ("image_text", "Why?"),
         ),
+        ("EDIS", "qry", "Find a news image that matches the provided caption: A flood.", False, ("text", "A flood.")),
+        ("Wiki-SS-NQ", "qry", "Find the document image that can answer the given query: Who?", False, ("text", "Who?")),
+        (
+            "OVEN",
+            "qry",
+            P
+            + "Retrieve a Wikipedia image-description pair that provides evidence for the question of this image: Who?",
+            True,
+            ("image_text", "Who?"),
+        ),
         ("MSCOCO_i2t", "pos", "A dog.", False, ("text", "A dog.")),
     ],
 )
 def test_each_side_is_of_its_kind(subset, role, text, has_image, expected):
-    assert classify(subset, role, without_placeholder(text, has_image), has_image) == expected
+    text = without_placeholder(text, has_image)
+    kind = kind_of(subset, role, text, has_image)
+    assert (kind, shown_text(text, kind)) == expected
 
 
 def test_subsets_go_by_any_letter_case_and_a_typo_is_offered_the_nearest(tmp_path):
@@ -192,9 +204,12 @@ def test_a_split_that_lacks_one_of_its_files_is_refused(tmp_path):
         pairs(tmp_path)
 
 
-def test_one_image_and_text_that_are_of_two_kinds_are_asked_as_both(run, tmp_path):
+def test_one_image_and_text_that_are_of_two_kinds_are_two_inputs(run, tmp_path, out):
     rows = [row(P + "make it red", "images/a.jpg", "b")]
-    assert run(source=snapshot(tmp_path / "both", {"CIRR": rows, "WebQA": rows}))["pairs"]["written"] == 2
+    assert run(source=snapshot(tmp_path / "both", {"CIRR": rows, "WebQA": rows}))["inputs"]["total"] == 3
+    first, second = shard_rows(out)
+    assert first["qry_id"] != second["qry_id"] and first["qry_target"] != second["qry_target"]
+    assert distill.validate(out)["audit"]["passed"] and distill.check(tmp_path / "both")["inputs"]["total"] == 3
 
 
 @pytest.mark.parametrize("instruct", [False, True])

@@ -184,6 +184,36 @@ def test_a_second_run_in_the_same_process_is_refused_too(run, out):
         run()
 
 
+def test_a_build_does_not_revert_a_run_that_started_meanwhile(run, source, out):
+    class ImageRoot:
+        def __fspath__(self):  # the build asks for this once it has read the manifest
+            run(checks={"max_unit_words": 50}, build={"seed": 7})
+            return str(source)
+
+    run()
+    distill.build(out, images=ImageRoot(), share_order=True, progress=False)
+    manifest = json.loads((out / "manifest.json").read_text())
+    assert (manifest["checks"]["max_unit_words"], manifest["build"]["seed"]) == (50, 7)
+    assert manifest["build"]["share_order"]
+
+
+def test_a_manifest_that_lacks_a_kind_resumes(run, teacher, out):
+    run()
+    manifest = json.loads((out / "manifest.json").read_text())
+    del manifest["recipes"]["change"]
+    (out / "manifest.json").write_text(json.dumps(manifest))
+    assert (run()["pairs"]["written"], len(teacher.calls)) == (6, 12)
+
+
+def test_a_run_folder_of_format_2_opens_whole_and_resumes_without_a_request(run, teacher, tmp_path):
+    """It has distrusted replies, an input that crashed the server, and a query whose kind its user named."""
+    folder = shutil.copytree(Path(__file__).parent / "data/run-v2", tmp_path / "run-v2")
+    rows, stored = shard_rows(folder), json.loads((folder / "summary.json").read_text())
+    assert run(source=folder / "source/pairs.jsonl", out=folder, build={"variants": ["semantic-boundary"]}) == stored
+    assert (shard_rows(folder), teacher.calls, stored["reasons"]) == (rows, [], {"crashes_server": 1})
+    assert stored["inputs"]["usable_first_try"] == stored["inputs"]["usable"] and "!!!!" in str(records(folder))
+
+
 @pytest.fixture
 def version_1(tmp_path):
     return shutil.copytree(Path(__file__).parent / "data/run-v1", tmp_path / "run-v1")

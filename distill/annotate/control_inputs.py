@@ -13,7 +13,7 @@ from distill.annotate.job import Job
 from distill.hashing import digest_bytes
 from distill.sources.images import ImageFault, ImageFolder
 from distill.sources.pixels import ImageSettings, as_jpeg
-from distill.sources.texts import classify
+from distill.sources.texts import shown_text
 from distill.store.listing import ROLES
 
 _OF_EACH_KIND = 12
@@ -25,7 +25,7 @@ class EarlierSuccesses:
     def __init__(self, has_succeeded: Callable[[str, str, str], bool]) -> None:
         """`has_succeeded` takes an input's kind, id and text."""
         self._has_succeeded = has_succeeded
-        self._found: defaultdict[str, dict[str, tuple[str, dict[str, Any]]]] = defaultdict(dict)
+        self._found: defaultdict[str, dict[str, dict[str, Any]]] = defaultdict(dict)
 
     def learn(self, records: Sequence[dict[str, Any]]) -> None:
         for record in records[:: 1 + len(records) // _LOOKED_AT]:
@@ -33,18 +33,19 @@ class EarlierSuccesses:
                 side = record[role]
                 kind, input_id, text, found = side["kind"], side["id"], side["text"], self._found[side["kind"]]
                 if input_id and len(found) < _OF_EACH_KIND and self._has_succeeded(kind, input_id, text):
-                    found[input_id] = classify(record["subset"], role, text, bool(side["image_path"]))[1], side
+                    found[input_id] = side
 
     def take(self, images: ImageFolder, limits: ImageSettings) -> list[Job]:
         """Only the first call has any."""
         jobs = []
         while self._found:
-            for shown, side in self._found.popitem()[1].values():
+            for side in self._found.popitem()[1].values():
                 with suppress(ImageFault):
                     data = images.read(side["image_path"]) if side["image_path"] else None
                     if not data or digest_bytes(data) == side["image_digest"]:
                         jpeg = data and b64encode(as_jpeg(data, limits))
-                        jobs.append(Job(side["id"], side["kind"], side["text"], shown, jpeg))
+                        kind, text = side["kind"], side["text"]
+                        jobs.append(Job(side["id"], kind, text, shown_text(text, kind), jpeg))
         return jobs
 
 

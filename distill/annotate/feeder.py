@@ -16,7 +16,7 @@ from pybase64 import b64encode
 from distill.annotate.control_inputs import EarlierSuccesses
 from distill.annotate.guess import DONE, OPEN, Guess
 from distill.annotate.job import Job
-from distill.hashing import digest, digest_bytes
+from distill.hashing import digest_bytes
 from distill.scratch import Tally
 from distill.sources.images import ImageFault, ImageFolder
 from distill.sources.pairs import Sample, SourcePair, marked_pairs
@@ -126,7 +126,7 @@ class Feeder:
         return job if job and not self._handed_over.add(job.input_id + self._recipes[job.kind].id) else None
 
     def _side(self, found: SourceSide, mark: int) -> tuple[Side, Job | None]:
-        role, text, path, kind, shown, fault = found
+        _, text, path, kind, shown, fault, _ = found
         if fault:
             return Side(text, kind, path, fault=fault), None
         stamp = image_digest = jpeg = None
@@ -135,13 +135,13 @@ class Feeder:
                 stamp = self._images.stamp(path)
                 known_stamp, image_digest = self._digests.get(path)
                 if stamp == known_stamp:
-                    input_id = digest("input", role, text, image_digest)
+                    input_id = found.id(image_digest)
                     if not self._work(kind, input_id, text):
                         return Side(text, kind, path, input_id, stamp, image_digest), None
                 jpeg, image_digest = self._read(path, stamp, image_digest, mark)
             except ImageFault as error:
                 return Side(text, kind, path, fault=error.about(path)), None
-        input_id = digest("input", role, text, image_digest)
+        input_id = found.id(image_digest)
         work = self._work(kind, input_id, text)
         job = Job(input_id, kind, text, shown, jpeg and b64encode(jpeg), *work) if work else None
         return Side(text, kind, path, input_id, stamp, image_digest), job
@@ -184,5 +184,5 @@ class Feeder:
 
 def _unopened(found: SourceSide) -> tuple[Side, None]:
     """Another partition's side. Its id is known only if it has no image."""
-    input_id = None if found.image_path or found.fault else digest("input", found.role, found.text, None)
+    input_id = None if found.image_path or found.fault else found.id(None)
     return Side(found.text, found.kind, found.image_path, input_id, fault=found.fault), None

@@ -110,7 +110,6 @@ class _Sender(ThreadPoolExecutor):
 def _send_batches(order: Order, pipe: BinaryIO) -> None:
     warnings = BufferingHandler(sys.maxsize)
     logging.getLogger("distill").addHandler(warnings)
-    logging.getLogger("distill.sources.delimited").disabled = True  # the owner has read the table, and has warned
     jobs: list[Job] = []
     size, skipped, begun_at = 0, 0, monotonic()
 

@@ -8,6 +8,7 @@ from typing import Any
 from distill.annotate.prompts import Prompt, recipes, render_prompts
 from distill.config import Config
 from distill.errors import UsageError
+from distill.evidence.language import NAMES
 from distill.evidence.schema import Schema, load_schema
 from distill.files import require_utf8
 from distill.settings import Settings
@@ -57,14 +58,26 @@ def quick_plan(config: Config) -> Plan:
     prompts = render_prompts(schema, config.checks.language, config.prompts)
     teacher = teacher_settings(config.teacher) | ({"ask": config.ask} if config.ask else {})
     _require_a_way_to(teacher, config)
-    build = BuildOptions._from((earlier.build if earlier else {}) | config.build, "Wrong build option")
+    build = _build_options(config, earlier)
     if not (config.endpoints or config.serve) and any(split_variant(name).thinks for name in build._chosen()):
         raise UsageError("The cot variants need a teacher that thinks, and the embedded one does not.")
-    source = open_source(config.source, config.subsets, config.split, config.images, config.columns)
+    if config.checks.language != "en":
+        log.warning(
+            "In %s, the checks `refusal` and `leaked_thinking` know only the commonest wordings, and `empty`, `echo` "
+            "and `cut_off` miss what needs English words. Read a sample in the report.",
+            NAMES[config.checks.language],
+        )
+    source = open_source(
+        config.source, config.subsets, config.split, config.images, config.columns, qry_kind=config.qry_kind
+    )
     sample = Sample(config.limit, config.sample_seed)
     return Plan(
         config=config, source=source, sample=sample, unit_schema=schema, prompts=prompts, teacher=teacher, build=build
     )
+
+
+def _build_options(config: Config, earlier: Manifest | None) -> BuildOptions:
+    return BuildOptions._from((earlier.build if earlier else {}) | config.build, "Wrong build option")
 
 
 def earlier_manifest(out: Path, imported: bool) -> Manifest | None:
@@ -117,7 +130,7 @@ def next_manifest(plan: Plan, teacher: TeacherConfig, earlier: Manifest | None, 
         image_root=str(plan.source.image_root),
         config=config.model_dump(mode="json"),
         teacher=teacher.model_dump(mode="json"),
-        build=plan.build.model_dump(mode="json"),
+        build=_build_options(config, earlier).model_dump(mode="json"),  # a build may have changed them since the plan
     )
     if earlier:
         changes = _changes(earlier, manifest)
@@ -134,10 +147,10 @@ def next_manifest(plan: Plan, teacher: TeacherConfig, earlier: Manifest | None, 
 
 def _changes(earlier: Manifest, manifest: Manifest) -> str:
     kinds_by_part: dict[str, list[str]] = {}
-    for kind, recipe in manifest.recipes.items():
+    for kind in filter(earlier.recipes.__contains__, manifest.recipes):  # a new kind has nothing to ask again
         before = earlier.recipes[kind].parts
-        for part, value in recipe.parts.items():
+        for part, value in manifest.recipes[kind].parts.items():
             if before.get(part) != value:
-                name = f"model, from {before[part]} to {value}," if part == "model" else part
+                name = f"model, from {before.get(part)} to {value}," if part == "model" else part
                 kinds_by_part.setdefault(name, []).append(kind)
     return "; ".join(f"{part} for inputs of kind {', '.join(kinds)}" for part, kinds in kinds_by_part.items())

@@ -9,8 +9,8 @@ from distill.annotate.plan import Plan, earlier_manifest, next_manifest
 from distill.annotate.progress import Bar, Status, Watcher
 from distill.eventloop import run_to_end
 from distill.files import allow_many_files
-from distill.store.lock import Partition, locked
-from distill.store.manifest import Manifest, read_manifest, write_manifest
+from distill.store.lock import Partition, locked, one_at_a_time
+from distill.store.manifest import Manifest, update_manifest, write_manifest
 from distill.teacher.base import Ledger, Teacher
 from distill.teacher.client import VllmTeacher
 from distill.teacher.command import serve_command
@@ -43,7 +43,7 @@ def ask_teacher(plan: Plan, visible: bool, watch: Watcher = lambda _: None) -> i
             teacher = run_to_end(discover(urls, plan.teacher, config.faults, as_before))
         else:
             teacher = resolve_teacher(plan.teacher)
-        with lock.beginning() as others_running:
+        with lock.beginning() as others_running, one_at_a_time(config.out, "manifest"):
             manifest = next_manifest(plan, teacher, earlier_manifest(config.out, imported=False), others_running)
             write_manifest(config.out, manifest)
         pairs, way = sum(manifest.sizes.values()), "unit by unit" if teacher.ask == "units" else "for all units at once"
@@ -63,7 +63,7 @@ def ask_teacher(plan: Plan, visible: bool, watch: Watcher = lambda _: None) -> i
 
         replies = run_to_end(annotate(order, open_teacher, teacher, plan.prompts, config.min_usable > 0, show))
         if manifest.retry_state == "asking":
-            write_manifest(config.out, read_manifest(config.out).model_copy(update={"retry_state": "asked"}))
+            update_manifest(config.out, lambda _: {"retry_state": "asked"})
         return replies
 
 

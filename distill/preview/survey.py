@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from tqdm import tqdm
 
+from distill.hashing import digest
 from distill.scratch import Tally
 from distill.sources.pairs import Sample, draw, quotas
 from distill.sources.sides import sides_of
@@ -31,7 +32,11 @@ def survey(source: Source, whole: Sample, size: int, visible: bool) -> Survey:
         qry, pos = sides = sides_of(pair)
         if qry.fault or pos.fault:  # it costs nothing, and shows nothing of the teacher
             continue
-        inputs.update((pair.subset, side.role, side.kind) for side in sides if not seen.add(side.address))
+        inputs.update(
+            (pair.subset, side.role, side.kind)
+            for side in sides
+            if not seen.add(digest("kind", side.address, side.kind))
+        )
         group = (pair.subset, qry.kind, pos.kind)
         sizes[group] += 1
         keep = heapq.heappush if len(lowest[group]) < size else heapq.heappushpop

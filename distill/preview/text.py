@@ -10,7 +10,7 @@ from distill.evidence.text import defused
 from distill.preview.projection import Estimate
 from distill.preview.stage import Preview
 from distill.report.rates import wilson
-from distill.sources.texts import KINDS, classify
+from distill.sources.texts import KINDS, shown_text
 from distill.targets.readout import boundary_text, span
 
 _SHOWN_CHARACTERS = 300
@@ -28,7 +28,7 @@ def _examples(preview: Preview) -> Iterator[str]:
         for number, (subset, each) in enumerate(firsts):
             side, prompt = each.side, preview.plan.prompts[kind]
             if number == 0:
-                text = defused(classify(subset, each.role, side.text, bool(side.image_path))[1], schema.tokens)
+                text = defused(shown_text(side.text, kind), schema.tokens)
                 messages = [("opening", prompt.system), ("input", prompt.user)]
                 if preview.manifest.teacher["ask"] == "units":
                     messages = list(zip(schema.labels, prompt.questions, strict=True))

@@ -39,6 +39,7 @@ def compare_runs(runs: Sequence[Run], to: Path, images: Path | None, visible: bo
     looks = [_look(run, shared, by_all, {pair.id for pair, _ in shown}, visible) for run in runs]
     names = _names(runs)
     kinds = [kind for kind in runs[0].manifest.recipes if kind in looks[0].survey.kinds]
+    kinds = [kind for kind in kinds if all(kind in run.manifest.recipes for run in runs)]
     result = {
         "shared": len(shared),
         "written_by_all": len(by_all),

@@ -7,8 +7,9 @@ from typing import Any
 from PIL import Image
 
 from distill.errors import UsageError
-from distill.hashing import digest, digest_bytes
+from distill.hashing import digest_bytes, input_id
 from distill.sources.images import ImageFault, ImageFolder, is_embedded
+from distill.sources.texts import KINDS
 
 
 class ImageFiles:
@@ -23,7 +24,7 @@ class ImageFiles:
             return path
         data = image["bytes"] if (image := row.get(f"{role}_image")) else self._read(path)
         name = digest_bytes(data)
-        if digest("input", role, row[f"{role}_text"], name) != row[f"{role}_id"]:
+        if row[f"{role}_id"] not in (input_id(role, row[f"{role}_text"], name, kind) for kind in (None, *KINDS)):
             raise UsageError(f"{path} has changed since the teacher saw it. Run `distill run` again.")
         with Image.open(BytesIO(data)) as opened:
             relative = f"embedded/{name[:2]}/{name}.{str(opened.format).lower()}"

@@ -5,25 +5,25 @@ from pathlib import Path
 
 from distill.errors import UsageError
 from distill.evidence.checks import CheckSettings
-from distill.evidence.reply import Reply
+from distill.evidence.judge import Judge
+from distill.evidence.reply import Fault, Reply
 from distill.evidence.schema import Schema
 from distill.hashing import digest
 from distill.scratch import Tally
 from distill.shards.authors import read_records
 from distill.sources.pairs import PairIds
-from distill.sources.texts import KINDS, classify
+from distill.sources.texts import KINDS, kind_of
 from distill.store.listing import ROLES, ListingWriter, Pair, Side
 from distill.store.manifest import Manifest, Recipe
 from distill.store.replies import Key, ReplyIndex, ReplyWriter
+from distill.store.resolve import can_be_kept
 
 _RECIPE = Recipe(id=digest("recipe", "import"), parts={"model": "import"})
 
 
 def store_records(file: Path, run: Path, schema: Schema, checks: CheckSettings, keep_unusable: bool) -> Manifest:
     """The file is read to its end first, so that a broken one changes nothing."""
-    sizes = Counter(record.subset for record in read_records(file, schema.tokens))
-    if not sizes:
-        raise UsageError(f"{file} holds no records.")
+    sizes = _count(file, Judge(schema, checks), keep_unusable)
     selection = digest("selection", file.name, file.stat().st_size, file.stat().st_mtime_ns)[:12]
     listing = ListingWriter(run, selection, "all")
     rows: Counter[str] = Counter()
@@ -34,7 +34,7 @@ def store_records(file: Path, run: Path, schema: Schema, checks: CheckSettings, 
             for role, (text, image_path, target) in zip(ROLES, found, strict=True):
                 # With no image bytes to hash, the path and the target tell inputs of one text apart.
                 input_id = digest("imported input", role, text, image_path, target)
-                kind, _ = classify(subset, role, text, image_path is not None)
+                kind = kind_of(subset, role, text, image_path is not None)
                 sides.append(Side(text, kind, image_path, input_id))
                 if not seen.add(input_id) and not stored.entries(_RECIPE.id, input_id):
                     replies.reply(Key(_RECIPE.id, input_id, 0, 0, None), Reply(target), {})
@@ -52,3 +52,26 @@ def store_records(file: Path, run: Path, schema: Schema, checks: CheckSettings, 
         keep_unusable=keep_unusable,
         config={"source": str(file.absolute())},
     )
+
+
+def _count(file: Path, judge: Judge, keep_unusable: bool) -> Counter[str]:
+    """The size of each subset. A file that would give no pair is refused."""
+    sizes: Counter[str] = Counter()
+    reasons: Counter[str] = Counter()
+    first: Fault | None = None
+    for subset, sides in read_records(file, judge.schema.tokens):
+        if reasons.total() == sizes.total():  # no pair so far
+            verdicts = (judge.whole(Reply(side.target), side.text) for side in sides)
+            for verdict in verdicts:
+                if not verdict.usable and not (keep_unusable and can_be_kept(verdict)):
+                    reasons[verdict.faults[0].reason] += 1
+                    first = first or verdict.faults[0]
+                    break
+        sizes[subset] += 1
+    if not sizes:
+        raise UsageError(f"{file} holds no records.")
+    if first and reasons.total() == sizes.total():
+        counts = ", ".join(f"{count:,} {reason}" for reason, count in reasons.most_common())
+        mend = "If its units are other ones, give --schema" if "malformed" in reasons else "See --keep-unusable"
+        raise UsageError(f"{file} gives no pair ({counts}). The first is {first.reason}: {first.detail}. {mend}.")
+    return sizes

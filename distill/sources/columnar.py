@@ -1,4 +1,7 @@
-"""Parquet and Arrow tables, and the images embedded in them. An image's path is then `TABLE#ROW/COLUMN`."""
+"""Parquet and Arrow tables, and the images embedded in them. An image's path is then `TABLE#ROW/COLUMN`.
+
+In a list of images, it is `TABLE#ROW/COLUMN/INDEX`.
+"""
 
 import json
 from bisect import bisect_right
@@ -58,7 +61,10 @@ class ColumnarFile:
 
     def image(self, row: int, name: str) -> bytes | None:
         """Quick in the order of the rows. In Parquet, a jump reads its row group from the start."""
-        name = next((each for each in self.schema.names if each.rstrip() == name), name)  # a path loses its spaces
+        column, _, index = name.rpartition("/")
+        is_listed = index.isdecimal() and column in self.schema.names and self.holds_lists(column)
+        # A path loses its spaces.
+        name = column if is_listed else next((each for each in self.schema.names if each.rstrip() == name), name)
         if row >= self.rows or name not in self.schema.names or not self._holds_images(name):
             return None
         with self._reading():
@@ -67,8 +73,13 @@ class ColumnarFile:
                 value = self._arrow[name][row].as_py()
             else:
                 value = self._seek(self._parquet, row, name)
+        if isinstance(value, list):
+            value = value[int(index)] if is_listed and int(index) < len(value) else None
         data: bytes | None = value.get("bytes") if isinstance(value, dict) else value
         return data
+
+    def holds_lists(self, name: str) -> bool:
+        return _is_list(self.schema.field(name).type)
 
     def _seek(self, file: pq.ParquetFile, row: int, name: str) -> Any:
         starts = [0, *accumulate(file.metadata.row_group(n).num_rows for n in range(file.num_row_groups))]
@@ -91,6 +102,7 @@ class ColumnarFile:
 
     def _holds_images(self, name: str) -> bool:
         kind = self.schema.field(name).type
+        kind = kind.value_type if _is_list(kind) else kind
         return _is_binary(kind) or (pa.types.is_struct(kind) and kind.get_field_index("bytes") >= 0)
 
     def _class_names(self, name: str) -> list[str] | None:
@@ -115,14 +127,29 @@ def _is_binary(kind: pa.DataType) -> bool:
     return bool(pa.types.is_binary(kind) or pa.types.is_large_binary(kind) or pa.types.is_binary_view(kind))
 
 
-def _image_paths(column: pa.Array, label: str, first: int, name: str) -> list[str | None]:
+def _is_list(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))
+
+
+def _image_paths(column: pa.Array, label: str, first: int, name: str) -> list[Any]:
+    cells = (f"{label}#{row}/{name}" for row in range(first, first + len(column)))
+    if not _is_list(column.type):
+        return _paths(column, cells)
+    return [
+        _paths(images.values, (f"{cell}/{index}" for index in range(len(images)))) if images.is_valid else None
+        for cell, images in zip(cells, column, strict=True)
+    ]
+
+
+def _paths(column: pa.Array, cells: Iterator[str]) -> list[str | None]:
+    """An image that has no bytes in the table goes by its own path."""
     data, paths = column, [None] * len(column)
     if pa.types.is_struct(column.type):
         data = pc.struct_field(column, "bytes")
         if column.type.get_field_index("path") >= 0:
             paths = pc.struct_field(column, "path").to_pylist()
     held = data.is_valid().to_pylist()
-    return [f"{label}#{first + row}/{name}" if held[row] else paths[row] for row in range(len(column))]
+    return [cell if is_held else path for cell, is_held, path in zip(cells, held, paths, strict=True)]
 
 
 def _values(column: pa.Array, class_names: list[str] | None) -> list[Any]:

@@ -1,15 +1,14 @@
-"""From a table's record to a row: which column is which, and what a value may be."""
+"""Which of a table's columns is which."""
 
-import math
 import re
-import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from functools import lru_cache
-from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from distill.errors import UsageError
+from distill.sources.findings import Findings
+from distill.sources.values import plain_name
 
 # Each field, and the columns that give it without --columns: MMEB-train's, MMEB-eval's, and our own shards'.
 NAMES = {
@@ -18,28 +17,19 @@ NAMES = {
     "pos_text": ("pos_text", "tgt_text", "pos"),
     "pos_image_path": ("pos_image_path", "tgt_img_path", "pos_img_path", "pos_image"),
     "subset": ("subset", "dataset_name"),
+    "qry_kind": ("qry_kind",),
+    "split": ("split",),
     "qry_inst": ("qry_inst",),
     "tgt_inst": ("tgt_inst",),
 }
+SIDES = (("qry", "qry_image_path"), ("pos_text", "pos_image_path"))
+_SIDE_FIELDS = frozenset(field for side in SIDES for field in side)
+# Those of chat rows, which count only in a table that has no column of a side.
+_CHAT = {"turns": ("messages", "conversations", "conversation"), "turn_image_path": ("images", "image", "image_path")}
 _FIELD_OF = {name: field for field, names in NAMES.items() for name in names}
-_SIDES = (("qry", "qry_image_path"), ("pos_text", "pos_image_path"))
 _SIDE_WORDS = {"qry": "qry|query|question", "pos": "pos|positive|tgt|target|cand|candidate"}
-_NO_PATH = ("NA", "NaN", "nan", "None", "null", "NULL")  # how R, pandas and SQL write an empty cell
-_BLANKS = " \t\xa0\u200b\ufeff"
-_UNFIT = re.compile("[\0-\x08\x0b-\x1f\x7f\ud800-\udfff]")
-
-
-class Row(NamedTuple):
-    subset: str = ""
-    """Empty where the table has no such column."""
-    qry: str = ""
-    qry_image_path: str = ""
-    pos_text: str = ""
-    pos_image_path: str = ""
-    negatives: tuple[tuple[str, str], ...] | None = None
-    """MMEB-eval's other candidates, as (text, path). None where the table has no lists."""
-    fault: str | None = None
-    """Where and why the record cannot be read."""
+_IMAGE_NAMES = ("image", "file_name", "filename", "jpg", "png")
+_CAPTION_NAMES = ("caption", "captions", "sentences", "text", "txt")
 
 
 class BadRecord(NamedTuple):
@@ -49,11 +39,6 @@ class BadRecord(NamedTuple):
 
 
 Record = Mapping[str, Any] | BadRecord
-
-
-@lru_cache(maxsize=1024)
-def plain_name(name: str) -> str:
-    return re.sub(r"[\s_-]+", "_", name.strip(_BLANKS + "\n").casefold())
 
 
 def nearest(name: str, known: Iterable[str]) -> str:
@@ -66,7 +51,10 @@ def nearest(name: str, known: Iterable[str]) -> str:
 class Columns:
     """MMEB's column names, with the user's own in place of some. An own name of "" turns a field off."""
 
-    def __init__(self, own: Mapping[str, str] | None = None) -> None:
+    def __init__(self, own: Mapping[str, str] | None = None, split: str | None = None) -> None:
+        self.split = split and plain_name(split)
+        self.findings = Findings()
+        self._picks_rows = False
         self._own: dict[str, str] = {}
         for field, name in (own or {}).items():
             if plain_name(field) not in _FIELD_OF and plain_name(name) in _FIELD_OF:  # given the other way round
@@ -77,33 +65,71 @@ class Columns:
         taken = set(map(plain_name, self._own.values()))
         self._wanted = {field: [name for name in names if name not in taken] for field, names in NAMES.items()}
         self._wanted |= {field: [plain_name(name)] if name else [] for field, name in self._own.items()}
-        self.find = lru_cache(maxsize=256)(self._find)
+        if not split:
+            del self._wanted["split"]
+        self.find, self.meet = lru_cache(maxsize=256)(self._find), lru_cache(maxsize=256)(self._meet)
+
+    def is_named(self, field: str) -> bool:
+        return field in self._own
+
+    def gives_a_side(self, names: Iterable[str]) -> bool:
+        return not self.find(tuple(names)).keys().isdisjoint({*_SIDE_FIELDS, "turns"})
+
+    def lists_candidates(self, found: Mapping[str, str]) -> bool:
+        """Under MMEB-eval's names a list holds the positive and then negatives. Any other holds positives."""
+        return any(plain_name(found.get(field, "")) in ("tgt_text", "tgt_img_path") for field in SIDES[1])
+
+    def takes_split(self, value: object) -> bool:
+        """Of a row of the table that was last required."""
+        if not self._picks_rows:
+            return True
+        self.findings.note_split(name := "" if value is None else str(value))
+        return plain_name(name) == self.split
+
+    def captioned(self, image: object, caption: object) -> dict[str, Any]:
+        """A record of a format that has no columns. The image is the query, unless --columns says otherwise."""
+        if self._own.keys().isdisjoint(_SIDE_FIELDS):
+            return {"qry_image_path": image, "pos_text": caption}
+        values = dict.fromkeys(_IMAGE_NAMES, image) | dict.fromkeys(_CAPTION_NAMES, caption)
+        named = {name: values[name] for name in map(plain_name, self._own.values()) if name in values}
+        return named if len(named) == 2 else {"image": image, "caption": caption}
+
+    def _meet(self, names: tuple[str, ...]) -> dict[str, str]:
+        """As `find`, for columns that a table surely has: those left over are noted."""
+        found = self.find(names)
+        self.findings.note_unused(name for name in names if name not in found.values())
+        return found
 
     def _find(self, names: tuple[str, ...]) -> dict[str, str]:
         """For each field that the table has, its column."""
         present = {plain_name(name): name for name in names}
-        return {
-            field: present[found[0]]
-            for field, wanted in self._wanted.items()
-            if (found := [name for name in wanted if name in present])
-        }
+
+        def among(fields: Mapping[str, Sequence[str]]) -> dict[str, str]:
+            matches = {field: [name for name in wanted if name in present] for field, wanted in fields.items()}
+            return {field: present[own[0]] for field, own in matches.items() if own}
+
+        found = among(self._wanted)
+        return found | chat if found.keys().isdisjoint(_SIDE_FIELDS) and "turns" in (chat := among(_CHAT)) else found
 
     def require(self, names: Sequence[str], where: object) -> None:
         """Refuse a table whose columns could be misread."""
-        found, listed = self.find(tuple(names)), ", ".join(name for name in names[:30] if name)[:500]
+        found, listed = self.meet(tuple(names)), ", ".join(name for name in names[:30] if name)[:500]
+        self._picks_rows = "split" in found
         for field, name in self._own.items():
-            if name and field not in found:
+            if name and field not in found and field in self._wanted:
                 raise UsageError(f"{where} has no column {name}.{nearest(name, names)} It has {listed}.")
         for name in found.values():
             if sum(plain_name(other) == plain_name(name) for other in names) > 1:
                 raise UsageError(f"{where} has two columns named {name}. Rename one.")
-        for text, image in _SIDES:
+        if "turns" in found:
+            return
+        for text, image in SIDES:
             if text not in found and image not in found:
                 raise UsageError(
                     f"{where} has neither {text} nor {image} among its columns ({listed}). "
                     f"Name them, as in --columns {text}=COLUMN,{image}=COLUMN."
                 )
-        for field in (field for side in _SIDES for field in side if field not in self._own):
+        for field in (field for side in SIDES for field in side if field not in self._own):
             self._require_no_rival(field, found, names, where)
 
     def _require_no_rival(self, field: str, found: Mapping[str, str], names: Sequence[str], where: object) -> None:
@@ -128,52 +154,3 @@ class Columns:
                     f"{where} has no column {field}, but has {name}. "
                     f"Give --columns '{field}={name}' to use it, or --columns {field}= to go without."
                 )
-
-    def row(self, record: Record, place: str, with_negatives: bool) -> Row:
-        if isinstance(record, BadRecord):
-            return Row(fault=f"{place}: {record.why}")
-        values = {field: record[name] for field, name in self.find(tuple(record)).items()}
-        subset = ""
-        try:
-            subset = _prose(values.get("subset"), "subset").strip()
-            query = _side(values.get("qry"), values.get("qry_image_path"), values.get("qry_inst"), _SIDES[0])
-            texts, paths, instruction = values.get("pos_text"), values.get("pos_image_path"), values.get("tgt_inst")
-            if not isinstance(texts, list) and not isinstance(paths, list):
-                return Row(subset, *query, *_side(texts, paths, instruction, _SIDES[1]))
-            if not isinstance(texts or [], list) or not isinstance(paths or [], list):
-                raise ValueError("the candidates' texts and images must both be lists")
-            if texts and isinstance(texts[0], int):
-                raise ValueError("the candidates must be texts, and are numbers")
-            if texts and paths and len(texts) != len(paths):
-                raise ValueError(f"the candidates have {len(texts)} texts but {len(paths)} images")
-            listed = list(zip_longest(texts or (), paths or ()))[: None if with_negatives else 1] or [(None, None)]
-            positive, *negatives = (_side(text, path, instruction, _SIDES[1]) for text, path in listed)
-            return Row(subset, *query, *positive, tuple(negatives))
-        except ValueError as error:
-            return Row(subset, fault=f"{place}: {error}")
-
-
-def _side(text: object, path: object, instruction: object, fields: tuple[str, str]) -> tuple[str, str]:
-    content = _prose(text, fields[0])
-    if instruction and (before := _prose(instruction, "the instruction")):
-        content = f"{before} {content}" if content and not before[-1].isspace() else before + content
-    file = _text(path, fields[1]).strip().replace("\\", "/")
-    return content, "" if file in _NO_PATH else file
-
-
-def _prose(value: object, field: str) -> str:
-    """Texts that only another keyboard or system tells apart are one input."""
-    text = _text(value, field)
-    return text if text.isascii() else unicodedata.normalize("NFC", text).replace("\xa0", " ")
-
-
-def _text(value: object, field: str) -> str:
-    if value is None or (isinstance(value, float) and math.isnan(value)):
-        return ""
-    if isinstance(value, bool) or not isinstance(value, str | int | float):
-        raise ValueError(f"{field} must be text, and is {value!r:.40}")
-    text = str(value).removesuffix(".0") if isinstance(value, float) else str(value)  # pandas' integers, after a gap
-    if _UNFIT.search(text):  # servers refuse half a surrogate pair, and much else stops at a NUL
-        text = text.replace("\r\n", "\n").encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-        text = _UNFIT.sub(lambda found: "\n" if found[0] in "\r\v\f" else "", text)
-    return text.strip(_BLANKS)

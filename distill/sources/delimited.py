@@ -1,18 +1,15 @@
 """CSV and TSV, as spreadsheets and scripts write them. Every cell is text."""
 
 import csv
-import logging
 from collections import deque
-from collections.abc import Iterator
-from functools import lru_cache
+from collections.abc import Callable, Iterator
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from distill.encoding import open_text
-from distill.sources.columns import BadRecord, Columns, Record, plain_name
-
-log = logging.getLogger(__name__)
+from distill.encoding import TOO_LONG, bounded_lines, open_text
+from distill.sources.columns import BadRecord, Columns, Record
+from distill.sources.values import plain_name
 
 _DELIMITERS = ",\t;|"
 _HEADER_WITHIN_LINES = 50
@@ -23,14 +20,21 @@ csv.field_size_limit(max(csv.field_size_limit(), 1 << 30))  # a long text is dro
 
 def delimited_records(path: Path, columns: Columns) -> Iterator[tuple[str, Record]]:
     with open_text(path) as file:
-        head = list(islice(file, _HEADER_WITHIN_LINES))
+        lines = bounded_lines(file)
+        head = list(islice(lines, _HEADER_WITHIN_LINES))
         if not "".join(head).strip():
             return
         skipped, delimiter, header = _header(head, columns)
         columns.require(header, path)
         first_short, width = 0, _width(header)
-        for number, cells, ended in _cells(chain(head[skipped:], file), skipped + 1, delimiter, len(header), path):
-            if cells is None:
+
+        def warn(problem: str) -> None:
+            columns.findings.warn(f"{path}, {problem}")
+
+        for number, cells, ended in _cells(chain(head[skipped:], lines), skipped + 1, delimiter, len(header), warn):
+            if cells == [TOO_LONG]:
+                yield f"line {number}", BadRecord(TOO_LONG.strip("()\n"))
+            elif cells is None:
                 yield f"line {number}", BadRecord('a quote is left open; write a " inside a quoted cell as ""')
             elif "".join(cells).strip() in ("", "```"):
                 continue
@@ -44,13 +48,8 @@ def delimited_records(path: Path, columns: Columns) -> Iterator[tuple[str, Recor
             else:
                 if len(cells) < width:  # some spreadsheets leave out empty cells at a row's end
                     first_short = first_short or number
-                    _warn_once(f"{path}, line {first_short}, has fewer cells than the header. The rest count as empty.")
+                    warn(f"line {first_short}, has fewer cells than the header. The rest count as empty.")
                 yield f"line {number}", dict(zip(header, chain(cells, [""] * width), strict=False))
-
-
-@lru_cache(maxsize=64)
-def _warn_once(message: str) -> None:
-    log.warning("%s", message)
 
 
 def _width(header: list[str]) -> int:
@@ -80,7 +79,7 @@ def _header(head: list[str], columns: Columns) -> tuple[int, str, list[str]]:
 
 
 def _cells(
-    source: Iterator[str], number: int, delimiter: str, width: int, path: Path
+    source: Iterator[str], number: int, delimiter: str, width: int, warn: Callable[[str], None]
 ) -> Iterator[tuple[int, list[str] | None, bool]]:
     """Each record with its line, and whether a newline ends it.
 
@@ -106,12 +105,12 @@ def _cells(
                 raise csv.Error
             if like_records and len(taken) > 2:
                 lines_of = f"lines {number} to {number + len(taken) - 1}"
-                _warn_once(f"{path}, {lines_of}, look like rows, but are read as one: quotes enclose them.")
+                warn(f"{lines_of}, look like rows, but are read as one: quotes enclose them.")
         except csv.Error:
             given_back.extendleft(reversed(taken[1:]))
             del taken[1:]
             cells = _without_quoting(taken[0], delimiter, width)
-        yield number, cells, taken[-1].endswith("\n")
+        yield number, [TOO_LONG] if TOO_LONG in taken else cells, taken[-1].endswith("\n")
         number += len(taken)
 
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
-from huggingface_hub import list_repo_files, snapshot_download
-from huggingface_hub.errors import LocalEntryNotFoundError, RepositoryNotFoundError
+from huggingface_hub import get_cached_repo_tree, list_repo_files, snapshot_download
+from huggingface_hub.errors import CachedRepoTreeNotFoundError, LocalEntryNotFoundError, RepositoryNotFoundError
 
 from distill.errors import DISK_FAULTS, UsageError, first_line
 from distill.sources.layout import TableFile, choose_files, table_files
@@ -53,23 +53,32 @@ def _file_names(name: str) -> list[str]:
         try:
             return list_repo_files(name, repo_type="dataset")
         except Exception as error:
-            try:  # compute nodes often have no network, but share the cache
-                root = Path(snapshot_download(name, repo_type="dataset", local_files_only=True, allow_patterns=[]))
-            except LocalEntryNotFoundError:
+            # Compute nodes often have no network, but share the cache. Its files may be only some of those listed.
+            try:
+                listing = get_cached_repo_tree(name, repo_type="dataset")
+            except CachedRepoTreeNotFoundError:
                 raise error from None
-            log.info("The hub does not answer (%s). Reading what its cache has of %s.", first_line(error), name)
-            return [path.relative_to(root).as_posix() for path in root.rglob("*")]
+            log.info("The hub does not answer (%s). Reading %s from its cache.", first_line(error), name)
+            return [file.path for file in listing]
 
 
 def _download(name: str, patterns: list[str]) -> Path:
     with _asking(name):
-        return Path(snapshot_download(name, repo_type="dataset", allow_patterns=patterns))
+        try:
+            return Path(snapshot_download(name, repo_type="dataset", allow_patterns=patterns))
+        except LocalEntryNotFoundError as error:
+            raise UsageError(
+                f"The hub does not answer, and its cache lacks a part of {name}. Fetch the rest where there is a "
+                f"network, or name the cached part with --subsets. ({first_line(error)})"
+            ) from error
 
 
 @contextmanager
 def _asking(name: str) -> Iterator[None]:
     try:
         yield
+    except UsageError:
+        raise
     except RepositoryNotFoundError:
         raise UsageError(
             f"No such source: {name} is neither here nor on the hub. A private data set needs `hf auth login`."

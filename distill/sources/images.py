@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from distill.errors import DISK_FAULTS, DiskError, UsageError
 from distill.evidence.reply import Fault
+from distill.sources.webdataset import read_member
 
 if TYPE_CHECKING:
     from distill.sources.columnar import ColumnarFile
@@ -26,7 +27,7 @@ _FOLDERS = (
     *("images/{0}/{0}", "{0}/{0}", "images_zip/{0}/{0}", "images/{0}/images/{0}", "images_zip/{0}/images/{0}"),
 )
 _ARCHIVES = ("images_zip/{0}.zip", "{0}.zip", "images/{0}.zip", "images.zip")
-_EMBEDDED = re.compile(r"(.+\.(?:parquet|arrow))#(\d+)/(.+)", re.IGNORECASE)
+_EMBEDDED = re.compile(r"(.+\.(?:parquet|arrow|tar))#(\d+)/(.+)", re.IGNORECASE)
 _ELSEWHERE = re.compile(r"[A-Za-z][\w+.-]*:/|data:|//")  # a URL, or a Windows drive or share
 _CONVINCING = 8  # paths, none of them found, that show a source to be without its images
 
@@ -74,7 +75,10 @@ class ImageFolder:
                 _require_small(about.file_size, path)
                 return _read_member(self._archive(place), about)
             if "#" in path and (cell := _EMBEDDED.fullmatch(path)):
-                data = self._table(place, cursor).image(int(cell[2]), cell[3])
+                if place.lower().endswith(".tar"):
+                    data: bytes | None = read_member(place, int(cell[2]), MAX_BYTES + 1)
+                else:
+                    data = self._table(place, cursor).image(int(cell[2]), cell[3])
                 if data is None:
                     raise ImageFault("missing_image", path)
                 _require_small(len(data), path)

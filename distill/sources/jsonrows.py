@@ -7,19 +7,22 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TextIO
 
-from distill.encoding import open_text
+from distill.encoding import MAX_LINE_CHARACTERS, TOO_LONG, bounded_lines, open_text
 from distill.errors import UsageError
 from distill.files import parse_json
+from distill.sources.captions import caption_records
 from distill.sources.columns import BadRecord, Columns, Record
 
 _SAMPLED_RECORDS = 1000  # a record may leave out its empty fields, so the columns are those of many
 _CHUNK = 1 << 20
+_MAX_OBJECT_CHARACTERS = 1_000_000_000  # of one that holds the whole table, as COCO's does
 _BETWEEN = re.compile(r"[\s,]*")
 
 
 def json_records(path: Path, columns: Columns) -> Iterator[tuple[str, Record]]:
     with open_text(path) as file:
-        found = _by_line(file) if _has_a_record_to_a_line(file, columns) else _by_value(file, path, columns)
+        by_line = _has_a_record_to_a_line(file, columns)
+        found = _by_line(bounded_lines(file)) if by_line else _by_value(file, path, columns)
         records = ((place, _record(value)) for place, value in found)
         head = list(islice(records, _SAMPLED_RECORDS))
         if names := list({name: None for _, record in head if isinstance(record, dict) for name in record}):
@@ -32,7 +35,7 @@ def _record(value: object) -> Record:
 
 
 def _has_a_record_to_a_line(file: TextIO, columns: Columns) -> bool:
-    head = [line for _ in range(20) if (line := file.readline(16 * _CHUNK)).strip()]
+    head = [line for line in islice(bounded_lines(file), 20) if line.strip()]
     file.seek(0)
     if len(head) < 2 or head[0].strip() == "{" or re.match(r"\s*\[\s*(\{|$)", head[0]):
         return False
@@ -42,7 +45,9 @@ def _has_a_record_to_a_line(file: TextIO, columns: Columns) -> bool:
 def _by_line(lines: Iterator[str]) -> Iterator[tuple[str, object]]:
     for number, line in enumerate(lines, 1):
         text = line.strip("\ufeff\x1a \t\n").removesuffix(",")
-        if text and not text.startswith(("#", "//", "```")):
+        if line is TOO_LONG:
+            yield f"line {number}", BadRecord(TOO_LONG.strip("()\n"))
+        elif text and not text.startswith(("#", "//", "```")):
             try:
                 yield f"line {number}", parse_json(text)
             except ValueError as error:
@@ -52,14 +57,15 @@ def _by_line(lines: Iterator[str]) -> Iterator[tuple[str, object]]:
 def _by_value(file: TextIO, path: Path, columns: Columns) -> Iterator[tuple[str, object]]:
     start = file.read(_CHUNK)
     is_array = start.lstrip().startswith("[")
-    table: Iterable[Any] = _values(start, is_array, file, path)
+    limit = _MAX_OBJECT_CHARACTERS if ".json" in map(str.lower, path.suffixes) and not is_array else MAX_LINE_CHARACTERS
+    table: Iterable[Any] = _values(start, is_array, file, path, limit)
     if not is_array:
         head = list(islice(table, 2))
         table = _unwrapped(head[0], columns) if len(head) == 1 and isinstance(head[0], dict) else chain(head, table)
     return ((f"record {number}", value) for number, value in enumerate(table, 1))
 
 
-def _values(text: str, is_open: bool, file: TextIO, path: Path) -> Iterator[Any]:
+def _values(text: str, is_open: bool, file: TextIO, path: Path, limit: int) -> Iterator[Any]:
     """The items of an array, or values that follow one another, without holding the whole file.
 
     ijson would be shorter, but it refuses the NaN and the half surrogate pairs that Python's own writer makes.
@@ -74,6 +80,11 @@ def _values(text: str, is_open: bool, file: TextIO, path: Path) -> Iterator[Any]
         try:
             value, at = decode(text, at)
         except (ValueError, RecursionError) as error:
+            if len(text) - at > limit:
+                line += text.count("\n", 0, at)
+                raise UsageError(
+                    f"{path}, line {line}, is not JSON, or is over the limit of {limit:,} characters."
+                ) from None
             if more := file.read(max(_CHUNK, len(text) - at)):
                 text, line, at = text[at:] + more, line + text.count("\n", 0, at), 0
                 continue
@@ -84,10 +95,15 @@ def _values(text: str, is_open: bool, file: TextIO, path: Path) -> Iterator[Any]
         yield value
 
 
-def _unwrapped(whole: dict[str, Any], columns: Columns) -> list[Any]:
-    """A lone object is one record, a table in one of pandas' orientations, or a wrapper round a list."""
-    if (found := columns.find(tuple(whole))).keys() - {"subset"}:
+def _unwrapped(whole: dict[str, Any], columns: Columns) -> Iterable[Any]:
+    """A lone object is one record, a file of captions, a table in one of pandas' orientations, or a wrapper."""
+    if captions := caption_records(whole, columns):
+        return captions
+    if columns.gives_a_side(whole):
+        if "turns" in (found := columns.find(tuple(whole))):
+            return [whole]
         values = [whole[name] for name in found.values()]
+        columns.meet(tuple(whole))
         if all(isinstance(value, dict) for value in values):
             return [{name: whole[name].get(key) for name in found.values()} for key in values[0]]
         if all(isinstance(value, list) and len(value) == len(values[0]) for value in values):

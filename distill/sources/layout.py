@@ -7,14 +7,18 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from distill.errors import UsageError
-from distill.sources.columns import nearest, plain_name
+from distill.sources.columns import nearest
 from distill.sources.mmeb import IN_DOMAIN, OUT_OF_DOMAIN
-from distill.sources.tables import SUFFIXES, stem_and_suffix
+from distill.sources.tables import SUFFIXES, TAR, stem_and_suffix
+from distill.sources.values import plain_name
 
 log = logging.getLogger(__name__)
 
 _SPLITS = ("original", "train", "test", "validation", "valid", "val", "dev")  # the first that is there is the default
 _SHARDED = re.compile(r"(?P<split>.+?)-0\d{3,4}(?:-of-(?P<count>\d+))?(?:-[0-9a-f]{16})?")
+_BESIDE_A_TAR = re.compile(
+    r"(?:^|/)(?:\d+(?:\.parquet|_stats\.json)|_info\.json|sizes\.json)$"
+)  # as img2dataset writes
 _NOT_TABLES = re.compile(
     r"(?:^|/)(?:\.|~\$|__MACOSX/|cache-\w+\.arrow$|(?:state|dataset_(?:dict|infos?)|variant|tokenizer)\.json$)"
 )
@@ -33,8 +37,12 @@ class TableFile(NamedTuple):
 def table_files(names: Iterable[str]) -> list[TableFile]:
     names = sorted(names)
     saved_splits = "dataset_dict.json" in names
-    tables = (name for name in names if stem_and_suffix(PurePosixPath(name))[1] in SUFFIXES)
-    found = (_table_file(name, saved_splits) for name in tables if not _NOT_TABLES.search(name))
+    suffixes = {name: stem_and_suffix(PurePosixPath(name))[1] for name in names if not _NOT_TABLES.search(name)}
+    tables = [name for name, suffix in suffixes.items() if suffix in SUFFIXES]
+    tars = [name for name, suffix in suffixes.items() if suffix == TAR]
+    # Beside a table, a tar file more likely holds its images than other pairs.
+    is_webdataset = tars and all(_BESIDE_A_TAR.search(name) for name in tables)
+    found = (_table_file(name, saved_splits) for name in (tars if is_webdataset else tables))
     return [file for file in found if "/" not in (file.subset or "")]  # what lies deeper is another data set
 
 
@@ -55,8 +63,8 @@ def choose_files(
 ) -> list[TableFile]:
     """One split of the chosen subsets. A table with no split in its name counts only where it is the only one."""
     if not any(file.split for file in found):
-        if len(found) == 1:
-            return [found[0]._replace(subset=None)]
+        if len(found) == 1 or (found and found[0].name.lower().endswith(TAR)):
+            return [file._replace(subset=None) for file in found]
         held = f"several tables ({', '.join(file.name for file in found[:8])}). Name one of them" if found else ""
         raise UsageError(
             f"{where} holds {held or 'no table: neither <Subset>/<split>-*.parquet nor a saved data set'}."
@@ -113,7 +121,7 @@ def _whole_split(own: Sequence[TableFile], split: str, where: str) -> list[Table
     # The same rows in a second format would come twice.
     named = sorted(
         ((stem_and_suffix(PurePosixPath(file.name)), file) for file in parts),
-        key=lambda each: -SUFFIXES.index(each[0][1]),
+        key=lambda each: -(*SUFFIXES, TAR).index(each[0][1]),
     )
     parts = sorted({stem: file for (stem, _), file in named}.values())
     for expected in {file.parts for file in parts if file.parts} - {len(parts)}:

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 from distill.hashing import digest
 from distill.scratch import Tally
-from distill.sources.columns import Row
+from distill.sources.rows import Row
 from distill.sources.source import Source
 
 Group = TypeVar("Group", str, tuple[str, str, str])

@@ -13,10 +13,13 @@ from distill.errors import UsageError
 from distill.files import read_json, require_utf8
 from distill.hashing import digest
 from distill.settings import Settings
-from distill.sources.columns import Columns, Row, plain_name
+from distill.sources.columns import Columns
+from distill.sources.findings import listed
 from distill.sources.images import IMAGE_FOLDERS, ImageFolder, is_embedded
 from distill.sources.layout import TableFile, choose_files, matching, table_files
-from distill.sources.tables import SUFFIXES, count_rows, is_table, read_rows, stem_and_suffix
+from distill.sources.rows import Row
+from distill.sources.tables import SUFFIXES, TAR, count_rows, is_table, read_rows, stem_and_suffix
+from distill.sources.values import plain_name
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +34,11 @@ class Source(Settings):
     name: str
     """The subset of rows that name none."""
     columns: dict[str, str] = {}
+    split: str | None = None
+    """What a row's column `split` must say, where the tables have one."""
+    qry_kind: str | None = None
+    """Of the rows that name none."""
+    unused_columns: tuple[str, ...] = ()
     sizes: dict[str, int] = {}
     """Rows in each chosen subset."""
     image_root: Path
@@ -42,20 +50,24 @@ class Source(Settings):
 
     def rows(self, folder: str | None, with_negatives: bool = False) -> Iterator[tuple[str, Row]]:
         """Of the tables that have `folder` as their subset."""
+        columns = Columns(self.columns, self.split)
         for path, subset in self.files:
             if subset == folder:
-                yield from (item for item in self._rows(path, subset, with_negatives) if item[0] in self.sizes)
+                yield from (item for item in self._rows(path, subset, columns, with_negatives) if item[0] in self.sizes)
 
     def fingerprint(self) -> str:
         """Of the content and not of times or paths, so that a copy on another machine has the same."""
-        return digest("source", [_content_hash(path) for path, _ in self.files], self.sizes, self.columns)
+        chosen = [(self.split, self.qry_kind)] if self.split or self.qry_kind else []
+        return digest("source", [_content_hash(path) for path, _ in self.files], self.sizes, self.columns, *chosen)
 
-    def _rows(self, path: Path, subset: str | None, with_negatives: bool = False) -> Iterator[tuple[str, Row]]:
+    def _rows(
+        self, path: Path, subset: str | None, columns: Columns, with_negatives: bool = False
+    ) -> Iterator[tuple[str, Row]]:
         label = Path(os.path.relpath(path, self.image_root)).as_posix()
         last = self.name
-        for row in read_rows(path, Columns(self.columns), label, with_negatives):
+        for row in read_rows(path, columns, label, with_negatives):
             last = subset or row.subset or (last if row.fault else self.name)
-            yield last, row
+            yield last, row._replace(qry_kind=self.qry_kind) if self.qry_kind and not row.qry_kind else row
 
 
 def open_source(
@@ -65,13 +77,23 @@ def open_source(
     images: Path | None,
     columns: Mapping[str, str] | None = None,
     *,
+    qry_kind: str | None = None,
     require_images: bool = True,
 ) -> Source:
-    Columns(columns)
+    reader = Columns(columns, split)
     if images and not (images := images.expanduser().absolute()).is_dir():
         raise UsageError(f"--images takes the folder that holds the images or their archives, and {images} is none.")
-    source = _locate(name, subsets, split, images).model_copy(update={"columns": dict(columns or {})})
-    sizes, samples = _count(source)
+    source, has_split_files = _locate(name, subsets, split, images)
+    source = source.model_copy(update={"columns": dict(columns or {}), "qry_kind": qry_kind})
+    sizes, samples = _count(source, reader)
+    findings = reader.findings
+    findings.tell()
+    if findings.splits and not sizes:
+        raise UsageError(f"No row of {name} has the split {split!r}. The splits are {listed(findings.splits)}.")
+    if split and not findings.splits and not has_split_files:
+        log.warning("%s has no splits, so --split is not used.", name)
+    changes = {"split": split if findings.splits else None, "unused_columns": tuple(findings.unused_columns)}
+    source = source.model_copy(update=changes)
     chosen = matching(subsets, list(sizes), name) if subsets else sizes
     sizes = {subset: size for subset, size in sizes.items() if size and subset in chosen}
     if not sizes:
@@ -83,11 +105,15 @@ def open_source(
         )
     if all(row.fault for subset in sizes for row in samples[subset]):
         raise UsageError(f"No row of {name} can be read. {samples[next(iter(sizes))][0].fault}.")
+    if qry_kind and not any(row.qry and row.qry_image_path for subset in sizes for row in samples[subset]):
+        log.warning("--qry-kind is for queries that have an image and a text, and the first rows have none.")
     paths = {
         subset: [path for row in samples[subset] for path in (row.qry_image_path, row.pos_image_path) if path]
         for subset in sizes
     }
-    if images and any(is_embedded(path) and path.startswith("../") for own in paths.values() for path in own):
+    if images == source.image_root and any(
+        is_embedded(path) and path.startswith("../") for own in paths.values() for path in own
+    ):
         raise UsageError(f"{name} holds its images itself. Leave out --images.")
     source = source.model_copy(update={"sizes": sizes, "has_images": any(paths.values())})
     sampled_whole = {subset for subset in sizes if len(samples[subset]) == sizes[subset]}
@@ -116,25 +142,28 @@ def _lacking(source: Source, paths: Mapping[str, list[str]], sampled_whole: set[
     return lacking
 
 
-def _count(source: Source) -> tuple[dict[str, int], dict[str, list[Row]]]:
+def _count(source: Source, columns: Columns) -> tuple[dict[str, int], dict[str, list[Row]]]:
     """Each subset's size and first rows."""
     sizes: Counter[str] = Counter()
     samples: defaultdict[str, list[Row]] = defaultdict(list)
     for path, own in source.files:
-        known = count_rows(path, Columns(source.columns), rows_name_subsets=own is None)
+        known = count_rows(path, columns, rows_name_subsets=own is None)
         if known is not None:
             sizes[own or source.name] += known
-        for subset, row in islice(source._rows(path, own), None if known is None else _SAMPLED_ROWS):
+        for subset, row in islice(source._rows(path, own, columns), None if known is None else _SAMPLED_ROWS):
             sizes[subset] += known is None
             if len(samples[subset]) < _SAMPLED_ROWS:
                 samples[subset].append(row)
     return sizes, samples
 
 
-def _locate(name: str, subsets: Sequence[str] | None, split: str | None, images: Path | None) -> Source:
+def _locate(name: str, subsets: Sequence[str] | None, split: str | None, images: Path | None) -> tuple[Source, bool]:
+    """The source's tables, and whether their names gave their split."""
     path = Path(os.path.abspath(Path(name).expanduser()))  # noqa: PTH100 - `resolve` would follow the hub cache's links
     if (path / "refs/main").is_file():  # the hub cache's folder for a data set
         path = path / "snapshots" / (path / "refs/main").read_text().strip()
+    if path.parent.name == "snapshots" and path.parent.parent.name.startswith("datasets--") and not subsets:
+        log.warning("%s is the hub's cache, and may hold only a part. For the whole, give the data set's name.", name)
     unnamed = path.name
     if path.is_dir():
         root = image_root = path
@@ -143,7 +172,7 @@ def _locate(name: str, subsets: Sequence[str] | None, split: str | None, images:
         root = image_root = path.parent
         files, unnamed = [TableFile(path.name, None, None, None)], stem_and_suffix(path)[0]
     elif path.exists():
-        raise UsageError(f"{name} is not a source: give a folder, or save it as one of {', '.join(SUFFIXES)}.")
+        raise UsageError(f"{name} is not a source: give a folder, or save it as one of {', '.join((*SUFFIXES, TAR))}.")
     elif (
         _HUB_NAME.fullmatch(name) and not is_table(path) and (name.startswith("TIGER-Lab/") or not path.parent.is_dir())
     ):
@@ -153,13 +182,13 @@ def _locate(name: str, subsets: Sequence[str] | None, split: str | None, images:
     else:
         raise UsageError(f"No such source: {name}. Give a folder, a table, or a hub name like TIGER-Lab/MMEB-train.")
     require_utf8(images or root, *(root / file.name for file in files))
-    if split and not files[0].split:
-        log.warning("%s has no splits, so --split is not used.", name)
+    if images and files[0].name.lower().endswith(TAR):
+        log.info("%s holds its images itself, so --images is not used.", name)
+        images = None
     if files[0].subset is None and _is_a_snapshots_subset(root, files[0].name):
         unnamed, image_root = root.name, root.parent
-    return Source(
-        files=[(root / file.name, file.subset) for file in files], name=unnamed, image_root=images or image_root
-    )
+    tables = [(root / file.name, file.subset) for file in files]
+    return Source(files=tables, name=unnamed, image_root=images or image_root), bool(files[0].split)
 
 
 def _names_under(root: Path, depth: int = 3, prefix: str = "") -> Iterator[str]:

@@ -3,13 +3,16 @@
 from collections.abc import Iterator
 from pathlib import Path, PurePath
 
-from distill.sources.columns import Columns, Row
+from distill.sources.columns import SIDES, Columns
 from distill.sources.delimited import delimited_records
 from distill.sources.jsonrows import json_records
+from distill.sources.rows import Row, rows_of
+from distill.sources.webdataset import tar_records
 
 _COLUMNAR = (".parquet", ".arrow")
 _JSON = (".jsonl", ".ndjson", ".json")
 SUFFIXES = (*_COLUMNAR, *_JSON, ".csv", ".tsv")
+TAR = ".tar"
 _ALSO_DELIMITED = (".txt", ".tab")  # what spreadsheets call TSV; read only when named
 
 
@@ -20,7 +23,7 @@ def stem_and_suffix(path: PurePath) -> tuple[str, str]:
 
 
 def is_table(path: PurePath) -> bool:
-    return stem_and_suffix(path)[1] in SUFFIXES + _ALSO_DELIMITED
+    return stem_and_suffix(path)[1] in (*SUFFIXES, *_ALSO_DELIMITED, TAR)
 
 
 def read_rows(path: Path, columns: Columns, label: str, with_negatives: bool = False) -> Iterator[Row]:
@@ -29,17 +32,22 @@ def read_rows(path: Path, columns: Columns, label: str, with_negatives: bool = F
         from distill.sources.columnar import ColumnarFile  # pyarrow takes a fifth of a second to load
 
         records = ColumnarFile(path).records(columns, label)
+    elif suffix == TAR:
+        records = tar_records(path, columns, label)
     else:
         records = (json_records if suffix in _JSON else delimited_records)(path, columns)
     name = path.name
-    return (columns.row(record, f"{name}, {place}", with_negatives) for place, record in records)
+    return (row for place, record in records for row in rows_of(record, columns, f"{name}, {place}", with_negatives))
 
 
 def count_rows(path: Path, columns: Columns, rows_name_subsets: bool) -> int | None:
-    """The number of rows, where the file tells it and all are of one subset."""
+    """The number of rows, where the file tells it: each record is one row, and all are of one subset."""
     if stem_and_suffix(path)[1] not in _COLUMNAR:
         return None
     from distill.sources.columnar import ColumnarFile
 
     table = ColumnarFile(path)
-    return None if rows_name_subsets and "subset" in columns.find(tuple(table.schema.names)) else table.rows
+    found = columns.find(tuple(table.schema.names))
+    lists = {field for field, name in found.items() if table.holds_lists(name)}
+    lists -= set(SIDES[1]) if columns.lists_candidates(found) else set()
+    return None if lists or "split" in found or (rows_name_subsets and "subset" in found) else table.rows

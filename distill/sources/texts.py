@@ -27,6 +27,9 @@ _INSTRUCTION = regex.compile(
     r"|Find an image caption describing the given everyday image\."
     r"|Find a day-to-day image that looks similar to the provided image\."
     r"|Find a Wikipedia image that answers this question:"
+    r"|Find a news image that matches the provided caption:"
+    r"|Find the document image that can answer the given query:"
+    r"|Retrieve a Wikipedia image-description pair that provides evidence for the question of this image:"
     r")\s*"
 )
 # The split `diverse_instruction` rewords the queries, so in these subsets the name decides.
@@ -55,15 +58,20 @@ def without_placeholder(text: str, has_image: bool) -> str:
     return (_PLACEHOLDER.sub(replace, text) if "<|image_" in text else text).strip()
 
 
-def classify(subset: str, role: str, text: str, has_image: bool) -> tuple[Kind, str]:
-    """The kind of input, and the text that the teacher is shown: the content, without a known instruction."""
+def kind_of(subset: str, role: str, text: str, has_image: bool) -> Kind:
+    """The kind of an input whose user has named none."""
     instruction = _INSTRUCTION.match(text)
-    content = text[instruction.end() :] if instruction else text
     if not has_image:
-        return "text", content
-    if not content:
-        return "image", ""
+        return "text"
+    if len(text) == (instruction.end() if instruction else 0):
+        return "image"
     if instruction:
-        return ("change" if instruction["change"] else "image_text"), content
-    kind = _QUERY_KINDS.get(subset, "image_text") if role == "qry" else "image_text"
-    return kind, "" if kind == "image" else content
+        return "change" if instruction["change"] else "image_text"
+    return _QUERY_KINDS.get(subset, "image_text") if role == "qry" else "image_text"
+
+
+def shown_text(text: str, kind: str) -> str:
+    """What the teacher sees of a text: its content, without a known instruction."""
+    if kind == "image":
+        return ""
+    return text[instruction.end() :] if (instruction := _INSTRUCTION.match(text)) else text

@@ -82,6 +82,16 @@ def locked(folder: Path, work: str, partition: Partition = WHOLE) -> Iterator[Lo
         here.release()
 
 
+@contextmanager
+def one_at_a_time(folder: Path, work: str) -> Iterator[None]:
+    """For work of a moment, which is waited for rather than refused."""
+    path = folder.resolve() / f".{work}.lock"
+    with _held_here.setdefault(path, threading.Lock()), path.open("ab") as file:
+        with suppress(OSError):  # a file system without locks has been warned of
+            fcntl.lockf(file, fcntl.LOCK_EX)
+        yield
+
+
 def _take(descriptor: int, share: range) -> bool:
     try:
         fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB, len(share), _CLAIMED + share.start)

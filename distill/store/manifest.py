@@ -1,5 +1,6 @@
 """The manifest: all that a run folder needs, beside its pairs and replies, to be built."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,6 +12,7 @@ from distill.evidence.judge import Judge
 from distill.evidence.schema import Schema
 from distill.files import read_json, write_json
 from distill.settings import Settings, require_known_version
+from distill.store.lock import one_at_a_time
 
 _NAME = "manifest.json"
 _RUN_FORMAT = 2
@@ -77,3 +79,10 @@ def read_manifest(folder: Path) -> Manifest:
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
     write_json(folder / _NAME, manifest.model_dump(mode="json"))
+
+
+def update_manifest(folder: Path, changes: Callable[[Manifest], dict[str, Any]]) -> None:
+    """A run and a build may both be at work, so each changes the manifest as it stands at that moment."""
+    with one_at_a_time(folder, "manifest"):
+        latest = read_manifest(folder)
+        write_manifest(folder, latest.model_copy(update=changes(latest)))

@@ -15,7 +15,7 @@ from distill.sources.images import ImageFolder
 from distill.store.listing import ROLES
 from distill.store.manifest import is_run, read_manifest
 from distill.student.pictures import read_image
-from distill.targets.variants import DEFAULT_VARIANT
+from distill.targets.variants import DEFAULT_VARIANT, split_variant
 
 
 def find_variant(path: Path, variant: str | None) -> Path:
@@ -62,11 +62,8 @@ class Shards:
     @cached_property
     def fixed_ids(self) -> tuple[int, ...] | None:
         """A target with nothing but its tokens is not generated, but appended to the prompt."""
-        row = self.rows[0]
-        bare = row["qry_target"]
-        for token in self.card.written_tokens:
-            bare = bare.replace(token, "")
-        return None if bare.strip() else tuple(row["qry_target_ids"])
+        is_fixed = split_variant(self.card.variant).organization == "none"
+        return tuple(self.rows[0]["qry_target_ids"]) if is_fixed else None
 
     def _find_images(self, given: Path | None) -> Path | None:
         """None where the rows need no folder. One image is read, so that a wrong folder is found at once."""

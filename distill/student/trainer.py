@@ -34,8 +34,6 @@ def _arguments(record: Record, out: Path, bf16: bool) -> TrainingArguments:
         per_device_train_batch_size=settings.batch_size,
         gradient_accumulation_steps=settings.accumulation,
         learning_rate=settings.learning_rate,
-        lr_scheduler_type="cosine",
-        warmup_steps=math.ceil(settings.warmup * record.steps),
         max_grad_norm=1.0,
         weight_decay=0.0,
         seed=settings.seed,
@@ -51,6 +49,14 @@ def _arguments(record: Record, out: Path, bf16: bool) -> TrainingArguments:
     )
     arguments._n_gpu = min(arguments.n_gpu, 1)  # or one process would split each batch's sequences over all GPUs
     return arguments
+
+
+def rate_share(step: int, steps: int, warmup: float) -> float:
+    """A linear warm-up, then a cosine. Unlike transformers' own, it starts above 0, so that every step trains."""
+    rising = math.ceil(warmup * steps)
+    if step < rising:
+        return (step + 1) / rising
+    return (1 + math.cos(math.pi * (step - rising) / max(1, steps - rising))) / 2
 
 
 class StudentTrainer(Trainer):  # type: ignore[misc]
@@ -87,6 +93,13 @@ class StudentTrainer(Trainer):  # type: ignore[misc]
             _seal(self._out, self._out, self._record, self._record.steps)
             with suppress(OSError):
                 (self._out / CHECKPOINTS).rmdir()
+
+    def create_scheduler(self, num_training_steps: int, optimizer: Any = None) -> Any:
+        warmup = self._record.settings.warmup
+        self.lr_scheduler = torch.optim.lr_scheduler.LambdaLR(
+            optimizer or self.optimizer, lambda step: rate_share(step, num_training_steps, warmup)
+        )
+        return self.lr_scheduler
 
     def get_train_dataloader(self) -> Any:
         # With a generator of its own, a resumed loader draws nothing from the one that dropout uses.

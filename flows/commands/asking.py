@@ -53,6 +53,7 @@ def run(
     subsets: source_options.Subsets = None,
     split: source_options.Split = None,
     columns: source_options.Columns = None,
+    qry_kind: source_options.QryKind = None,
     limit: Annotated[int | None, Option(metavar="N", help="A seeded sample of N pairs, in proportion.")] = None,
     sample_seed: source_options.SampleSeed = None,
     schema: flag.SchemaName = None,
@@ -129,7 +130,7 @@ def _config(flags: dict[str, Any]) -> "distill.Config":
         raise distill.UsageError(f"--vllm-args: {error}.") from None
     return distill.Config.load(
         flags["config"],
-        **given(**{name: flags[name] for name in [*plain.split(), "retry_failed", "min_usable"]}),
+        **given(**{name: flags[name] for name in [*plain.split(), "qry_kind", "retry_failed", "min_usable"]}),
         **given(endpoints=flags["endpoint"] or None, subsets=names(flags["subsets"]), vllm_args=vllm_args or None),
         **given(columns=source_options.columns_option(flags["columns"])),
         checks=check_options(flags),

@@ -13,10 +13,17 @@ SOURCE_HELP = "An MMEB folder, a table of pairs, a saved data set, or a hub name
 
 Images = Annotated[Path | None, Option(metavar="ROOT", help="What image paths are relative to.")]
 Subsets = Annotated[str | None, Option(metavar="A,B", help="By default the retrieval subsets, or else all.")]
-Split = Annotated[str | None, Option(metavar="NAME", help="By default original, or else train, or else test.")]
+Split = Annotated[
+    str | None,
+    Option(metavar="NAME", help="Picks files by name (by default original, train or test), and rows by a column."),
+]
 Columns = Annotated[
     str | None,
     Option(metavar="FIELD=COLUMN,...", help="Your own column names, as in qry=caption,pos_image_path=photo."),
+]
+QryKind = Annotated[
+    str | None,
+    Option(metavar="KIND", help="Of queries with an image and a text: change, if the text asks for a change to it."),
 ]
 SampleSeed = Annotated[int | None, Option(metavar="N", help="Seeds the sample. By default 0.")]
 

@@ -23,6 +23,7 @@ def check(
     subsets: flag.Subsets = None,
     split: flag.Split = None,
     columns: flag.Columns = None,
+    qry_kind: flag.QryKind = None,
     limit: Annotated[int | None, Option(metavar="N", min=1, help="Only the sample that a run would take.")] = None,
     sample_seed: flag.SampleSeed = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
@@ -36,6 +37,7 @@ def check(
             subsets=names(subsets),
             split=split,
             columns=flag.columns_option(columns),
+            qry_kind=qry_kind,
             limit=limit,
             sample_seed=sample_seed or 0,
         )

@@ -15,6 +15,8 @@ import distill
 from distill.student import Collator, Embedder
 from distill.student.loss import teacher_forced
 from distill.student.record import last_saved, read_record
+from distill.student.shards import Shards
+from distill.student.trainer import rate_share
 from student.pairs import inputs_of, rows_of
 
 
@@ -181,3 +183,19 @@ def test_without_the_extra_a_command_says_how_to_install_it():
     code = "import sys; sys.modules['torch'] = None; from distill.flows.cli import main; main()"
     done = subprocess.run([sys.executable, "-c", code, "evaluate", "a", "b"], capture_output=True, text=True)
     assert (done.returncode, done.stderr.count("\n")) == (2, 1) and 'pip install ".[train]"' in done.stderr
+
+
+def test_a_single_step_trains_and_no_step_has_a_rate_of_0(call, built, base, tmp_path):
+    for steps in (0, 1):
+        call(
+            "train", built, "--model", base(), "--out", tmp_path / str(steps), "--max-steps", steps, "--accumulation", 1
+        )
+    start, trained = weights(tmp_path / "0"), weights(tmp_path / "1")
+    assert any(not start[name].equal(trained[name]) for name in start)
+    assert [rate_share(step, 4, 0.5) for step in range(4)] == pytest.approx([0.5, 1, 1, 0.5])
+
+
+@pytest.mark.parametrize(("variant", "generates"), [("cot-trailing", True), ("none-trailing", False)])
+def test_the_variant_and_not_its_first_row_says_whether_a_student_generates(built, tmp_path, variant, generates):
+    distill.build(built, out=tmp_path, variants=[variant], progress=False)  # this teacher has not thought
+    assert (Shards(tmp_path / "shards" / variant, built.parent).fixed_ids is None) == generates
