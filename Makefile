@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-live bench
+.PHONY: install demo test test-fast test-live bench
 
 install: .venv/installed
 
@@ -34,7 +34,11 @@ test: .venv/extras
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
 	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal
+
+test-fast: .venv/installed
+	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal -m 'not slow and not live' --ignore tests/student --ignore tests/live
 
 # See docs/development.md: give VLLM=executable, or ENDPOINT=url and THINKING_ENDPOINT=url.
 test-live: .venv/extras

@@ -16,9 +16,9 @@ from pathlib import Path
 import data
 from harness import DISTILL, HERE, measure, row, server
 
+from distill.core.records import Reply
 from distill.evidence.checks import CheckSettings
 from distill.evidence.judge import Judge
-from distill.evidence.reply import Reply
 from distill.evidence.schema import load_schema
 from distill.shards.arrow import read_batches
 from distill.sources.mmeb import IN_DOMAIN

@@ -16,7 +16,7 @@ from collections import deque
 import data
 import orjson
 
-from distill.teacher.probe import PROBE_PROMPT
+from distill.teacher.vllm.probe import PROBE_PROMPT
 
 LENGTH = re.compile(rb"content-length: *(\d+)", re.IGNORECASE)
 

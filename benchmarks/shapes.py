@@ -19,11 +19,11 @@ from PIL import Image, ImageDraw
 
 sys.path.append(str(HERE.parent / "tests"))
 from samples import LABELS, TOKENS, write_lines
-from standin import StandIn
+from standins.server import StandIn
 from student import tiny
 
 from distill.evidence.schema import load_schema
-from distill.student.plan import instruction_for
+from distill.student.training.plan import instruction_for
 
 COLOURS = ("red", "green", "blue", "yellow", "purple", "white")
 SHAPES = ("circle", "square", "triangle", "cross")

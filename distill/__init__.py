@@ -4,12 +4,12 @@ import os
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from distill.errors import DiskError, DistillError, TeacherError, UsageError
+from distill.core.errors import DiskError, DistillError, TeacherError, UsageError
 
 if TYPE_CHECKING:
-    from distill.checking import check
     from distill.config import Config
     from distill.pipeline import ask, build, compare, export, import_records, run, validate, write_report
+    from distill.preview.check import check
 
 __all__ = [
     "Config",
@@ -34,5 +34,5 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 def __getattr__(name: str) -> object:
     """The pipeline is imported on first use, which keeps `--help` and the feeder's start quick."""
     if name in __all__:
-        return getattr(import_module("distill.checking" if name == "check" else "distill.pipeline"), name)
+        return getattr(import_module("distill.preview.check" if name == "check" else "distill.pipeline"), name)
     raise AttributeError(f"module 'distill' has no attribute {name!r}")

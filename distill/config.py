@@ -6,16 +6,16 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, field_validator, model_validator
 
+from distill.core.settings import FrozenModel, merged, read_toml
+from distill.core.teacher_settings import without_secrets
 from distill.evidence.checks import CheckSettings
 from distill.evidence.schema import DEFAULT_SCHEMA
-from distill.settings import Settings, merged, read_toml
-from distill.sources.values import plain_name
-from distill.teacher.command import parsed
-from distill.teacher.config import without_secrets
-from distill.teacher.faults import FaultSettings
+from distill.sources.tables.values import plain_name
+from distill.teacher.vllm.command import parsed
+from distill.teacher.vllm.faults import FaultSettings
 
 
-class Config(Settings):
+class Config(FrozenModel):
     """Every flag of `distill run`, and every key of its config file."""
 
     source: str

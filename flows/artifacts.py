@@ -11,6 +11,7 @@ from prefect import get_run_logger
 from prefect.artifacts import create_progress_artifact, create_table_artifact, update_progress_artifact
 
 from distill.annotate.progress import Status, Watcher
+from distill.core.errors import log
 
 _UPDATE_S = 5
 
@@ -23,11 +24,11 @@ def logged_to_prefect() -> Iterator[None]:
         def emit(self, record: logging.LogRecord) -> None:
             run_log.log(record.levelno, "%s", record.getMessage())
 
-    logging.getLogger("distill").addHandler(handler := Forwarder())
+    log.addHandler(handler := Forwarder())
     try:
         yield
     finally:
-        logging.getLogger("distill").removeHandler(handler)
+        log.removeHandler(handler)
 
 
 @contextmanager

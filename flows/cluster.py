@@ -18,17 +18,14 @@ from prefect_ray import RayTaskRunner
 from prefect_ray.context import remote_options
 
 from distill.annotate.plan import Plan
-from distill.annotate.progress import Bar, Status, Watcher, together
+from distill.annotate.progress import Bar, Status, Watcher, combined
 from distill.annotate.stage import ask_teacher
-from distill.errors import DistillError, TeacherError, UsageError, file_errors, first_line
+from distill.core.errors import DistillError, TeacherError, UsageError, file_errors, first_line, log
 from distill.store.lock import Busy
-from distill.teacher.command import gpus_of_a_replica
-from distill.teacher.config import resolve_teacher
+from distill.teacher.vllm.command import gpus_of_a_replica
 
 from .artifacts import progress_artifact
 from .server import NO_TELEMETRY
-
-log = logging.getLogger("distill")
 
 _DEATHS = 10  # of its workers, that a partition outlives
 _POLL_S = 0.5
@@ -135,7 +132,7 @@ def _gpus_of_a_partition(plan: Plan) -> int:
     """0 with endpoints, or on a cluster of CPUs."""
     if plan.config.endpoints or not (there := ray.cluster_resources().get("GPU")):
         return 0
-    needed = gpus_of_a_replica(resolve_teacher(plan.teacher), plan.config.vllm_args)
+    needed = gpus_of_a_replica(plan.teacher.resolve(), plan.config.vllm_args)
     if needed > max(node["Resources"].get("GPU", 0) for node in ray.nodes() if node["Alive"]):
         raise UsageError(f"A server needs {needed} GPUs, and no node of this Ray cluster, with {there:g}, has as many.")
     return needed
@@ -163,7 +160,7 @@ def _shown(board: Any, sides: int, count: int) -> Iterator[None]:
                 statuses, messages = ray.get(board.read.remote())
                 for level, message in messages:
                     log.log(level, "%s", message)
-                status = together([*statuses, Status(to_ask=sides * (count - len(statuses)) // count)])
+                status = combined([*statuses, Status(to_ask=sides * (count - len(statuses)) // count)])
                 bar.show(status)
                 watch(status)
 

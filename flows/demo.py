@@ -4,7 +4,7 @@ from pathlib import Path
 
 from distill.config import Config
 from distill.shards.arrow import read_rows
-from distill.teacher.config import presets
+from distill.teacher.choice import presets
 
 _SHOWN = ("semantic-boundary", "mixed-boundary", "semantic-distributed")
 

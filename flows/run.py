@@ -10,7 +10,7 @@ from prefect.cache_policies import NO_CACHE
 import distill
 from distill.annotate.plan import Plan
 from distill.annotate.stage import ask_teacher
-from distill.errors import file_errors
+from distill.core.errors import file_errors
 
 from .artifacts import logged_to_prefect, progress_artifact, publish_summary
 

@@ -1,7 +1,6 @@
 """Which Prefect server a run reports to: the user's, or a temporary one of its own."""
 
 import atexit
-import logging
 import os
 import subprocess
 import sys
@@ -11,10 +10,8 @@ from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from pathlib import Path
 
-from distill.errors import DiskError, UsageError, first_line
-from distill.tether import NeverReady, free_port, tethered, wait_until_healthy
-
-log = logging.getLogger("distill")
+from distill.core.errors import DiskError, UsageError, first_line, log
+from distill.runtime.tether import NeverReady, free_port, tethered, wait_until_healthy
 
 NO_TELEMETRY = {
     "DO_NOT_TRACK": "1",

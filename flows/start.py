@@ -6,7 +6,7 @@ from typing import Any
 
 from distill.annotate.plan import quick_plan, require_tokenizer
 from distill.config import Config
-from distill.errors import UsageError, file_errors
+from distill.core.errors import UsageError, file_errors
 from distill.store.lock import Partition, locked
 
 from .server import reporting

@@ -1,14 +1,12 @@
 """From a planned study to its report."""
 
-import logging
 from typing import Any
 
+from distill.core.errors import log
 from distill.student import processes
 from distill.student.study import Study
 
 from .server import reporting
-
-log = logging.getLogger("distill")
 
 
 def start_study(study: Study, variant: str | None) -> dict[str, Any] | None:

@@ -1,13 +1,12 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from distill.flows.server import NO_TELEMETRY
 from hypothesis import HealthCheck, settings
-from samples import DISTILL, LABELS, UNITS, caption_rows, snapshot
-from standin import StandIn
+from samples import DISTILL, LABELS, ROOT, UNITS, caption_rows, snapshot
+from standins.server import StandIn
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
 import distill
@@ -19,6 +18,15 @@ settings.load_profile("seeded")
 for name in ("PREFECT_API_URL", "DISTILL_API_KEY", "OPENAI_API_KEY"):
     os.environ.pop(name, None)
 os.environ.update(NO_TELEMETRY)
+
+
+SLOW_FIXTURES = {"teacher", "cli", "vllm", "prefect_url", "browser"}
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if SLOW_FIXTURES.intersection(item.fixturenames):
+            item.add_marker("slow")
 
 
 @pytest.fixture
@@ -90,13 +98,13 @@ def prefect_url():
 
 @pytest.fixture
 def vllm(tmp_path):
-    """A `vllm` executable that serves the stand-in. `vllm(*fates)` says how its starts go: see standin_vllm.py."""
+    """A `vllm` executable that serves the stand-in. `vllm(*fates)` says how its starts go: see vllm_command.py."""
 
     def make(*fates, version="0.35.0"):
         folder = tmp_path / "vllm"
         folder.mkdir(exist_ok=True)
         (folder / "fates").write_text(" ".join(fates))
-        script = Path(__file__).with_name("standin_vllm.py")
+        script = ROOT / "tests/standins/vllm_command.py"
         (folder / "vllm").write_text(
             f'#!/bin/sh\n[ "$1" = --version ] && echo "INFO 12-01 loaded 1.2.3" && echo {version} && exit\n'
             f'exec "{sys.executable}" "{script}" "{folder}" "$@"\n'

@@ -6,9 +6,10 @@ from pathlib import Path
 import pyarrow as pa
 
 from distill import Config
-from distill.shards.layout import COLUMNS, arrow_schema
-from distill.shards.options import BuildOptions
-from distill.teacher.config import TeacherConfig, presets
+from distill.core.teacher_settings import TeacherConfig
+from distill.shards.variant_folder import COLUMNS, arrow_schema
+from distill.targets.options import BuildOptions
+from distill.teacher.choice import presets
 
 DIALECT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
 

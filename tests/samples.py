@@ -16,6 +16,7 @@ from PIL import Image
 
 from distill.shards.arrow import read_batches
 
+ROOT = Path(__file__).parent.parent
 DISTILL = str(Path(sys.executable).with_name("distill"))
 P = "<|image_1|>\n"
 R = P + "Represent the given image.\n"

@@ -1,1 +1,1 @@
-"""The ask, check, ask again loop."""
+"""Asking the teacher: ask, store the reply, check it, and repair it. Start with `stage.py`."""

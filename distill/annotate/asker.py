@@ -1,22 +1,22 @@
-"""One input's way down the repair policy: ask, store, check, ask again."""
+"""Asking for one input until it is usable or dropped: ask, store the reply, check it, and try the next repair."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from distill.annotate.job import Job
-from distill.annotate.policy import FAULT_NOTES, LADDER, Rung
-from distill.annotate.prompts import TEXT, Prompt
-from distill.eventloop import all_of
+from distill.annotate.feeder.jobs import Job
+from distill.annotate.prompts import TEXT_MARKER, Prompt
+from distill.annotate.repair import FAULT_NOTES, LADDER, Rung
+from distill.core.ids import digest
+from distill.core.records import CRASHES_SERVER, AttemptKey, Fault, Reply
+from distill.core.teacher_settings import Sampling, TeacherConfig
 from distill.evidence.grammar import grammar
-from distill.evidence.judge import Verdict
-from distill.evidence.reply import CRASHES_SERVER, AttemptKey, Fault, Reply
-from distill.evidence.text import defused
-from distill.hashing import digest
-from distill.store.history import Attempt, History, verdict_on
+from distill.evidence.judge import Attempt, Verdict
+from distill.evidence.text import escape_tokens
+from distill.runtime.event_loop import all_of
+from distill.store.history import History
 from distill.store.manifest import Manifest
 from distill.store.replies import Key, ReplyWriter
-from distill.teacher.base import Answer, Doubt, Example, Request, Teacher, Unanswerable
-from distill.teacher.config import Sampling, TeacherConfig
+from distill.teacher.interface import Answer, Doubt, Example, Request, Teacher, Unanswerable
 
 
 @dataclass(slots=True)
@@ -24,11 +24,11 @@ class _Progress:
     """What this run has learnt of one input, by rung."""
 
     results: dict[int, Verdict | Fault] = field(default_factory=dict)
-    """A fault is that of a request that got no reply."""
+    """A verdict on the replies, or the fault of a request that got no reply."""
     doubts: dict[int, Sequence[Doubt]] = field(default_factory=dict)
 
     async def all_stand(self, decisive: bool) -> bool:
-        """Wait until it is known whose fault the unusable attempts were, and forget those that were a server's."""
+        """Wait until each failed attempt is blamed on the input or on a server. True if none has to be asked again."""
         count = len(self.results)
         while self.doubts:
             rung, doubts = self.doubts.popitem()
@@ -60,17 +60,17 @@ class Asker:
         return self._example(job, self._key(job, 0), None)
 
     async def settle(self, job: Job) -> Fault | None:
-        """Go on from what is stored until the input is usable (None) or dropped (why)."""
+        """Continue from the stored replies. Returns None once the input is usable, or why it is dropped."""
         progress = _Progress()
         while True:
-            fault = await self._climb(job, progress)
+            fault = await self._try_rungs(job, progress)
             if await progress.all_stand(decisive=fault is not None):
                 break
         if fault:
             self._store.gave_up(self._recipes[job.kind].id, job.input_id, job.round, fault)
         return fault
 
-    async def _climb(self, job: Job, progress: _Progress) -> Fault | None:
+    async def _try_rungs(self, job: Job, progress: _Progress) -> Fault | None:
         fault = self._fault_before(job, job.history) if job.history else None
         # Rung 0 is the first try, and an input has only one.
         for rung in range(1 if fault else 0, len(LADDER)):
@@ -85,13 +85,13 @@ class Asker:
 
     def _fault_before(self, job: Job, history: History) -> Fault | None:
         earlier = (history.attempts[key] for key in sorted(history.attempts, reverse=True) if key[0] < job.round)
-        verdicts = (verdict_on(attempt, self._judge, job.text) for attempt in earlier)
+        verdicts = (self._judge.attempt(attempt, job.text) for attempt in earlier)
         return next((verdict.faults[0] for verdict in verdicts if verdict), None)
 
     async def _result(self, job: Job, rung: int, fault: Fault | None, progress: _Progress) -> Verdict | Fault | None:
         """None for a rung that the teacher cannot serve."""
         stored = job.history.attempts.get((job.round, rung), {}) if job.history else {}
-        if stored and (verdict := verdict_on(stored, self._judge, job.text)):
+        if stored and (verdict := self._judge.attempt(stored, job.text)):
             return verdict
         while rung not in progress.results:
             if self._ladder[rung].constrained and not await self._teacher.can_constrain():
@@ -120,7 +120,7 @@ class Asker:
             answer = await self._teacher.ask(key, example.requests[unit or 0])
             attempt[unit] = answer.reply
             try:
-                verdict = verdict_on(attempt, self._judge, job.text)
+                verdict = self._judge.attempt(attempt, job.text)
             finally:
                 usable_by = self._judge.fingerprint if verdict and verdict.usable else None
                 sent = {**answer.sent, "note": note} if note else answer.sent
@@ -128,7 +128,7 @@ class Asker:
             self._on_reply(answer.reply)
             return answer
 
-        answers = await all_of([ask(unit) for unit in self._units(rung) if unit not in attempt])
+        answers = await all_of([ask(unit) for unit in self._units(rung) if unit not in attempt], Unanswerable)
         assert verdict is not None
         # Where a repair gives the form away, even a broken server's nonsense may be usable.
         is_helped = LADDER[rung].constrained or LADDER[rung].by_unit
@@ -141,10 +141,10 @@ class Asker:
         return range(len(self._judge.schema.units)) if self._ladder[rung].by_unit else (None,)
 
     def _example(self, job: Job, key: AttemptKey, note: str | None) -> Example:
-        units, text = self._units(key.rung), defused(job.shown_text, self._judge.schema.tokens)
+        units, text = self._units(key.rung), escape_tokens(job.shown_text, self._judge.schema.tokens)
 
         def is_usable(replies: Sequence[Reply]) -> bool:
-            verdict = verdict_on(dict(zip(units, replies, strict=True)), self._judge, job.text)
+            verdict = self._judge.attempt(dict(zip(units, replies, strict=True)), job.text)
             return verdict is not None and verdict.usable
 
         return Example([self._request(job, text, Key(*key, unit), note) for unit in units], is_usable)
@@ -155,8 +155,8 @@ class Asker:
         if note:  # a small teacher answers whatever comes last, so there the question stays last
             user = f"{user}\n\n{note}" if key.unit is None else f"{note}\n{user}"
         return Request(
-            opening.replace(TEXT, text),
-            user.replace(TEXT, text),
+            opening.replace(TEXT_MARKER, text),
+            user.replace(TEXT_MARKER, text),
             job.jpeg_base64,
             self._sampling[key.rung],
             seed=int(digest("seed", *key)[:8], 16) >> 1,
@@ -165,7 +165,7 @@ class Asker:
 
 
 def _sampling(config: TeacherConfig, rung: Rung) -> Sampling:
-    sampling = config._repair_sampling() if rung.repair_sampling else config.sampling
+    sampling = config.sampling_for_repairs() if rung.repair_sampling else config.sampling
     changes = {}
     if rung.by_unit and sampling.unit_max_tokens:
         changes["max_tokens"] = sampling.unit_max_tokens

@@ -1,40 +1,35 @@
 """Checking a config, and recording it in the run folder, before the first request."""
 
-import logging
 from importlib.util import find_spec
-from pathlib import Path
-from typing import Any
 
-from distill.annotate.prompts import Prompt, recipes, render_prompts
+from distill.annotate.prompts import Prompt, render_prompts
+from distill.annotate.recipes import recipe_changes, recipes
 from distill.config import Config
-from distill.errors import UsageError
+from distill.core.errors import UsageError, log
+from distill.core.settings import FrozenModel
+from distill.core.teacher_settings import TeacherConfig
 from distill.evidence.language import NAMES
 from distill.evidence.schema import Schema, load_schema
-from distill.files import require_utf8
-from distill.settings import Settings
-from distill.shards.options import BuildOptions
-from distill.shards.swap import require_replaceable
 from distill.sources.pairs import Sample
 from distill.sources.source import Source, open_source
-from distill.store.manifest import Manifest, is_run, read_manifest
+from distill.store.manifest import Manifest, earlier_manifest, options_in_force
+from distill.targets.options import BuildOptions
 from distill.targets.tokenizer import StudentTokenizer
 from distill.targets.variants import split_variant
-from distill.teacher.command import require_vllm
-from distill.teacher.config import TeacherConfig, resolve_teacher, teacher_settings
-from distill.teacher.http import api_key
-
-log = logging.getLogger(__name__)
+from distill.teacher.choice import TeacherChoice
+from distill.teacher.vllm.command import require_vllm
+from distill.teacher.vllm.http import api_key
 
 
-class Plan(Settings):
-    """A config in which nothing is wrong that can be seen without the teacher."""
+class Plan(FrozenModel):
+    """A config that has passed every check that needs no teacher, with its source opened and its prompts rendered."""
 
     config: Config
     source: Source
     sample: Sample
     unit_schema: Schema
     prompts: dict[str, Prompt]
-    teacher: dict[str, Any]
+    teacher: TeacherChoice
     build: BuildOptions
 
 
@@ -47,19 +42,19 @@ def make_plan(config: Config) -> Plan:
 def require_tokenizer(plan: Plan) -> None:
     """A mistyped tokenizer must not wait for the end of a run of days."""
     earlier, name = earlier_manifest(plan.config.out, imported=False), plan.build.tokenizer
-    if name and not (earlier and earlier.build.get("tokenizer") == name):
+    if name and not (earlier and earlier.build.tokenizer == name):
         StudentTokenizer.load(name, plan.unit_schema.tokens)
 
 
 def quick_plan(config: Config) -> Plan:
-    """Leaves `require_tokenizer`, which takes seconds, to a caller that has something else to wait for."""
+    """`make_plan` without `require_tokenizer`, which takes seconds. The caller runs that while Prefect starts."""
     earlier = earlier_manifest(config.out, imported=False)
     schema = load_schema(config.unit_schema)
     prompts = render_prompts(schema, config.checks.language, config.prompts)
-    teacher = teacher_settings(config.teacher) | ({"ask": config.ask} if config.ask else {})
-    _require_a_way_to(teacher, config)
-    build = _build_options(config, earlier)
-    if not (config.endpoints or config.serve) and any(split_variant(name).thinks for name in build._chosen()):
+    teacher = TeacherChoice.of(config.teacher, config.ask)
+    _require_reachable(teacher, config)
+    build = options_in_force(earlier, config.build)
+    if not (config.endpoints or config.serve) and any(split_variant(name).thinks for name in build.chosen_variants()):
         raise UsageError("The cot variants need a teacher that thinks, and the embedded one does not.")
     if config.checks.language != "en":
         log.warning(
@@ -76,30 +71,13 @@ def quick_plan(config: Config) -> Plan:
     )
 
 
-def _build_options(config: Config, earlier: Manifest | None) -> BuildOptions:
-    return BuildOptions._from((earlier.build if earlier else {}) | config.build, "Wrong build option")
-
-
-def earlier_manifest(out: Path, imported: bool) -> Manifest | None:
-    require_utf8(out)
-    if out.exists() and not out.is_dir():
-        raise UsageError(f"{out} is a file. --out takes a folder.")
-    earlier = read_manifest(out) if is_run(out) else None
-    if earlier and earlier.imported != imported:
-        held = "imported targets" if earlier.imported else "a teacher's run"
-        raise UsageError(f"{out} holds {held}. Choose another --out.")
-    if not earlier:
-        require_replaceable(out)
-    return earlier
-
-
-def _require_a_way_to(teacher: dict[str, Any], config: Config) -> None:
+def _require_reachable(teacher: TeacherChoice, config: Config) -> None:
     api_key()
     if config.endpoints:
         return
-    if not teacher.keys() & {"preset", "model"}:
+    if not teacher.is_named:
         raise UsageError("Name a teacher: --endpoint URL, --teacher NAME --serve, or --teacher smolvlm for no server.")
-    resolved = resolve_teacher(teacher)
+    resolved = teacher.resolve()
     if config.serve:
         require_vllm(config.vllm)
     elif not resolved.embedded:
@@ -112,7 +90,7 @@ def next_manifest(plan: Plan, teacher: TeacherConfig, earlier: Manifest | None, 
     config = plan.config
     current = recipes(plan.prompts, plan.unit_schema, teacher)
     selection = plan.sample.fingerprint(plan.source)
-    known = {**earlier.earlier_recipes, **{each.id: each for each in earlier.recipes.values()}} if earlier else {}
+    known = {**earlier.earlier_recipes, **{recipe.id: recipe for recipe in earlier.recipes.values()}} if earlier else {}
     retry_round, retry_state = (earlier.retry_round, earlier.retry_state) if earlier else (0, "built")
     if config.retry_failed and retry_state == "built":
         retry_round, retry_state = retry_round + 1, "asking"
@@ -122,18 +100,20 @@ def next_manifest(plan: Plan, teacher: TeacherConfig, earlier: Manifest | None, 
         sizes=plan.sample.sizes(plan.source),
         preview=plan.sample.rows is not None,
         recipes=current,
-        earlier_recipes={name: each for name, each in known.items() if name not in {r.id for r in current.values()}},
+        earlier_recipes={
+            name: recipe for name, recipe in known.items() if name not in {r.id for r in current.values()}
+        },
         checks=config.checks,
         always_thinks=teacher.thinking == "opened_by_template",
         retry_round=retry_round,
         retry_state=retry_state,
         image_root=str(plan.source.image_root),
         config=config.model_dump(mode="json"),
-        teacher=teacher.model_dump(mode="json"),
-        build=_build_options(config, earlier).model_dump(mode="json"),  # a build may have changed them since the plan
+        teacher=teacher,
+        build=options_in_force(earlier, config.build),  # a build may have changed them since the plan
     )
     if earlier:
-        changes = _changes(earlier, manifest)
+        changes = recipe_changes(earlier, manifest)
         if others_running and (changes or earlier.selection != selection):
             raise UsageError(f"Other partitions are at work in {config.out} with another source or recipe.")
         if changes:
@@ -143,14 +123,3 @@ def next_manifest(plan: Plan, teacher: TeacherConfig, earlier: Manifest | None, 
                 changes,
             )
     return manifest
-
-
-def _changes(earlier: Manifest, manifest: Manifest) -> str:
-    kinds_by_part: dict[str, list[str]] = {}
-    for kind in filter(earlier.recipes.__contains__, manifest.recipes):  # a new kind has nothing to ask again
-        before = earlier.recipes[kind].parts
-        for part, value in manifest.recipes[kind].parts.items():
-            if before.get(part) != value:
-                name = f"model, from {before.get(part)} to {value}," if part == "model" else part
-                kinds_by_part.setdefault(name, []).append(kind)
-    return "; ".join(f"{part} for inputs of kind {', '.join(kinds)}" for part, kinds in kinds_by_part.items())

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from tqdm import tqdm
 
-from distill.evidence.reply import Reply
+from distill.core.records import Reply
 
 _LOG_EVERY_S = 30  # where standard error is a file
 _RATE_WINDOW = 60  # calls of `show`
@@ -30,7 +30,7 @@ class Status(NamedTuple):
 Watcher = Callable[[Status], None]  # called twice a second and at the end, on the event loop: it must not block
 
 
-def together(statuses: Iterable[Status]) -> Status:
+def combined(statuses: Iterable[Status]) -> Status:
     *counts, seconds, waiting_for = zip(Status(), *statuses, strict=True)
     return Status._make([*map(sum, counts), max(seconds), "; ".join(dict.fromkeys(filter(None, waiting_for)))])
 
@@ -42,7 +42,7 @@ class Progress:
         self._started_at = self._replied_at = 0.0
 
     def read(self, jobs: int, skipped: int) -> None:
-        """What needs no request leaves the total, so that the time left comes true on a resumed run."""
+        """Count inputs from the feeder. Those that need no request leave the total, so that the time left is right."""
         if not self._jobs:
             self._started_at = self._replied_at = monotonic()
         self._jobs += jobs

@@ -1,4 +1,4 @@
-"""Prompts, rendered once per run, and the recipes that they are part of."""
+"""Rendering the prompt templates, once for each run."""
 
 from dataclasses import dataclass
 from importlib.resources import files
@@ -6,21 +6,18 @@ from pathlib import Path
 
 import jinja2
 
-from distill.annotate.policy import FAULT_NOTES
-from distill.errors import UsageError
+from distill.core.errors import UsageError
+from distill.core.records import KINDS
+from distill.core.settings import FrozenModel
+from distill.core.text_files import read_text
 from distill.evidence.language import NAMES
 from distill.evidence.schema import Schema
-from distill.hashing import digest
-from distill.settings import Settings, read_text
-from distill.sources.texts import KINDS
-from distill.store.manifest import Recipe
-from distill.teacher.config import TeacherConfig
 
 # Stands for the input's text. What is hashed is then exactly what is sent, whatever the template's logic.
-TEXT = "\ue000Text\ue000"
+TEXT_MARKER = "\ue000Text\ue000"
 
 
-class Prompt(Settings):
+class Prompt(FrozenModel):
     system: str
     """The fixed wording that opens the user turn."""
     user: str
@@ -41,7 +38,7 @@ class _Template:
         if block not in context.blocks:
             raise UsageError(f"The prompt {self.name} has no block `{block}`.")
         text = "".join(context.blocks[block][0](context)).strip()
-        if shows_text and TEXT not in text:
+        if shows_text and TEXT_MARKER not in text:
             raise UsageError(f"The block `{block}` of {self.name} must hold {{{{ text }}}}, with no filter.")
         return text
 
@@ -64,7 +61,7 @@ def render_prompts(schema: Schema, language: str, folder: Path | None) -> dict[s
     for kind in KINDS:
         shows_text = kind != "image"
         values: dict[str, object] = {"units": schema.units, "unit": schema.units[0], "language": NAMES[language]}
-        values["text"] = TEXT if shows_text else ""
+        values["text"] = TEXT_MARKER if shows_text else ""
         try:
             template = _Template(f"{kind}.j2", environment.get_template(f"{kind}.j2"))
             prompts[kind] = Prompt(
@@ -75,23 +72,3 @@ def render_prompts(schema: Schema, language: str, folder: Path | None) -> dict[s
         except jinja2.TemplateError as error:
             raise UsageError(f"The prompt {kind}.j2 cannot be rendered: {error}") from None
     return prompts
-
-
-def recipes(prompts: dict[str, Prompt], schema: Schema, teacher: TeacherConfig) -> dict[str, Recipe]:
-    """Only what shapes a kind's first try is hashed, so that a change asks again for no more than it touches."""
-    result = {}
-    for kind, prompt in prompts.items():
-        first_try = prompt.questions if teacher.ask == "units" else (prompt.system, prompt.user)
-        parts = {
-            "model": teacher.same_as or teacher.weights or teacher.model,
-            "prompt": digest("prompt", first_try),
-            "schema": digest("schema", [(unit.label, unit.token) for unit in schema.units]),
-            "sampling": digest("sampling", teacher.sampling.model_dump()),
-        }
-        if kind != "text":
-            parts["image"] = digest("image", teacher.image.model_dump())
-        wording = (prompt.system, prompt.user, *prompt.questions, *FAULT_NOTES.values())
-        fixed = tuple(piece for text in wording for piece in text.split(TEXT) if piece.strip())
-        asked = tuple(text.replace(TEXT, "{{ text }}") for text in first_try)
-        result[kind] = Recipe(id=digest("recipe", parts), parts=parts, prompts=fixed, asked=asked)
-    return result

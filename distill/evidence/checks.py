@@ -9,12 +9,12 @@ from string import punctuation
 import regex
 from pydantic import Field, field_validator
 
+from distill.core.settings import FrozenModel
 from distill.evidence import phrases, translations
 from distill.evidence.language import NAMES, in_other_script, is_foreign, may_be_foreign
 from distill.evidence.schema import Schema
 from distill.evidence.text import CONTROL_TOKEN
-from distill.evidence.thinking import ThinkingAloud
-from distill.settings import Settings
+from distill.evidence.thinking_aloud import ThinkingAloud
 
 _READ_CHARS = 3000  # of each unit; a longer one is the business of `too_long`
 _ECHO_RUN = 7  # words in a row that are the prompt's
@@ -45,7 +45,7 @@ def words_of(text: str) -> list[str]:
     return text.lower().translate(_SPACES).split()
 
 
-class CheckSettings(Settings):
+class CheckSettings(FrozenModel):
     skip: tuple[str, ...] = ()
     """Names of the checks to turn off."""
     language: str = "en"
@@ -84,7 +84,7 @@ class Context:
         self.meta_words = self.task_words | _inflected(described) | _FILLER
 
     def is_copy(self, words: list[str]) -> bool:
-        """Whether the words are a whole description or question, or hold a run of a prompt."""
+        """Whether the words are a unit's whole description or question, or hold several words in a row of a prompt."""
         if self._prompt_words.issuperset(words) and tuple(words) in self._told:
             return True
         known = bytes(map(self._prompt_words.__contains__, words))  # a quick way past most evidence
@@ -152,7 +152,7 @@ def echo(reading: Reading, context: Context) -> str | None:
 def repetition(reading: Reading, context: Context) -> str | None:
     for index, (text, words) in enumerate(zip(reading.units, reading.words, strict=True)):
         repeats = len(words) - len(set(words))
-        if repeats >= 4 and _loops(text, words) and _loops(own := reading.own(index), words_of(own)):
+        if repeats >= 4 and _loops(text, words) and _loops(unquoted := reading.own(index), words_of(unquoted)):
             return _quote(index, text, context)
         if _LONG_WORD in text.encode(errors="replace").translate(_WORD_SHAPES) and _CHARACTER_LOOP.search(text):
             return _quote(index, text, context)
@@ -239,28 +239,28 @@ def _void(text: str) -> bool:
 def _find(wording: phrases.Phrases, reading: Reading, context: Context) -> str | None:
     for index, words in enumerate(reading.words):
         if not wording.cues.isdisjoint(words):
-            for found in wording.pattern.finditer(own := reading.own(index)):
+            for found in wording.pattern.finditer(unquoted := reading.own(index)):
                 if not reading.from_source(words_of(found[0])):
-                    return _quote(index, own[found.start() :], context)
+                    return _quote(index, unquoted[found.start() :], context)
     return None
 
 
 def _find_translated(patterns: Mapping[str, str], reading: Reading, context: Context) -> str | None:
     if pattern := patterns.get(context.settings.language):
         for index in range(len(reading.units)):
-            for found in translations.compiled(pattern).finditer(own := reading.own(index)):
+            for found in translations.compiled(pattern).finditer(unquoted := reading.own(index)):
                 if found[0].lower() not in reading.source_text.lower():
-                    return _quote(index, own[found.start() :], context)
+                    return _quote(index, unquoted[found.start() :], context)
     return None
 
 
 def _has_placeholder(reading: Reading, index: int) -> bool:
     """Such as `<main objects>`. Beside other words, it may be a tag or a key that the evidence names."""
-    own = reading.own(index)
+    unquoted = reading.own(index)
     return any(
         found[0] not in reading.source_text
-        and (found[0] == own.rstrip(".") or _ABOUT_MARKUP.isdisjoint(words_of(own.replace(found[0], " "))))
-        for found in _PLACEHOLDER.finditer(own)
+        and (found[0] == unquoted.rstrip(".") or _ABOUT_MARKUP.isdisjoint(words_of(unquoted.replace(found[0], " "))))
+        for found in _PLACEHOLDER.finditer(unquoted)
     )
 
 

@@ -5,11 +5,18 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+import regex
+
+from distill.core.ids import digest, digest_bytes
+from distill.core.records import Fault, Reply
 from distill.evidence.checks import CHECKS, CheckSettings, Context, Reading
 from distill.evidence.parser import Evidence, ParseError, Parser, well_formed
-from distill.evidence.reply import Fault, Reply, without_thinking
 from distill.evidence.schema import Schema
-from distill.hashing import digest, digest_bytes
+from distill.evidence.think_tags import without_thinking
+
+Attempt = dict[int | None, Reply]  # by unit, or under None the one reply that holds all units
+
+_JUDGING_FOLDERS = ("core", "evidence", "runtime")  # this folder, and all that the layers let it import
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,9 +45,17 @@ class Judge:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Changes with this package's code and settings, so that a noted verdict is never trusted past them."""
-        code = [digest_bytes(path.read_bytes()) for path in sorted(Path(__file__).parent.glob("*.py"))]
-        return digest("judge", code, self._setup)[:12]
+        """Changes with the code or settings that a verdict depends on. A stored verdict is trusted only with it."""
+        paths = sorted(path for name in _JUDGING_FOLDERS for path in (Path(__file__).parents[1] / name).rglob("*.py"))
+        return digest("judge", [digest_bytes(path.read_bytes()) for path in paths], regex.__version__, self._setup)[:12]
+
+    def attempt(self, replies: Attempt, source_text: str) -> Verdict | None:
+        """Judge an attempt of either form. None while some of its units are still to be asked."""
+        if None in replies:
+            return self.whole(replies[None], source_text)
+        if len(replies) < len(self.schema.units):
+            return None
+        return self.by_unit([replies[unit] for unit in range(len(replies))], source_text)
 
     def whole(self, reply: Reply, source_text: str = "") -> Verdict:
         """Judge one reply that should hold all units."""
@@ -73,7 +88,7 @@ class Judge:
             return Verdict(None, (_malformed(error),), None)
 
     def _may_be_thinking(self, reply: Reply) -> bool:
-        """Where the chat template opens the thinking, a reply that stops inside it has no tag at all."""
+        """If the chat template opens the thinking, a reply that ends while still thinking has no think tag at all."""
         return self._always_thinks and not reply.thinking and "</think>" not in reply.answer
 
     def _faults(self, evidence: Evidence, source_text: str) -> tuple[Fault, ...]:
@@ -82,7 +97,7 @@ class Judge:
 
 
 def _malformed(error: Exception) -> Fault:
-    """A stored reply is judged in every run and build, so a fault of ours on one must not stop them all."""
+    """Even a bug of ours becomes a fault. Otherwise one stored reply would stop every later run and build."""
     return Fault("malformed", str(error) if isinstance(error, ParseError) else f"judging it failed: {error!r:.200}")
 
 

@@ -51,7 +51,7 @@ _CLAUSE_MARK = regex.compile(r"[，。、；的在着のがを]")
 
 
 def may_be_foreign(text: str, language: str) -> bool:
-    """A quick test that clears most text, and every part of it."""
+    """A quick test that most text fails. If a text fails it, so does every part of that text."""
     return not (text.isascii() and language in _WORDS) or len(_foreign_words(language).intersection(text.split())) >= 3
 
 
@@ -80,8 +80,8 @@ def _foreign_script(text: str, language: str) -> bool:
 def _foreign_grammar(text: str, language: str) -> bool:
     words = _NAME_PARTICLES.sub(" ", text).split()  # with their case, so that "La" and "Del" do not count either
     suspects = _foreign_words(language).intersection(words)
-    own = _WORDS.get(language, frozenset())
-    own_count = sum(word in own for word in words)
+    native = _WORDS.get(language, frozenset())
+    own_count = sum(word in native for word in words)
     return any(
         len(suspects & theirs) >= 3 and sum(word in theirs for word in words) > max(own_count, len(words) / 6)
         for other, theirs in _WORDS.items()

@@ -6,10 +6,10 @@ every label and token that it meets or gives up: an unclear answer is asked agai
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 import orjson
 import regex
-from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
 
 from distill.evidence.phrases import QUOTED
 from distill.evidence.schema import Schema
@@ -18,7 +18,7 @@ from distill.evidence.text import is_one_thought, plain, wrapper_width
 _Spans = list[tuple[int, str]]  # (schema index, raw text), as they stand in the answer
 
 _LOOSE_CHARS = 200_000  # the looser readings want the last block, and no evidence comes near this length
-_DRESSING = regex.compile(r"<\|(?:begin|end)_of_box\|>|(?:<\|(?:im_end|endoftext|user)\|>|<end_of_utterance>)\s*+\Z")
+_WRAPPING = regex.compile(r"<\|(?:begin|end)_of_box\|>|(?:<\|(?:im_end|endoftext|user)\|>|<end_of_utterance>)\s*+\Z")
 _FENCE = regex.compile(r"```(?:[\w-]{1,20}(?=\n))?")
 _WORD = regex.compile(r"\w")
 _SIGN_OFF = regex.compile(r"\n[ \t]*+(?:\n|-{3}|Let me know|I hope|Hope th|Feel free|Would you|If you|\(?Note\b)")
@@ -40,20 +40,11 @@ class ParseError(ValueError):
     """The answer has no clear reading. This is the only error that the parser raises."""
 
 
-class Evidence(BaseModel):
-    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
-
+class Evidence(NamedTuple):
     units: tuple[str, ...]
     """One text per unit, in schema order. An empty unit is ""."""
     order: tuple[int, ...]
     """The schema index of each span, as they stood in the answer."""
-
-    @field_validator("units")
-    @classmethod
-    def _plain(cls, units: tuple[str, ...]) -> tuple[str, ...]:
-        if any("\n" in text or wrapper_width(text) for text in units):
-            raise ValueError("a unit is one line that nothing wraps")
-        return units
 
 
 def well_formed(answer: str, tokens: Sequence[str]) -> bool:
@@ -116,7 +107,7 @@ class Parser:
 
     def parse_unit(self, answer: str, index: int, has_thought: bool = False) -> str:
         """Read the answer to a question about one unit."""
-        text = self._unescaped(_undressed(answer)).strip()
+        text = self._unescaped(_without_wrapping(answer)).strip()
         labels = list(self._label_styles[0].finditer(text))
         if any(self._index(label) != index for label in labels):
             raise ParseError(f"the answer for [{self._schema.labels[index]}] holds other units")
@@ -131,14 +122,13 @@ class Parser:
                 self._require_no_label(text, index)
             if ("<" in text or "&lt;" in text) and (token := self._token.search(text)):
                 raise ParseError(f"{token[0]} stands inside a unit")
-        try:
-            return Evidence(units=tuple(units), order=tuple(order))
-        except ValidationError:
-            raise ParseError("a unit cannot be reduced to plain text") from None
+            if wrapper_width(text):
+                raise ParseError("a unit cannot be reduced to plain text")
+        return Evidence(tuple(units), tuple(order))
 
     def is_bare(self, answer: str) -> bool:
-        """Whether the text holds the units once and starts with them, as no train of thought does."""
-        text = self._unescaped(_undressed(answer)).strip()
+        """Whether the text starts with the units and holds each once. Thinking never looks like that."""
+        text = self._unescaped(_without_wrapping(answer)).strip()
         style = self._label_styles[0]
         return bool(style.match(text)) and len(style.findall(text)) <= len(self._in_order)
 
@@ -155,7 +145,7 @@ class Parser:
     def _readings(self, answer: str) -> Iterator[_Spans | None]:
         if "_of_box|>" not in answer:
             yield self._exact(answer)
-        text = _undressed(answer)[-_LOOSE_CHARS:]
+        text = _without_wrapping(answer)[-_LOOSE_CHARS:]
         yield self._json(text)
         text = self._unescaped(text)
         if len(self._leading_token.findall(text)) == len(self._in_order) and not self._label_styles[0].search(text):
@@ -284,7 +274,7 @@ def _takes_back(after_the_units: str) -> bool:
 
 
 def _require_one_thought(*units: str) -> None:
-    """A reasoning parser ends the thinking at the first `</think>` and deletes later ones. Only line ends show."""
+    """A server deletes every `</think>` after the first, so extra lines are the only sign of a thought in a unit."""
     if not all(map(is_one_thought, units)):
         raise ParseError("a unit runs over several lines, and may hold the end of a thought")
 
@@ -293,8 +283,8 @@ def _any_of(names: dict[str, int]) -> str:
     return "|".join(regex.escape(name) for name in sorted(names, key=len, reverse=True))
 
 
-def _undressed(answer: str) -> str:
+def _without_wrapping(answer: str) -> str:
     """Without the answer tags, boxes, fences and line ends that teachers add."""
     text = answer.replace("\r\n", "\n").replace("\r", "\n")
     text = text.rpartition("<answer>")[2].partition("</answer>")[0]
-    return _FENCE.sub("\n\n", _DRESSING.sub("", text))
+    return _FENCE.sub("\n\n", _WRAPPING.sub("", text))

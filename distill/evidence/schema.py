@@ -7,13 +7,13 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from distill.errors import UsageError
-from distill.settings import Settings, read_toml
+from distill.core.errors import UsageError
+from distill.core.settings import FrozenModel, read_toml
 
 DEFAULT_SCHEMA = "k5"
 
 
-class Unit(Settings):
+class Unit(FrozenModel):
     label: str = Field(pattern=r"^\w([\w /&-]*\w)?$")
     """Written in square brackets before the unit's text."""
     token: str = Field(pattern=r"^<[^\s<>/\\]+>$")
@@ -26,7 +26,7 @@ class Unit(Settings):
     """How to ask for this unit alone about a text."""
 
 
-class Schema(Settings):
+class Schema(FrozenModel):
     name: str
     """Shown in reports. By default the file's stem."""
     units: tuple[Unit, ...] = Field(min_length=1, max_length=64)

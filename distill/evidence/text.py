@@ -70,8 +70,8 @@ def wrapper_width(text: str) -> int:
     return int(depth == 1)
 
 
-def defused(text: str, tokens: Sequence[str]) -> str:
-    """The text with each control or boundary token in look-alike brackets, so that a model reads it as words."""
+def escape_tokens(text: str, tokens: Sequence[str]) -> str:
+    """Put control and boundary tokens into look-alike brackets, so that a model reads them as words."""
     if "<" not in text and "MASK]" not in text:
         return text
     for token in tokens:

@@ -1,1 +1,1 @@
-"""A small sample through the whole pipeline, and what the whole source would cost."""
+"""Looking before a long run: `check` needs no teacher, and `preview` asks one for a sample."""

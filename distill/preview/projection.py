@@ -1,4 +1,4 @@
-"""From a sample's cost to the whole source's, with a range."""
+"""Estimating the cost of the whole source from that of a sample, with an interval."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -23,13 +23,13 @@ class Speed(NamedTuple):
 
     mean: float
     best: float
-    """Before the server drained, while its last replies came in."""
+    """The highest speed, which is before the server ran out of requests."""
     tokens: int
     """How many it was measured on."""
 
 
 def total(sampled: Mapping[Stratum, Sequence[float]], sizes: Mapping[Stratum, int]) -> Estimate:
-    """The stratified estimate of a sum, with its 95% interval. It closes as the sample becomes the whole."""
+    """The stratified estimate of a sum, with its 95% interval. The interval shrinks to 0 as the sample grows to all."""
     everything = [value for values in sampled.values() for value in values]
     # Of a single value the spread is unknown, and is taken to be as large as the value.
     spread = variance(everything) if len(everything) > 1 else everything[0] ** 2
@@ -37,8 +37,8 @@ def total(sampled: Mapping[Stratum, Sequence[float]], sizes: Mapping[Stratum, in
     for stratum, size in sizes.items():
         values = sampled.get(stratum, ())
         expected += size * fmean(values or everything)
-        own = variance(values) if len(values) >= _OWN_VARIANCE_FROM else spread
-        uncertainty += size * max(0, size - len(values)) * own / max(1, len(values))
+        stratum_variance = variance(values) if len(values) >= _OWN_VARIANCE_FROM else spread
+        uncertainty += size * max(0, size - len(values)) * stratum_variance / max(1, len(values))
     margin = _Z * math.sqrt(uncertainty)
     return Estimate(max(min(expected, sum(everything)), expected - margin), expected, expected + margin)
 
@@ -47,7 +47,9 @@ def speed(timeline: Sequence[Status]) -> Speed | None:
     last = timeline[-1]
     if not last.tokens or not last.seconds:
         return None
-    rates = [each.tokens / each.seconds for each in timeline if each.seconds and 2 * each.tokens >= last.tokens]
+    rates = [
+        status.tokens / status.seconds for status in timeline if status.seconds and 2 * status.tokens >= last.tokens
+    ]
     return Speed(rates[-1], max(rates), last.tokens)
 
 

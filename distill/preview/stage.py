@@ -1,35 +1,31 @@
 """The preview as a whole: sample, ask, build, report, and project."""
 
-import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import orjson
-
-from distill.annotate.plan import Plan, earlier_manifest, make_plan
+from distill.annotate.plan import Plan, make_plan
 from distill.annotate.progress import Status
 from distill.annotate.stage import ask_teacher
 from distill.config import Config
-from distill.errors import UsageError, file_errors
-from distill.files import read_json, write_json
-from distill.pipeline import build, write_report
+from distill.core.errors import UsageError, file_errors, log
+from distill.core.files import read_json, write_json
+from distill.core.records import ROLES
+from distill.core.settings import FORMAT_VERSION, require_known_version
 from distill.preview.projection import Estimate, Speed, hours, speed, total
 from distill.preview.survey import Stratum, Survey, survey
-from distill.settings import FORMAT_VERSION, require_known_version
-from distill.store.listing import ROLES
+from distill.report.reopen import reopen
+from distill.report.run_page import report_run
+from distill.shards.stage import BuildRequest, build_run
+from distill.shards.summary import Summary
+from distill.store.folder import PREVIEW
+from distill.store.history import PaidReply
 from distill.store.lock import locked
-from distill.store.manifest import Manifest, read_manifest
-from distill.store.resolve import ResolvedInput, resolve
-
-log = logging.getLogger(__name__)
-
-_RECORD = "preview.json"
-
-Record = dict[str, Any]  # of a reply
+from distill.store.manifest import Manifest, earlier_manifest, read_manifest
+from distill.store.run import ResolvedInput, Run
+from distill.targets.options import BuildOptions
 
 
 @dataclass(frozen=True)
@@ -37,7 +33,7 @@ class Preview:
     folder: Path
     plan: Plan
     manifest: Manifest
-    summary: dict[str, Any]
+    summary: Summary
     inputs: Mapping[Stratum, Sequence[ResolvedInput]]
     source: Survey
     speed: Speed | None
@@ -58,41 +54,41 @@ def preview(config: Config, size: int, visible: bool = True) -> Preview:
         plan = plan.model_copy(update={"sample": whole.sample, "config": config.model_copy(update={"out": folder})})
         timeline: list[Status] = []
         ask_teacher(plan, visible, timeline.append)
-        summary = build(folder, progress=visible)
-        write_report(folder, progress=visible)
+        summary = build_run(folder, BuildRequest(), visible)
+        report_run(reopen(folder), None, visible)
     manifest = read_manifest(folder)
     inputs: defaultdict[Stratum, list[ResolvedInput]] = defaultdict(list)
     # By address, as the source's inputs are counted: one that was dropped or was another's twin then costs nothing.
-    paid: defaultdict[Stratum, dict[object, list[Record]]] = defaultdict(dict)
-    for pair in resolve(folder, manifest):
+    paid: defaultdict[Stratum, dict[object, list[PaidReply]]] = defaultdict(dict)
+    for pair in Run(folder, manifest.model_copy(update={"build": BuildOptions()})).pairs():
         for role, side in zip(ROLES, pair.pair.sides, strict=True):
             stratum = (pair.pair.subset, role, side.kind)
-            own = paid[stratum].setdefault((side.text, side.image_path), [])
+            replies = paid[stratum].setdefault((side.text, side.image_path), [])
             for each in pair.inputs:
                 if each.role == role and not each.repeated:
                     inputs[stratum].append(each)
-                    own += each.history.paid
+                    replies += each.history.paid
     recipes = sorted(recipe.id for recipe in manifest.recipes.values())
-    measured = filter(None, (speed(timeline), _earlier_speed(folder / _RECORD, recipes)))
+    measured = filter(None, (speed(timeline), _earlier_speed(folder / PREVIEW, recipes)))
     rate = max(measured, key=lambda each: each.tokens, default=None)  # a few more requests tell less than the first
-    projection = _project(paid, whole, rate, _bytes_for_each_pair(folder, summary)) if summary["requests"] else {}
+    projection = _project(paid, whole, rate, _bytes_for_each_pair(folder, summary)) if summary.requests else {}
     record = {"format_version": FORMAT_VERSION, "recipes": recipes, "speed": rate and rate._asdict()}
     record |= {"pairs": whole.pairs, "inputs": whole.inputs.total()}
-    write_json(folder / _RECORD, record | {"projection": {name: each._asdict() for name, each in projection.items()}})
+    write_json(folder / PREVIEW, record | {"projection": {name: each._asdict() for name, each in projection.items()}})
     return Preview(folder, plan, manifest, summary, inputs, whole, rate, projection)
 
 
 @contextmanager
 def _own_folder(out: Path) -> Iterator[Path]:
-    """`out`, unless it holds a run: a sample must not replace its pairs and shards. The two share the replies."""
+    """The preview's folder: `out`, or `out/preview` if `out` holds a run. That run and the preview share replies."""
     earlier = earlier_manifest(out, imported=False)
     if earlier is None or earlier.preview:
         yield out
         return
     with locked(out, "run"):
         folder = out / "preview"
-        for each in (folder, out / "replies"):
-            each.mkdir(exist_ok=True)
+        for path in (folder, out / "replies"):
+            path.mkdir(exist_ok=True)
         _link(folder / "replies", out / "replies")
         log.info("%s holds a run, which stays as it is. The preview goes to %s, and shares its replies.", out, folder)
         yield folder
@@ -121,25 +117,27 @@ def _earlier_speed(path: Path, recipes: list[str]) -> Speed | None:
 
 
 def _project(
-    paid: Mapping[Stratum, Mapping[object, list[Record]]], whole: Survey, rate: Speed | None, pair_bytes: float
+    paid: Mapping[Stratum, Mapping[object, list[PaidReply]]], whole: Survey, rate: Speed | None, pair_bytes: float
 ) -> dict[str, Estimate]:
-    def over_all(cost: Callable[[Record], int]) -> Estimate:
+    def over_all(cost: Callable[[PaidReply], int]) -> Estimate:
         """Of every reply that an input took, repairs included."""
-        sampled = {name: [sum(map(cost, each)) for each in own.values()] for name, own in paid.items()}
+        sampled = {
+            name: [sum(map(cost, values)) for values in paid_by_input.values()] for name, paid_by_input in paid.items()
+        }
         return total(sampled, whole.inputs)
 
-    generated = over_all(lambda record: record["reply"]["completion_tokens"])
-    stored = over_all(lambda record: len(orjson.dumps(record)) + 1)
+    generated = over_all(lambda paid: paid.reply.completion_tokens)
+    stored = over_all(lambda paid: paid.stored_bytes)
     return {
         "requests": over_all(lambda _: 1),
-        "prompt_tokens": over_all(lambda record: record["reply"]["prompt_tokens"]),
+        "prompt_tokens": over_all(lambda paid: paid.reply.prompt_tokens),
         "generated_tokens": generated,
         **({"hours": hours(generated, rate)} if rate else {}),
-        "disk_bytes": Estimate(*(each + pair_bytes * whole.pairs for each in stored)),
+        "disk_bytes": Estimate(*(values + pair_bytes * whole.pairs for values in stored)),
     }
 
 
-def _bytes_for_each_pair(folder: Path, summary: Mapping[str, Any]) -> float:
+def _bytes_for_each_pair(folder: Path, summary: Summary) -> float:
     """In the listing and in the shards."""
     size = sum(path.stat().st_size for pattern in ("pairs/*", "shards/*/*.arrow") for path in folder.glob(pattern))
-    return size / int(summary["pairs"]["read"])
+    return size / summary.pairs.read

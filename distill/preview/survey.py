@@ -1,4 +1,4 @@
-"""One pass over a source: how many inputs of each sort it has, and a sample in which every sort is seen."""
+"""One pass over a source, to count its inputs by subset, side and kind, and to draw a sample that has each group."""
 
 import heapq
 from collections import Counter, defaultdict
@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from tqdm import tqdm
 
-from distill.hashing import digest
-from distill.scratch import Tally
+from distill.core.ids import digest
+from distill.runtime.scratch import IdCounter
+from distill.sources.inputs import sides_of
 from distill.sources.pairs import Sample, draw, quotas
-from distill.sources.sides import sides_of
 from distill.sources.source import Source
 
 Stratum = tuple[str, str, str]  # subset, role, kind
@@ -23,11 +23,11 @@ class Survey(NamedTuple):
 
 
 def survey(source: Source, whole: Sample, size: int, visible: bool) -> Survey:
-    """Each group of a subset and two kinds gives one pair, and the rest go in proportion, by lowest seeded hash."""
+    """Pairs are grouped by subset and kinds. Each group gives one pair, and the rest of the sample is in proportion."""
     inputs: Counter[Stratum] = Counter()
     sizes: Counter[Stratum] = Counter()
     lowest: defaultdict[Stratum, list[tuple[int, int]]] = defaultdict(list)
-    seen, total = Tally(), sum(whole.sizes(source).values())
+    seen, total = IdCounter(), sum(whole.sizes(source).values())
     for pair in tqdm(whole.pairs(source), "reading", total, unit="pair", delay=2, disable=None if visible else True):
         qry, pos = sides = sides_of(pair)
         if qry.fault or pos.fault:  # it costs nothing, and shows nothing of the teacher

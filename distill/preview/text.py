@@ -4,13 +4,14 @@ import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from statistics import median_low
 
-from distill.annotate.prompts import TEXT
-from distill.evidence.reply import without_thinking
-from distill.evidence.text import defused
+from distill.annotate.prompts import TEXT_MARKER
+from distill.core.records import KINDS
+from distill.core.shares import wilson
+from distill.evidence.text import escape_tokens
+from distill.evidence.think_tags import without_thinking
 from distill.preview.projection import Estimate
 from distill.preview.stage import Preview
-from distill.report.rates import wilson
-from distill.sources.texts import KINDS, shown_text
+from distill.sources.texts import shown_text
 from distill.targets.readout import boundary_text, span
 
 _SHOWN_CHARACTERS = 300
@@ -24,16 +25,20 @@ def _examples(preview: Preview) -> Iterator[str]:
     """Each kind's prompt as its first input got it, and one input's evidence from each subset and side."""
     schema = preview.manifest.unit_schema
     for kind in KINDS:
-        firsts = [(subset, own[0]) for (subset, _, its), own in preview.inputs.items() if its == kind]
+        firsts = [
+            (subset, inputs_of_stratum[0])
+            for (subset, _, its), inputs_of_stratum in preview.inputs.items()
+            if its == kind
+        ]
         for number, (subset, each) in enumerate(firsts):
-            side, prompt = each.side, preview.plan.prompts[kind]
+            side, prompt = each.input, preview.plan.prompts[kind]
             if number == 0:
-                text = defused(shown_text(side.text, kind), schema.tokens)
+                text = escape_tokens(shown_text(side.text, kind), schema.tokens)
                 messages = [("opening", prompt.system), ("input", prompt.user)]
-                if preview.manifest.teacher["ask"] == "units":
+                if preview.manifest.teacher and preview.manifest.teacher.ask == "units":
                     messages = list(zip(schema.labels, prompt.questions, strict=True))
                 yield f"== The prompt for inputs of kind {kind}"
-                yield from (_labelled(name, words.replace(TEXT, _short(text))) for name, words in messages)
+                yield from (_labelled(name, words.replace(TEXT_MARKER, _short(text))) for name, words in messages)
             yield f"\n-- {subset}, {each.role}: " + "  ".join(filter(None, (side.image_path, _short(side.text))))
             if each.outcome.status == "usable":
                 yield boundary_text(list(map(span, schema.labels, each.units)), schema.tokens)
@@ -43,31 +48,31 @@ def _examples(preview: Preview) -> Iterator[str]:
 
 
 def _rates(preview: Preview) -> Iterator[str]:
-    pairs, inputs = preview.summary["pairs"], preview.summary["inputs"]
-    yield f"== A sample of {pairs['read']:,} pair(s), with 95% intervals"
+    pairs, inputs = preview.summary.pairs, preview.summary.inputs
+    yield f"== A sample of {pairs.read:,} pair(s), with 95% intervals"
     for name, hits, total in (
-        ("pairs written", pairs["written"], pairs["read"]),
-        ("usable in the end", inputs["usable"], inputs["total"]),
-        ("usable, first try", inputs["usable_first_try"], inputs["first_tries"]),
-        ("well-formed, first try", inputs["well_formed_first_try"], inputs["first_tries"]),
+        ("pairs written", pairs.written, pairs.read),
+        ("usable in the end", inputs.usable, inputs.total),
+        ("usable, first try", inputs.usable_first_try, inputs.first_tries),
+        ("well-formed, first try", inputs.well_formed_first_try, inputs.first_tries),
     ):
         if total and hits is not None:
             low, high = wilson(hits, total)
             yield f"{name:24}{hits / total:.1%} ({low:.1%} to {high:.1%}), {hits:,} of {total:,}"
-    if reasons := preview.summary["reasons"]:
+    if reasons := preview.summary.reasons:
         yield f"{'dropped':24}" + ", ".join(f"{reason} {count:,}" for reason, count in reasons.items())
 
 
 def _lengths(preview: Preview) -> Iterator[str]:
-    inputs = (each for own in preview.inputs.values() for each in own)
-    tries = [attempt.values() for each in inputs if (attempt := each.history.attempts.get((0, 0)))]
+    inputs = (first_try for group in preview.inputs.values() for first_try in group)
+    tries = [attempt.values() for first_try in inputs if (attempt := first_try.history.attempts.get((0, 0)))]
     for name, lengths in (
-        ("thinking, words", [sum(len(reply.thinking.split()) for reply in own) for own in tries]),
-        ("answer, words", [sum(len(without_thinking(reply.answer).split()) for reply in own) for own in tries]),
-        ("both, tokens", [sum(reply.completion_tokens for reply in own) for own in tries]),
+        ("thinking, words", [sum(len(reply.thinking.split()) for reply in group) for group in tries]),
+        ("answer, words", [sum(len(without_thinking(reply.answer).split()) for reply in group) for group in tries]),
+        ("both, tokens", [sum(reply.completion_tokens for reply in group) for group in tries]),
     ):
         yield f"{name:24}" + (_spread(sorted(lengths)) if any(lengths) else "none")
-    if capped := preview.summary["inputs"]["thinking_capped_first_try"]:
+    if capped := preview.summary.inputs.thinking_capped_first_try:
         yield f"{'hit the thinking cap':24}{capped:,}"
 
 

@@ -1,1 +1,1 @@
-"""Rates, the audit of the controls, and the pages and cards that show a run."""
+"""The HTML pages of `report` and `compare`."""

@@ -6,9 +6,9 @@ from typing import Any
 
 import regex
 
-from distill.hashing import digest
-from distill.report.origin import origin
-from distill.shards.selection import Run
+from distill.core.ids import digest
+from distill.shards.origin import origin_of
+from distill.store.run import Run
 
 _DIFF_CHARS = 40_000  # of one kind's prompts, over all the runs
 
@@ -16,10 +16,12 @@ _DIFF_CHARS = 40_000  # of one kind's prompts, over all the runs
 def differences(runs: Sequence[Run], kinds: Sequence[str]) -> dict[str, list[Any]]:
     """Each setting that is not the same in all the runs, with its value in each."""
     described = [_described(run, kinds) for run in runs]
-    if len({own["teacher"] for own in described}) == 1:  # two checkpoints may differ in their folders alone
-        for run, own in zip(runs, described, strict=True):
-            own["teacher"] = next(iter(run.manifest.recipes.values())).parts["model"]
-    table = {name: [own.get(name) for own in described] for each in described for name in each}
+    if len({settings["teacher"] for settings in described}) == 1:  # two checkpoints may differ in their folders alone
+        for run, settings in zip(runs, described, strict=True):
+            settings["teacher"] = next(iter(run.manifest.recipes.values())).parts["model"]
+    table = {
+        name: [settings.get(name) for settings in described] for described_run in described for name in described_run
+    }
     differing = {name: values for name, values in table.items() if any(value != values[0] for value in values)}
     for kind in kinds:
         if f"prompt.{kind}" in differing:
@@ -29,25 +31,25 @@ def differences(runs: Sequence[Run], kinds: Sequence[str]) -> dict[str, list[Any
 
 def prompt_changes(runs: Sequence[Run], kinds: Sequence[str]) -> Iterator[tuple[str, int, list[tuple[str, str]]]]:
     """(kind, run, its prompt word by word against the first run's), where they differ."""
-    prompts = [origin(run.manifest, run.options)["prompts"] for run in runs]
+    prompts = [origin_of(run.manifest).prompts for run in runs]
     for kind in kinds:
         hashes = [run.manifest.recipes[kind].parts.get("prompt") for run in runs]
-        texts = ["\n\n".join(own.get(kind, ()))[: _DIFF_CHARS // len(runs)] for own in prompts]
-        for number, own in enumerate(hashes):
-            if own != hashes[0]:
+        texts = ["\n\n".join(item.get(kind, ()))[: _DIFF_CHARS // len(runs)] for item in prompts]
+        for number, item in enumerate(hashes):
+            if item != hashes[0]:
                 yield kind, number, list(_word_diff(texts[0], texts[number]))
 
 
 def _described(run: Run, kinds: Sequence[str]) -> dict[str, Any]:
-    manifest, own = run.manifest, origin(run.manifest, run.options)
-    described = {name: own[name] for name in ("teacher", "source", "schema")}
+    manifest, origin = run.manifest, origin_of(run.manifest)
+    described = {name: getattr(origin, name) for name in ("teacher", "source", "schema")}
     described["units"] = [f"{unit.label} {unit.token}" for unit in manifest.unit_schema.units]
-    described["tokenizer"] = run.options._tokenizer_name()
+    described["tokenizer"] = run.options.public_tokenizer_name()
     for kind in () if manifest.imported else kinds:
         described[f"prompt.{kind}"] = manifest.recipes[kind].parts["prompt"][:8]
-        if manifest.teacher.get("ask") == "all":
+        if manifest.teacher and manifest.teacher.ask == "all":
             described[f"repair_prompt.{kind}"] = digest("wording", manifest.recipes[kind].prompts)[:8]
-    return described | dict(own["settings"])
+    return described | origin.settings
 
 
 def _word_diff(old: str, new: str) -> Iterator[tuple[str, str]]:

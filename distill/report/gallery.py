@@ -10,13 +10,13 @@ from typing import NamedTuple
 import regex
 from PIL import Image
 
-from distill.errors import DistillError
-from distill.hashing import digest_bytes
-from distill.shards.selection import Run
-from distill.sources.images import ImageFault, ImageFolder
-from distill.sources.pixels import ImageSettings, as_jpeg
-from distill.store.listing import Pair, Side
-from distill.store.resolve import ResolvedInput
+from distill.core.errors import DistillError
+from distill.core.ids import digest_bytes
+from distill.core.records import Input, Pair
+from distill.core.teacher_settings import ImageSettings
+from distill.images.fitting import as_jpeg
+from distill.images.folder import ImageFault, ImageFolder
+from distill.store.run import ResolvedInput, Run
 from distill.targets.organization import Order, arranged, semantic
 from distill.targets.readout import span
 from distill.targets.variants import ORGANIZATIONS, READOUTS, split_variant, targets
@@ -61,7 +61,7 @@ def pictures(pairs: Iterable[Pair], roots: Iterable[str | Path | None]) -> dict[
     return found
 
 
-def _picture(folder: ImageFolder, path: str, side: Side) -> Picture:
+def _picture(folder: ImageFolder, path: str, side: Input) -> Picture:
     try:
         data = folder.read(path)
         if side.image_digest not in (None, digest_bytes(data)):
@@ -81,13 +81,13 @@ def shown_variants(run: Run) -> list[str]:
     return [f"{name}-{readout}" for name in ORGANIZATIONS for readout in _readouts(run)]
 
 
-def marked_targets(run: Run, pair: Pair, each: ResolvedInput) -> dict[str, list[Piece]]:
+def marked_targets(run: Run, pair: Pair, side: ResolvedInput) -> dict[str, list[Piece]]:
     """The six variants of one input, made as a build makes them."""
     schema, marked = run.manifest.unit_schema, {}
-    spans = list(map(span, schema.labels, each.units))
+    spans = list(map(span, schema.labels, side.units))
     if max(map(len, spans)) > _SPAN_CHARS:
         return {}
-    orders = {"semantic": semantic(len(spans)), "mixed": run.options._mixed(len(spans), pair.id, each.side.id)}
+    orders = {"semantic": semantic(len(spans)), "mixed": run.options.mixed_order(len(spans), pair.id, side.input.id)}
     for organization, order in orders.items():
         ordered = [arranged(spans, order)]
         made = targets(ordered, _readouts(run), schema, run.tokenizer, run.options.trailing_keeps_tokens)

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import regex
 
-from distill.report.rates import wilson
-from distill.report.sample import Sample
-from distill.store.listing import Side
-from distill.store.resolve import ResolvedPair
+from distill.core.records import Input
+from distill.core.shares import wilson
+from distill.report.samples import LowestIds
+from distill.store.run import ResolvedPair
 
 SAMPLE_PAIRS = 2000
 
@@ -35,12 +35,12 @@ class _Pool(NamedTuple):
 class Recall:
     def __init__(self, labels: Sequence[str]) -> None:
         self._labels = labels
-        self._sample: Sample[tuple[str, Hashable, _Units, Hashable, _Units]] = Sample(SAMPLE_PAIRS)
+        self._sample: LowestIds[tuple[str, Hashable, _Units, Hashable, _Units]] = LowestIds(SAMPLE_PAIRS)
 
-    def add(self, each: ResolvedPair) -> None:
-        qry, pos = each.inputs
+    def add(self, resolved: ResolvedPair) -> None:
+        qry, pos = resolved.inputs
         self._sample.offer(
-            each.pair.id, (each.pair.subset, _content(qry.side), qry.units, _content(pos.side), pos.units)
+            resolved.pair.id, (resolved.pair.subset, _content(qry.input), qry.units, _content(pos.input), pos.units)
         )
 
     def as_json(self) -> dict[str, Any] | None:
@@ -54,7 +54,7 @@ class Recall:
             hits = sum(_hits(pool, units) for pool in pools)
             return {"hits": hits, "rate": round(hits / total, 6), "interval": wilson(hits, total)}
 
-        chance = sum(len(own) / len(pool.candidates) for pool in pools for _, own in pool.queries) / total
+        chance = sum(len(positives) / len(pool.candidates) for pool in pools for _, positives in pool.queries) / total
         return {
             "queries": total,
             "candidates": sum(len(pool.candidates) for pool in pools),
@@ -68,16 +68,19 @@ class Recall:
         candidates: defaultdict[str, dict[Hashable, tuple[int, _Units]]] = defaultdict(dict)
         for subset, qry, qry_units, pos, pos_units in self._sample:
             place, _ = candidates[subset].setdefault(pos, (len(candidates[subset]), pos_units))
-            _, own = queries[subset].setdefault(qry, (qry_units, []))
-            if place not in own:
-                own.append(place)
+            _, places = queries[subset].setdefault(qry, (qry_units, []))
+            if place not in places:
+                places.append(place)
         return [
-            _Pool([query for query in queries[name].values() if len(query[1]) < len(own)], [u for _, u in own.values()])
-            for name, own in candidates.items()
+            _Pool(
+                [query for query in queries[name].values() if len(query[1]) < len(places)],
+                [u for _, u in places.values()],
+            )
+            for name, places in candidates.items()
         ]
 
 
-def _content(side: Side) -> Hashable:
+def _content(side: Input) -> Hashable:
     """What makes two inputs equal. An imported input's id would not do, since it hashes the target too."""
     return side.text, side.image_digest or side.image_path
 
@@ -89,16 +92,16 @@ def _hits(pool: _Pool, units: slice) -> int:
     index = _bm25s().BM25(dtype="float64")
     index.index(corpus, show_progress=False)
     hits = 0
-    for query, own in pool.queries:
+    for query, positives in pool.queries:
         if terms := _terms(query[units]):
             scores = index.get_scores(terms)
-            hits += bool(scores[own].max() > np.delete(scores, own).max() + _ROUNDING)
+            hits += bool(scores[positives].max() > np.delete(scores, positives).max() + _ROUNDING)
     return hits
 
 
 @cache
 def _bm25s() -> Any:
-    """Where it finds JAX, its import runs an operation there, which takes most of a GPU or fails on a full one."""
+    """Import bm25s with JAX hidden. If it finds JAX, it runs an operation there, which takes most of a GPU's memory."""
     modules: dict[str, Any] = sys.modules
     before: dict[str, Any] = {name: modules[name] for name in ("jax", "jax.lax") if name in modules}
     modules.update({"jax": None, "jax.lax": None})

@@ -1,1 +1,1 @@
-"""Arrow shards, and the authors' JSON in and out."""
+"""The build: from a run folder to Arrow shards, a summary and a dataset card. Start with `stage.py`."""

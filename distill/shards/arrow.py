@@ -9,8 +9,8 @@ from typing import Any, BinaryIO
 
 import pyarrow as pa
 
-from distill.errors import UsageError
-from distill.files import read_json, write_json
+from distill.core.errors import UsageError
+from distill.core.files import read_json, write_json
 
 _END_OF_STREAM = b"\xff\xff\xff\xff\x00\x00\x00\x00"
 
@@ -79,7 +79,7 @@ def data_files(folder: Path) -> list[Path]:
 
 
 def read_file(path: Path) -> Iterator[pa.RecordBatch]:
-    """With plain reads: mapped files would count in full towards a job's memory."""
+    """The file is read and not mapped, since a mapped file counts in full towards a job's memory."""
     with path.open("rb") as file:
         try:
             yield from pa.ipc.open_stream(file)

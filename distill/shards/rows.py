@@ -1,4 +1,4 @@
-"""Usable pairs into one Arrow batch for each variant. All are made in one pass, which keeps them matched."""
+"""Making the rows of every variant from the written pairs. One pass makes them all, which keeps them matched."""
 
 from collections.abc import Iterator, Sequence
 from itertools import repeat
@@ -6,16 +6,16 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from distill.errors import UsageError
+from distill.core.errors import UsageError
+from distill.core.ids import digest_bytes
+from distill.core.records import ROLES, Input
 from distill.evidence.schema import Schema
-from distill.hashing import digest_bytes
-from distill.scratch import Tally
-from distill.shards.layout import arrow_schema
-from distill.shards.options import BuildOptions
-from distill.sources.images import ImageFault, ImageFolder
-from distill.store.listing import ROLES, Side
+from distill.images.folder import ImageFault, ImageFolder
+from distill.runtime.scratch import IdCounter
+from distill.shards.variant_folder import arrow_schema
 from distill.store.manifest import Manifest
-from distill.store.resolve import ResolvedInput, ResolvedPair
+from distill.store.run import ResolvedInput, ResolvedPair
+from distill.targets.options import BuildOptions
 from distill.targets.organization import Order, arranged, semantic
 from distill.targets.readout import span
 from distill.targets.thought import ThoughtCleaner
@@ -38,30 +38,30 @@ class RowMaker:
         self.arrow_schema = arrow_schema(tokenizer is not None, options.embed_images)
         self._units = projection(asked, schema)
         self._organizations: dict[str, list[Variant]] = {}
-        for variant in map(split_variant, options._chosen()):
+        for variant in map(split_variant, options.chosen_variants()):
             self._organizations.setdefault(variant.organization, []).append(variant)
         self._cleaner = None
-        if any(split_variant(name).thinks for name in options._chosen()):
+        if any(split_variant(name).thinks for name in options.chosen_variants()):
             reserved = tokenizer.special_tokens if tokenizer else []
             self._cleaner = ThoughtCleaner(asked.labels, asked.tokens + schema.tokens, reserved)
-        self._thought_of = Tally()
+        self._thought_of = IdCounter()
         self.thoughts = {"inputs": 0, "empty": 0}
         """Of the distinct inputs so far, where a variant has a chain of thought."""
 
     def batches(self, pairs: Sequence[ResolvedPair]) -> Iterator[tuple[str, pa.RecordBatch]]:
-        inputs = [each for pair in pairs for each in pair.inputs]
+        inputs = [side for pair in pairs for side in pair.inputs]
         shared = {
             "pair_id": pa.array([pair.pair.id for pair in pairs]),
             "dataset_name": pa.array([pair.pair.subset for pair in pairs]),
-            **self._by_role("id", [each.side.id for each in inputs]),
-            **self._by_role("text", [each.side.text for each in inputs]),
-            **self._by_role("image_path", [each.side.image_path for each in inputs]),
-            **self._by_role("rung", [each.outcome.rung for each in inputs]),
-            **(self._by_role("image", [self._image(each.side) for each in inputs]) if self._images else {}),
+            **self._by_role("id", [side.input.id for side in inputs]),
+            **self._by_role("text", [side.input.text for side in inputs]),
+            **self._by_role("image_path", [side.input.image_path for side in inputs]),
+            **self._by_role("rung", [side.outcome.rung for side in inputs]),
+            **(self._by_role("image", [self._image(side.input) for side in inputs]) if self._images else {}),
         }
-        evidence = (each.units for each in inputs)
+        evidence = (side.units for side in inputs)
         spans = [[span(label, units[index]) for label, index in self._units] for units in evidence]
-        thoughts = [self._thought(each, self._cleaner) for each in inputs] if self._cleaner else []
+        thoughts = [self._thought(side, self._cleaner) for side in inputs] if self._cleaner else []
         for organization, variants in self._organizations.items():
             kind, readouts = variants[0], [variant.readout for variant in variants]
             orders = self._orders(kind, pairs)
@@ -80,12 +80,16 @@ class RowMaker:
     def _orders(self, variant: Variant, pairs: Sequence[ResolvedPair]) -> list[Order]:
         k = len(self._schema.units)
         if variant.organization == "mixed":
-            return [self._options._mixed(k, each.pair.id, side.id) for each in pairs for side in each.pair.sides]
+            return [
+                self._options.mixed_order(k, resolved.pair.id, side.id)
+                for resolved in pairs
+                for side in resolved.pair.sides
+            ]
         return [semantic(k) if variant.has_spans else ()] * (2 * len(pairs))
 
-    def _thought(self, each: ResolvedInput, cleaner: ThoughtCleaner) -> str:
-        thought = cleaner.clean(each.thinking)
-        if not self._thought_of.add(str(each.side.id)):
+    def _thought(self, side: ResolvedInput, cleaner: ThoughtCleaner) -> str:
+        thought = cleaner.clean(side.thinking)
+        if not self._thought_of.add(str(side.input.id)):
             self.thoughts["inputs"] += 1
             self.thoughts["empty"] += not thought
         return thought
@@ -95,7 +99,7 @@ class RowMaker:
         kind = self.arrow_schema.field(f"{ROLES[0]}_{name}").type
         return {f"{role}_{name}": pa.array(values[start::2], kind) for start, role in enumerate(ROLES)}
 
-    def _image(self, side: Side) -> dict[str, object] | None:
+    def _image(self, side: Input) -> dict[str, object] | None:
         if side.image_path is None or self._images is None:
             return None
         try:
@@ -108,7 +112,7 @@ class RowMaker:
 
 
 def projection(asked: Schema, wanted: Schema) -> list[tuple[str, int]]:
-    """Each wanted label, with the place of its unit in the run's evidence."""
+    """For each label of the `wanted` schema, the index of that unit in the evidence that was `asked` for."""
     if missing := [label for label in wanted.labels if label not in asked.labels]:
         raise UsageError(
             f"The schema {wanted.name} needs {', '.join(missing)}, and this run's {asked.name} has only "

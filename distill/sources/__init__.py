@@ -1,1 +1,1 @@
-"""Pairs and their images, read from an MMEB snapshot or a table."""
+"""Reading a source as pairs: MMEB, a data set on the hub, or a table of the user's."""

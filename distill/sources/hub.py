@@ -1,7 +1,6 @@
 """Fetching from the hub no more than a run needs."""
 
 import glob
-import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
@@ -9,11 +8,9 @@ from pathlib import Path, PurePosixPath
 from huggingface_hub import get_cached_repo_tree, list_repo_files, snapshot_download
 from huggingface_hub.errors import CachedRepoTreeNotFoundError, LocalEntryNotFoundError, RepositoryNotFoundError
 
-from distill.errors import DISK_FAULTS, UsageError, first_line
-from distill.sources.layout import TableFile, choose_files, table_files
+from distill.core.errors import DISK_FAULTS, UsageError, first_line, log
 from distill.sources.mmeb import IMAGES_FROM
-
-log = logging.getLogger(__name__)
+from distill.sources.splits import TableFile, choose_files, table_files
 
 _IMAGE_SUFFIXES = {".zip", ".jpg", ".jpeg", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff"}
 

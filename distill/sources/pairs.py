@@ -7,14 +7,14 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import NamedTuple, TypeVar
 
-from distill.hashing import digest
-from distill.scratch import Tally
-from distill.sources.rows import Row
+from distill.core.ids import digest
+from distill.runtime.scratch import IdCounter
 from distill.sources.source import Source
+from distill.sources.tables.rows import Row
 
 Group = TypeVar("Group", str, tuple[str, str, str])
 
-Marks = dict[str, bytearray]  # for each subset, a byte for each row
+RowStates = dict[str, bytearray]  # for each subset, a byte for each row
 LEFT_OUT, TAKEN = 0, 1  # any other mark is of a row that is taken too
 
 
@@ -32,15 +32,15 @@ class Sample(NamedTuple):
     limit: int | None
     seed: int
     rows: Mapping[str, frozenset[int]] | None = None
-    """For each subset, the very rows, where a preview has chosen them."""
+    """For each subset, the exact rows to take, if a preview has chosen them."""
 
     def sizes(self, source: Source) -> dict[str, int]:
         if self.rows is None:
             return quotas(source.sizes, self.limit)
-        return {subset: len(own) for subset, own in self.rows.items()}
+        return {subset: len(chosen) for subset, chosen in self.rows.items()}
 
-    def marks(self, source: Source) -> Marks:
-        """Each subset gives its rows of lowest seeded hash, so a larger sample holds the smaller."""
+    def row_states(self, source: Source) -> RowStates:
+        """Mark the rows to take: in each subset, those of lowest seeded hash. A larger sample holds a smaller one."""
         if self.rows is not None:
             return {
                 subset: bytearray(TAKEN if row in self.rows.get(subset, ()) else LEFT_OUT for row in range(size))
@@ -54,17 +54,17 @@ class Sample(NamedTuple):
         draws = {subset: array("Q") for subset in source.sizes}
         for pair in read_pairs(source, None, self.seed):
             draws[pair.subset].append(draw(pair, self.seed))
-        marks = {subset: bytearray(size) for subset, size in source.sizes.items()}
+        row_states = {subset: bytearray(size) for subset, size in source.sizes.items()}
         for subset, quota in wanted.items():
-            np.frombuffer(marks[subset], np.uint8)[np.argsort(draws[subset], kind="stable")[:quota]] = TAKEN
-        return marks
+            np.frombuffer(row_states[subset], np.uint8)[np.argsort(draws[subset], kind="stable")[:quota]] = TAKEN
+        return row_states
 
     def pairs(self, source: Source, with_negatives: bool = False) -> Iterator[SourcePair]:
         """In source order."""
-        return (pair for _, pair in marked_pairs(source, self.marks(source), TAKEN, with_negatives) if pair)
+        return (pair for _, pair in pairs_in_state(source, self.row_states(source), TAKEN, with_negatives) if pair)
 
     def fingerprint(self, source: Source) -> str:
-        rows = {subset: sorted(own) for subset, own in (self.rows or {}).items()}
+        rows = {subset: sorted(chosen) for subset, chosen in (self.rows or {}).items()}
         return digest("selection", source.fingerprint(), self.limit, self.seed, rows)[:12]
 
 
@@ -72,7 +72,7 @@ class PairIds:
     """Ids that are the same for every teacher, and differ between repeats of one row."""
 
     def __init__(self) -> None:
-        self._seen = Tally()
+        self._seen = IdCounter()
 
     def next(self, subset: str, *texts_and_paths: str) -> str:
         first = digest("pair", subset, *texts_and_paths, 0)
@@ -81,7 +81,7 @@ class PairIds:
 
 
 def quotas(sizes: Mapping[Group, int], limit: int | None) -> dict[Group, int]:
-    """How many rows each subset gives. Sainte-Laguë's method is in proportion, and no quota falls as `limit` grows."""
+    """How many rows each subset gives, in proportion. With Sainte-Laguë's method, no quota falls as `limit` grows."""
     if limit is None or limit >= sum(sizes.values()):
         return dict(sizes)
 
@@ -100,32 +100,31 @@ def read_pairs(source: Source, limit: int | None, seed: int, with_negatives: boo
     return Sample(limit, seed).pairs(source, with_negatives)
 
 
-def marked_pairs(
-    source: Source, marks: Marks, mark: int, with_negatives: bool = False
+def pairs_in_state(
+    source: Source, row_states: RowStates, state: int, with_negatives: bool = False
 ) -> Iterator[tuple[int, SourcePair | None]]:
-    """For each row read: how many taken rows are before it, and its pair if it bears `mark`.
-
-    The tables of a subset in which no row does are not opened.
-    """
+    """For each row, its position in the run, and its pair if the row is in `state`. Subsets with none stay unread."""
     ids, position = PairIds(), 0
     rows: Counter[str] = Counter()
-    to_come = {subset: count for subset, own in marks.items() if (count := own.count(mark))}
+    to_come = {subset: count for subset, subset_states in row_states.items() if (count := subset_states.count(state))}
     for folder in dict.fromkeys(subset for _, subset in source.files):
         if not to_come:
             return
         if folder and folder not in to_come:
-            own = marks.get(folder, bytearray())
-            position += len(own) - own.count(LEFT_OUT)
+            subset_states = row_states.get(folder, bytearray())
+            position += len(subset_states) - subset_states.count(LEFT_OUT)
             continue
         for subset, fields in source.rows(folder, with_negatives):
-            own, row = marks[subset], rows[subset]
+            subset_states, row = row_states[subset], rows[subset]
             rows[subset] += 1
-            found = own[row] if row < len(own) else LEFT_OUT  # it was added after the rows were counted
+            found = (
+                subset_states[row] if row < len(subset_states) else LEFT_OUT
+            )  # it was added after the rows were counted
             # An id tells which repeat its row is, so the rows before it must be counted too.
             pair_id = ids.next(subset, *fields[1:5]) if subset in to_come else ""
-            yield position, SourcePair(pair_id, subset, row, fields) if found == mark else None
+            yield position, SourcePair(pair_id, subset, row, fields) if found == state else None
             position += found != LEFT_OUT
-            if found == mark:
+            if found == state:
                 to_come[subset] -= 1
                 if not to_come[subset]:
                     del to_come[subset]

@@ -1,6 +1,5 @@
 """Finding a source's tables and counting its rows, before any teacher is asked."""
 
-import logging
 import os
 import re
 from collections import Counter, defaultdict
@@ -9,26 +8,24 @@ from hashlib import sha256
 from itertools import islice
 from pathlib import Path
 
-from distill.errors import UsageError
-from distill.files import read_json, require_utf8
-from distill.hashing import digest
-from distill.settings import Settings
-from distill.sources.columns import Columns
-from distill.sources.findings import listed
-from distill.sources.images import IMAGE_FOLDERS, ImageFolder, is_embedded
-from distill.sources.layout import TableFile, choose_files, matching, table_files
-from distill.sources.rows import Row
-from distill.sources.tables import SUFFIXES, TAR, count_rows, is_table, read_rows, stem_and_suffix
-from distill.sources.values import plain_name
-
-log = logging.getLogger(__name__)
+from distill.core.errors import UsageError, log
+from distill.core.files import read_json, require_utf8
+from distill.core.ids import digest
+from distill.core.settings import FrozenModel
+from distill.images.folder import IMAGE_FOLDERS, ImageFolder, is_embedded
+from distill.sources.splits import TableFile, choose_files, matching, table_files
+from distill.sources.tables.columns import Columns
+from distill.sources.tables.findings import listed
+from distill.sources.tables.formats import SUFFIXES, TAR, count_rows, is_table, read_rows, stem_and_suffix
+from distill.sources.tables.rows import Row
+from distill.sources.tables.values import plain_name
 
 _SAMPLED_ROWS = 100  # per subset, to see whether its images are there at all
 _HASHED_BYTES = 64 << 20  # of each end of a table
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
-class Source(Settings):
+class Source(FrozenModel):
     files: tuple[tuple[Path, str | None], ...]
     """Each table, with its subset; None where the rows may name their own."""
     name: str
@@ -49,14 +46,14 @@ class Source(Settings):
     """For each subset whose images are not there at all, what to tell the user."""
 
     def rows(self, folder: str | None, with_negatives: bool = False) -> Iterator[tuple[str, Row]]:
-        """Of the tables that have `folder` as their subset."""
+        """Each row with its subset, from the tables that have `folder` as their subset."""
         columns = Columns(self.columns, self.split)
         for path, subset in self.files:
             if subset == folder:
                 yield from (item for item in self._rows(path, subset, columns, with_negatives) if item[0] in self.sizes)
 
     def fingerprint(self) -> str:
-        """Of the content and not of times or paths, so that a copy on another machine has the same."""
+        """A hash of the content. It leaves out times and paths, so that a copy on another machine has the same."""
         chosen = [(self.split, self.qry_kind)] if self.split or self.qry_kind else []
         return digest("source", [_content_hash(path) for path, _ in self.files], self.sizes, self.columns, *chosen)
 
@@ -112,16 +109,16 @@ def open_source(
         for subset in sizes
     }
     if images == source.image_root and any(
-        is_embedded(path) and path.startswith("../") for own in paths.values() for path in own
+        is_embedded(path) and path.startswith("../") for subset_paths in paths.values() for path in subset_paths
     ):
         raise UsageError(f"{name} holds its images itself. Leave out --images.")
     source = source.model_copy(update={"sizes": sizes, "has_images": any(paths.values())})
     sampled_whole = {subset for subset in sizes if len(samples[subset]) == sizes[subset]}
     beside, *others = {path.parent for path, _ in source.files}
-    sampled = [path for own in paths.values() for path in own if not is_embedded(path)]
+    sampled = [path for subset_paths in paths.values() for path in subset_paths if not is_embedded(path)]
     if not (images or others) and _holds_any(beside, sampled) and not _holds_any(source.image_root, sampled):
         source = source.model_copy(update={"image_root": beside})  # as in the hub's `train/metadata.csv`
-    lacking = _lacking(source, paths, sampled_whole)
+    lacking = _missing_images(source, paths, sampled_whole)
     if lacking and require_images:
         raise UsageError(next(iter(lacking.values())))
     return source.model_copy(update={"lacking_images": lacking})
@@ -131,8 +128,8 @@ def _holds_any(folder: Path, paths: Sequence[str]) -> bool:
     return any(os.path.isfile(folder / path) for path in paths[:_SAMPLED_ROWS])  # noqa: PTH113 - never raises
 
 
-def _lacking(source: Source, paths: Mapping[str, list[str]], sampled_whole: set[str]) -> dict[str, str]:
-    """A snapshot's subsets are fetched one by one, but a table's images come together."""
+def _missing_images(source: Source, paths: Mapping[str, list[str]], sampled_whole: set[str]) -> dict[str, str]:
+    """A message for each subset without images. MMEB's subsets are judged one by one, and a single table as a whole."""
     table, by_folder = source.files[0]
     lacking: dict[str, str] = {}
     for group in [[subset] for subset in source.sizes] if by_folder else [list(source.sizes)]:
@@ -146,11 +143,11 @@ def _count(source: Source, columns: Columns) -> tuple[dict[str, int], dict[str, 
     """Each subset's size and first rows."""
     sizes: Counter[str] = Counter()
     samples: defaultdict[str, list[Row]] = defaultdict(list)
-    for path, own in source.files:
-        known = count_rows(path, columns, rows_name_subsets=own is None)
+    for path, folder in source.files:
+        known = count_rows(path, columns, rows_name_subsets=folder is None)
         if known is not None:
-            sizes[own or source.name] += known
-        for subset, row in islice(source._rows(path, own, columns), None if known is None else _SAMPLED_ROWS):
+            sizes[folder or source.name] += known
+        for subset, row in islice(source._rows(path, folder, columns), None if known is None else _SAMPLED_ROWS):
             sizes[subset] += known is None
             if len(samples[subset]) < _SAMPLED_ROWS:
                 samples[subset].append(row)
@@ -208,7 +205,7 @@ def _names_under(root: Path, depth: int = 3, prefix: str = "") -> Iterator[str]:
 
 
 def _is_a_snapshots_subset(folder: Path, table: str) -> bool:
-    """`<snapshot>/<Subset>/<split>-*.parquet`, named without its snapshot."""
+    """Whether the user has named one subset's folder or table inside a snapshot of MMEB, whose images are above it."""
     places = (f"{images}/{folder.name}{suffix}" for images in IMAGE_FOLDERS for suffix in ("", ".zip"))
     sharded = re.fullmatch(r"(?:original|diverse_instruction|train|test)-\d+-of-\d+\.parquet", table)
     return bool(sharded) and any((folder.parent / place).exists() for place in places)

@@ -1,11 +1,8 @@
 """MMEB's texts: the image placeholder, the task instructions, and what kind of input a side is."""
 
-from typing import Literal, get_args
-
 import regex
 
-Kind = Literal["image", "text", "change", "image_text"]
-KINDS: tuple[Kind, ...] = get_args(Kind)
+from distill.core.records import Kind
 
 _PLACEHOLDER = regex.compile(r"[ \t]*<\|image_\d+\|>\s*")
 _PREDICATE = regex.compile(r"(?:shows|depicts|contains|features|displays|has|needs|should|is an?|is the)\b")

@@ -1,16 +1,25 @@
-"""All that is stored about one input under one recipe, and which of its replies counts."""
+"""All that is stored about one input. `outcome` is the one place that decides which reply counts."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from hashlib import sha256
-from typing import Any, Literal
+from typing import Literal, NamedTuple
 
 import orjson
 
-from distill.evidence.judge import Judge, Verdict
-from distill.evidence.reply import CRASHES_SERVER, Fault, Reply
+from distill.core.records import CRASHES_SERVER, Fault, Reply
+from distill.evidence.judge import Attempt, Judge, Verdict
+from distill.store.journal import decode
 
-Attempt = dict[int | None, Reply]  # by unit, or under None the one reply that holds all units
+
+class PaidReply(NamedTuple):
+    """A stored reply, as far as a count of costs needs it."""
+
+    rung: int
+    unit: int | None
+    reply: Reply
+    thinking_budget_tokens: int | None
+    stored_bytes: int
 
 
 @dataclass(slots=True)
@@ -19,8 +28,8 @@ class History:
     """By (round, rung)."""
     gave_up: dict[int, Fault] = field(default_factory=dict)
     """By round."""
-    paid: list[dict[str, Any]] = field(default_factory=list)
-    """Every reply record, duplicates included."""
+    paid: list[PaidReply] = field(default_factory=list)
+    """Every reply, including a second one under the same key."""
 
     @property
     def latest_round(self) -> int:
@@ -39,28 +48,19 @@ class Outcome:
     """The (round, rung) that the verdict is on."""
 
 
-def history_of(records: Iterable[dict[str, Any]]) -> History:
+def history_of(lines: Iterable[bytes]) -> History:
     history = History()
-    records = list(records)
-    if len(records) > 1:  # of two records with one key, that of the lowest content hash stays
-        records.sort(key=lambda record: sha256(orjson.dumps(record.get("reply", record))).digest(), reverse=True)
-    for record in records:
+    records = [(record, len(line)) for line in lines if (record := decode(line))]
+    if len(records) > 1:  # of two records with one key, the one with the lower content hash counts
+        records.sort(key=lambda found: sha256(orjson.dumps(found[0].get("reply", found[0]))).digest(), reverse=True)
+    for record, size in records:
         if record["type"] == "gave_up":
             history.gave_up[record["round"]] = Fault(**record["fault"])
         else:
-            attempt = history.attempts.setdefault((record["round"], record["rung"]), {})
-            attempt[record["unit"]] = Reply(**record["reply"])
-            history.paid.append(record)
+            rung, unit, reply = record["rung"], record["unit"], Reply(**record["reply"])
+            history.attempts.setdefault((record["round"], rung), {})[unit] = reply
+            history.paid.append(PaidReply(rung, unit, reply, record["sent"].get("thinking_token_budget"), size))
     return history
-
-
-def verdict_on(attempt: Attempt, judge: Judge, source_text: str) -> Verdict | None:
-    """None while some units are still to be asked."""
-    if None in attempt:
-        return judge.whole(attempt[None], source_text)
-    if len(attempt) < len(judge.schema.units):
-        return None
-    return judge.by_unit([attempt[unit] for unit in range(len(attempt))], source_text)
 
 
 def outcome(history: History, judge: Judge, source_text: str, max_rung: int | None = None) -> Outcome:
@@ -87,5 +87,5 @@ def outcome(history: History, judge: Judge, source_text: str, max_rung: int | No
 
 def _verdicts(history: History, judge: Judge, source_text: str) -> Iterator[tuple[int, int, Verdict]]:
     for number, rung in sorted(history.attempts):
-        if verdict := verdict_on(history.attempts[number, rung], judge, source_text):
+        if verdict := judge.attempt(history.attempts[number, rung], source_text):
             yield number, rung, verdict

@@ -3,7 +3,6 @@
 That is safe on a network file system, and damage costs only the records that it touches.
 """
 
-import logging
 import os
 import time
 import zlib
@@ -13,7 +12,7 @@ from typing import Any
 
 import orjson
 
-log = logging.getLogger(__name__)
+from distill.core.errors import log
 
 _MARK = b'{"crc":"'
 _BODY_START = len(_MARK) + len(b'01234567",')
@@ -50,7 +49,7 @@ def scan(path: Path) -> Iterator[tuple[int, int, dict[str, Any]]]:
 
 
 def _salvage(line: bytes, offset: int) -> Iterator[tuple[int, int, dict[str, Any]]]:
-    """Damage to a newline joins two records, and the second may be whole."""
+    """Recover records from a damaged line. If a newline was damaged, the record after it may still be whole."""
     first, *pieces = line.split(_MARK)
     offset += len(first)
     for piece in (_MARK + piece for piece in pieces):
@@ -60,7 +59,7 @@ def _salvage(line: bytes, offset: int) -> Iterator[tuple[int, int, dict[str, Any
 
 
 class Journal:
-    """Hands each write to the kernel at once, where it outlives the process. The file is made on the first."""
+    """One file to append to, made at the first write. Writes are unbuffered, so `kill -9` loses none."""
 
     def __init__(self, path: Path) -> None:
         self.path = path

@@ -1,52 +1,24 @@
-"""The pairs of a run, as each invocation lists them while it reads the source."""
+"""Listings: the files in `pairs/`. Each run or partition writes down the pairs that it has read from the source."""
 
 import heapq
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from itertools import groupby, islice
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from distill.evidence.reply import Fault
-from distill.files import allow_many_files
-from distill.scratch import scratch_table
+from distill.core.files import allow_many_files
+from distill.core.records import Fault, Input, Pair
+from distill.runtime.scratch import scratch_table
 from distill.store.journal import Journal, encode, journal_files, next_journal, scan
 from distill.store.lock import WHOLE
 
-ROLES = ("qry", "pos")
 _AT_ONCE = 1024  # records
 
 
-@dataclass(frozen=True, slots=True)
-class Side:
-    text: str
-    kind: str
-    image_path: str | None = None
-    id: str | None = None
-    """The input's id; None where the source is at fault, or where the image is another partition's to open."""
-    image_stamp: str | None = None
-    image_digest: str | None = None
-    fault: Fault | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class Pair:
-    position: int
-    """From 0, among all the pairs of the run."""
-    id: str
-    subset: str
-    row: int
-    qry: Side
-    pos: Side
-
-    @property
-    def sides(self) -> tuple[Side, Side]:
-        return self.qry, self.pos
-
-
 class ListingWriter:
-    """Each of its parts is a file in the order of the positions. It supersedes the earlier listings of its share."""
+    """Writes a listing in one or more parts, each in order of position. It replaces the partition's earlier ones."""
 
     def __init__(self, run: Path, selection: str, writer: str) -> None:
         folder = run / "pairs"
@@ -72,8 +44,8 @@ class ListingWriter:
         if earlier in self._earlier and _is_of(earlier, self._selection):
             self._ends[earlier] = position
 
-    def whole_before(self, position: int) -> None:
-        """Remove the listings noted to end before it, or a run that is often stopped would pile them up."""
+    def complete_before(self, position: int) -> None:
+        """Say that this listing is complete before `position`. Earlier listings that end before it are then removed."""
         if passed := [path for path, end in self._ends.items() if end < position]:
             self.flush()
             for journal in self._journals.values():
@@ -91,21 +63,23 @@ class ListingWriter:
 
 
 def read_listing(run: Path, selection: str) -> Iterator[Pair]:
-    """The listed pairs in order. Each side is from the newest listing of this selection that has looked at it."""
+    """The run's pairs in order, merged from the listings of all partitions and resumed runs."""
     allow_many_files()  # there is one for each partition
     newest_first = [path for path in reversed(journal_files(run / "pairs")) if _is_of(path, selection)]
-    for position, group in groupby(heapq.merge(*map(_records, newest_first), key=_position), key=_position):
-        same = list(group)
-        sides = (next((each[role] for each in same if _looked_at(each[role])), same[0][role]) for role in ROLES)
-        yield Pair(position, same[0]["id"], same[0]["subset"], same[0]["row"], *map(_side, sides))
+    position = attrgetter("position")
+    for _, (pair, *older) in groupby(heapq.merge(*map(_pairs, newest_first), key=position), key=position):
+        for other in older:  # each side comes from the newest listing that has opened it
+            pair.qry = pair.qry if _is_opened(pair.qry) or not _is_opened(other.qry) else other.qry
+            pair.pos = pair.pos if _is_opened(pair.pos) or not _is_opened(other.pos) else other.pos
+        yield pair
 
 
-def all_records(run: Path) -> Iterator[tuple[Path, list[dict[str, Any]]]]:
-    """Those of every listing, the newest listing first, many at a time."""
+def read_all_listings(run: Path) -> Iterator[tuple[Path, list[Pair]]]:
+    """The pairs of every listing in batches, whatever its selection, and the newest listing first."""
     for path in reversed(journal_files(run / "pairs")):
-        records = _records(path)
-        while some := list(islice(records, _AT_ONCE)):
-            yield path, some
+        pairs = _pairs(path)
+        while batch := list(islice(pairs, _AT_ONCE)):
+            yield path, batch
 
 
 class DigestCache:
@@ -114,24 +88,16 @@ class DigestCache:
     def __init__(self) -> None:
         self._table = scratch_table("images (path TEXT PRIMARY KEY, stamp TEXT, digest TEXT) WITHOUT ROWID")
 
-    def learn(self, records: Iterable[dict[str, Any]]) -> None:
-        """The first record of an image counts."""
-        self._table.executemany(
-            "INSERT OR IGNORE INTO images VALUES (?, ?, ?)",
-            (
-                (side["image_path"], side["image_stamp"], side["image_digest"])
-                for record in records
-                for side in (record["qry"], record["pos"])
-                if side["image_digest"]
-            ),
-        )
+    def learn(self, pairs: Iterable[Pair]) -> None:
+        """Give the newest pairs first: the first digest of a path counts."""
+        sides = (side for pair in pairs for side in pair.sides if side.image_digest)
+        rows = ((side.image_path, side.image_stamp, side.image_digest) for side in sides)
+        self._table.executemany("INSERT OR IGNORE INTO images VALUES (?, ?, ?)", rows)
 
     def get(self, path: str) -> tuple[str | None, str | None]:
         """(stamp, digest)"""
-        return self._table.execute("SELECT stamp, digest FROM images WHERE path = ?", (path,)).fetchone() or (
-            None,
-            None,
-        )
+        found = self._table.execute("SELECT stamp, digest FROM images WHERE path = ?", (path,)).fetchone()
+        return found or (None, None)
 
     def put(self, path: str, stamp: str, digest: str) -> None:
         self._table.execute("INSERT OR REPLACE INTO images VALUES (?, ?, ?)", (path, stamp, digest))
@@ -141,21 +107,19 @@ def _is_of(path: Path, selection: str) -> bool:
     return f"-{selection}-" in path.name
 
 
-def _records(path: Path) -> Iterator[dict[str, Any]]:
+def _pairs(path: Path) -> Iterator[Pair]:
     try:
-        yield from (record for _, _, record in scan(path))
+        for _, _, record in scan(path):
+            sides = _input(record["qry"]), _input(record["pos"])
+            yield Pair(record["position"], record["id"], record["subset"], record["row"], *sides)
     except OSError:
-        if path.exists():  # or else a live run has superseded it, which on NFS fails even a read under way
+        if path.exists():  # otherwise a live run has just removed it, which on NFS fails even a read under way
             raise
 
 
-def _position(record: dict[str, Any]) -> int:
-    return int(record["position"])
+def _input(record: dict[str, Any]) -> Input:
+    return Input(**{**record, "fault": Fault(**record["fault"])}) if record["fault"] else Input(**record)
 
 
-def _looked_at(side: dict[str, Any]) -> bool:
-    return bool(side["id"] or side["fault"])
-
-
-def _side(record: dict[str, Any]) -> Side:
-    return Side(**{**record, "fault": Fault(**record["fault"])}) if record["fault"] else Side(**record)
+def _is_opened(side: Input) -> bool:
+    return bool(side.id or side.fault)

@@ -1,8 +1,7 @@
-"""One process to a piece of work. The kernel holds the locks, so a dead process holds none."""
+"""Locks that keep two processes from doing the same work. The kernel holds them, so a dead process holds none."""
 
 import errno
 import fcntl
-import logging
 import os
 import threading
 from collections.abc import Iterator
@@ -10,13 +9,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from distill.errors import UsageError
-
-log = logging.getLogger(__name__)
+from distill.core.errors import UsageError, log
 
 _SPACE = 1 << 28  # the values of a hash's first seven hexadecimal digits
-# Where in the lock file a share is claimed, where it is marked as begun, and the turnstile between the two.
-_CLAIMED, _BEGUN, _TURNSTILE = 0, _SPACE, 2 * _SPACE
+# Where in the lock file a share is claimed, and where it is marked as begun.
+_CLAIMED, _BEGUN = 0, _SPACE
 # POSIX locks do not exclude threads of one process, and closing any descriptor of the file drops them.
 _held_here: dict[Path, threading.Lock] = {}
 
@@ -26,7 +23,7 @@ class Busy(UsageError):
 
 
 class Partition(NamedTuple):
-    """A share of the inputs, by hash. The same range of the lock file is locked, so shares that overlap collide."""
+    """One share of the inputs, by hash. It locks its range of the lock file, so overlapping shares collide."""
 
     number: int = 0
     of: int = 1
@@ -50,18 +47,18 @@ class Lock(NamedTuple):
     descriptor: int
     share: range
 
-    @contextmanager
-    def beginning(self) -> Iterator[bool]:
-        """One partition at a time records what it will ask. Yields whether others have, and are still asking."""
-        with suppress(OSError):  # a file system without locks has been warned of
-            fcntl.lockf(self.descriptor, fcntl.LOCK_EX, 1, _TURNSTILE)
+    def others_have_begun(self) -> bool:
+        """Whether other partitions are asking already."""
+        os.lseek(self.descriptor, _BEGUN, os.SEEK_SET)
         try:
-            yield not _free(self.descriptor, _BEGUN, _SPACE)
-            with suppress(OSError):
-                fcntl.lockf(self.descriptor, fcntl.LOCK_EX, len(self.share), _BEGUN + self.share.start)
-        finally:
-            with suppress(OSError):
-                fcntl.lockf(self.descriptor, fcntl.LOCK_UN, 1, _TURNSTILE)
+            os.lockf(self.descriptor, os.F_TEST, _SPACE)
+        except OSError as error:
+            return error.errno in (errno.EACCES, errno.EAGAIN)
+        return False
+
+    def begin(self) -> None:
+        with suppress(OSError):  # a file system without locks has been warned of
+            fcntl.lockf(self.descriptor, fcntl.LOCK_EX, len(self.share), _BEGUN + self.share.start)
 
 
 @contextmanager
@@ -84,7 +81,7 @@ def locked(folder: Path, work: str, partition: Partition = WHOLE) -> Iterator[Lo
 
 @contextmanager
 def one_at_a_time(folder: Path, work: str) -> Iterator[None]:
-    """For work of a moment, which is waited for rather than refused."""
+    """A lock for work that takes a moment. Unlike `locked`, it waits for its turn."""
     path = folder.resolve() / f".{work}.lock"
     with _held_here.setdefault(path, threading.Lock()), path.open("ab") as file:
         with suppress(OSError):  # a file system without locks has been warned of
@@ -99,13 +96,4 @@ def _take(descriptor: int, share: range) -> bool:
         if error.errno in (errno.EACCES, errno.EAGAIN):
             return False
         log.warning("This file system has no locks (%s), so a second run here would not be noticed.", error.strerror)
-    return True
-
-
-def _free(descriptor: int, start: int, length: int) -> bool:
-    os.lseek(descriptor, start, os.SEEK_SET)
-    try:
-        os.lockf(descriptor, os.F_TEST, length)
-    except OSError as error:
-        return error.errno not in (errno.EACCES, errno.EAGAIN)
     return True

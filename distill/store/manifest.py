@@ -1,24 +1,26 @@
 """The manifest: all that a run folder needs, beside its pairs and replies, to be built."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field, JsonValue
 
-from distill.errors import UsageError
+from distill.core.errors import UsageError
+from distill.core.files import read_json, require_utf8, write_json
+from distill.core.settings import FrozenModel, require_known_version
+from distill.core.teacher_settings import TeacherConfig
 from distill.evidence.checks import CheckSettings
 from distill.evidence.judge import Judge
 from distill.evidence.schema import Schema
-from distill.files import read_json, write_json
-from distill.settings import Settings, require_known_version
+from distill.store.folder import MANIFEST, is_run, require_replaceable
 from distill.store.lock import one_at_a_time
+from distill.targets.options import BuildOptions
 
-_NAME = "manifest.json"
 _RUN_FORMAT = 2
 
 
-class Recipe(Settings):
+class Recipe(FrozenModel):
     id: str
     """The hash of the parts, under which replies are stored."""
     parts: dict[str, str]
@@ -29,7 +31,7 @@ class Recipe(Settings):
     """The first try's wording, to be shown: the blocks `system` and `user`, or a question for each unit."""
 
 
-class Manifest(Settings):
+class Manifest(FrozenModel):
     format_version: int = _RUN_FORMAT
     unit_schema: Schema = Field(alias="schema")
     selection: str
@@ -50,12 +52,13 @@ class Manifest(Settings):
     retry_round: int = 0
     """The latest round that `--retry-failed` opened."""
     retry_state: Literal["asking", "asked", "built"] = "built"
-    """Until that round is built, `--retry-failed` is the same command again, and resumes it."""
+    """How far that round is. Until it is built, `--retry-failed` resumes it and opens no new one."""
     image_root: str | None = None
-    config: dict[str, Any] = {}
-    """For the record: the config of the latest run."""
-    teacher: dict[str, Any] = {}
-    build: dict[str, Any] = {}
+    config: dict[str, JsonValue] = {}
+    """The config of the latest run, for the record."""
+    teacher: Annotated[TeacherConfig | None, BeforeValidator(lambda stored: stored or None)] = None
+    """None for imported targets."""
+    build: BuildOptions = BuildOptions()
     """The build options in force."""
 
     def judge(self) -> Judge:
@@ -63,22 +66,18 @@ class Manifest(Settings):
         return Judge(self.unit_schema, self.checks, prompts, self.always_thinks)
 
 
-def is_run(folder: Path) -> bool:
-    return (folder / _NAME).is_file()
-
-
 def read_manifest(folder: Path) -> Manifest:
     if not is_run(folder):
-        raise UsageError(f"{folder} is not a run folder: it has no {_NAME}.")
-    values = read_json(folder / _NAME)
+        raise UsageError(f"{folder} is not a run folder: it has no {MANIFEST}.")
+    values = read_json(folder / MANIFEST)
     if "format_version" not in values:
-        raise UsageError(f"{folder} is not a run folder: its {_NAME} is another program's.")
+        raise UsageError(f"{folder} is not a run folder: its {MANIFEST} is another program's.")
     require_known_version(values["format_version"], folder, _RUN_FORMAT)
-    return Manifest._from(values, str(folder / _NAME))
+    return Manifest._from(values, str(folder / MANIFEST))
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
-    write_json(folder / _NAME, manifest.model_dump(mode="json"))
+    write_json(folder / MANIFEST, manifest.model_dump(mode="json"))
 
 
 def update_manifest(folder: Path, changes: Callable[[Manifest], dict[str, Any]]) -> None:
@@ -86,3 +85,21 @@ def update_manifest(folder: Path, changes: Callable[[Manifest], dict[str, Any]])
     with one_at_a_time(folder, "manifest"):
         latest = read_manifest(folder)
         write_manifest(folder, latest.model_copy(update=changes(latest)))
+
+
+def options_in_force(earlier: Manifest | None, given: Mapping[str, object]) -> BuildOptions:
+    """Options that are not given keep their last values."""
+    return BuildOptions._from((earlier.build.model_dump() if earlier else {}) | dict(given), "Wrong build option")
+
+
+def earlier_manifest(out: Path, imported: bool) -> Manifest | None:
+    require_utf8(out)
+    if out.exists() and not out.is_dir():
+        raise UsageError(f"{out} is a file. --out takes a folder.")
+    earlier = read_manifest(out) if is_run(out) else None
+    if earlier and earlier.imported != imported:
+        held = "imported targets" if earlier.imported else "a teacher's run"
+        raise UsageError(f"{out} holds {held}. Choose another --out.")
+    if not earlier:
+        require_replaceable(out)
+    return earlier

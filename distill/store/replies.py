@@ -1,17 +1,17 @@
-"""The replies: written as they arrive, and found again through an index that is made on opening."""
+"""The files in `replies/`: writing each reply as it arrives, and an index to find an input's replies again."""
 
 import os
 import struct
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from distill.evidence.reply import AttemptKey, Fault, Reply
-from distill.store.crashes import CrashLog
+from distill.core.records import AttemptKey, Fault, Reply
 from distill.store.history import History, history_of
-from distill.store.journal import decode, encode, journal_files, next_journal, scan
+from distill.store.journal import encode, journal_files, next_journal, scan
 
 _OPEN_FILES = 64
 _MOST_WAITING = 32
@@ -33,10 +33,13 @@ class ReplyWriter(AbstractContextManager["ReplyWriter"]):
         self._journal = next_journal(run / "replies", writer)
         self._waiting: list[bytes] = []
         self.sync = self._journal.sync
-        self._crashes = CrashLog(run, writer)
+        # Crashes are stored too, since a server that an input kills may be restarted only after the run has stopped.
+        self._crash_journal = next_journal(run / "crashes", writer)
+        records = (record for path in journal_files(run / "crashes") for _, _, record in scan(path))
+        self._crashes = Counter(AttemptKey(*map(record.__getitem__, AttemptKey._fields)) for record in records)
 
     def reply(self, key: Key, reply: Reply, sent: Mapping[str, object], usable_by: str | None = None) -> None:
-        """`usable_by` names a judge that found this reply's attempt usable, and spares a resumed run the parsing."""
+        """`usable_by` is the fingerprint of a judge that found the attempt usable. A resume then skips parsing."""
         record = {"type": "reply", **key._asdict(), "usable_by": usable_by, "reply": reply, "sent": sent}
         self._add(record)
 
@@ -45,15 +48,16 @@ class ReplyWriter(AbstractContextManager["ReplyWriter"]):
         self._add(record)
 
     def distrust(self, attempt: AttemptKey, reason: str) -> None:
-        """Void the attempt's replies that this writer has stored so far, and any giving up that rests on them."""
+        """Record that the attempt's earlier replies in this file do not count, and nor does that round's `gave_up`."""
         self._add({"type": "distrusted", **attempt._asdict(), "reason": reason})
         self.flush()
 
     def note_crash(self, attempt: AttemptKey) -> None:
-        self._crashes.add(attempt)
+        self._crashes[attempt] += 1
+        self._crash_journal.write(encode(attempt._asdict()))
 
     def crashes(self, attempt: AttemptKey) -> int:
-        return self._crashes.counts.get(attempt, 0)
+        return self._crashes.get(attempt, 0)
 
     def flush(self) -> None:
         if self._waiting:
@@ -65,7 +69,7 @@ class ReplyWriter(AbstractContextManager["ReplyWriter"]):
             self.flush()
         finally:
             self._journal.close()
-            self._crashes.close()
+            self._crash_journal.close()
 
     def _add(self, record: object) -> None:
         self._waiting.append(encode(record))
@@ -80,7 +84,7 @@ class Entry(NamedTuple):
     round: int
     rung: int
     unit: int
-    """`_NONE` for a reply that holds all units. A `gave_up` has that as its rung too. Or else `_DISTRUSTED`."""
+    """The unit's index; `_NONE` for a reply with all units or a `gave_up`; `_DISTRUSTED` for such a record."""
     usable_by: int
     """A judge's fingerprint, or 0."""
 
@@ -124,7 +128,7 @@ class ReplyIndex(AbstractContextManager["ReplyIndex"]):
         return found
 
     def ended(self, retry_round: int) -> Callable[[str, str], bool]:
-        """A quick guess at whether a (recipe, input) needs nothing: it once was usable, or is given up on."""
+        """A quick guess at whether a (recipe, input) is finished: it was noted as usable, or given up on."""
         import numpy as np
 
         names, codes = ("high", "low", *Entry._fields), _PACKED.format[1:]
@@ -141,7 +145,7 @@ class ReplyIndex(AbstractContextManager["ReplyIndex"]):
 
     def history(self, entries: list[Entry]) -> History:
         lines = (os.pread(self._descriptor(entry.file), entry.length, entry.offset) for entry in entries)
-        return history_of(filter(None, map(decode, lines)))
+        return history_of(lines)
 
     def __exit__(self, *_: object) -> None:
         for descriptor in self._descriptors.values():
@@ -169,7 +173,7 @@ def _without(entries: list[Entry], distrusted: Entry) -> list[Entry]:
 
 
 def noted_usable(entries: list[Entry], judge_fingerprint: str, unit_count: int) -> bool:
-    """Whether this very judge found an attempt usable that is still whole, and has no rival under its keys."""
+    """Whether this judge has noted an attempt as usable, and that attempt has exactly one reply under each key."""
     for entry in entries:
         if entry.usable_by == int(judge_fingerprint, 16):
             units = [other.unit for other in entries if (other.round, other.rung) == (entry.round, entry.rung)]

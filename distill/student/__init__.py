@@ -4,13 +4,14 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from distill.errors import UsageError
+from distill.core.errors import UsageError
 
 if TYPE_CHECKING:
-    from distill.student.collator import Collator
+    from distill.student.data.collator import Collator
     from distill.student.embedder import Embedder
 
 __all__ = ["Collator", "Embedder"]
+_MODULES = {"Collator": ".data.collator", "Embedder": ".embedder"}
 
 
 def _require_extra() -> None:
@@ -22,5 +23,5 @@ def __getattr__(name: str) -> object:
     """PyTorch is imported on first use, so that a wrong argument is reported without waiting for it."""
     if name in __all__:
         _require_extra()
-        return getattr(import_module(f"{__name__}.{name.lower()}"), name)
+        return getattr(import_module(_MODULES[name], __name__), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

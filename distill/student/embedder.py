@@ -10,16 +10,16 @@ import torch
 from PIL import Image
 from transformers import GenerationConfig
 
-from distill.errors import UsageError, file_errors
+from distill.core.errors import UsageError, file_errors
 from distill.evidence.parser import well_formed
 from distill.sources.texts import without_placeholder
 from distill.student import processes
-from distill.student.encodings import Encoding
+from distill.student.data.prompts import Prompt, Prompter
+from distill.student.evaluation.encodings import Encoding
+from distill.student.evaluation.scoring import Floats, vectors
 from distill.student.model import final_states, load_trained
 from distill.student.processor import load_processor
-from distill.student.prompts import Prompt, Prompter
-from distill.student.record import Record, read_record
-from distill.student.scoring import Floats, vectors
+from distill.student.record import StudentRecord, read_record
 
 Input = str | Image.Image | Mapping[str, Any]
 
@@ -30,7 +30,7 @@ class Embedder:
     In a dict the image may also be a path or bytes.
     """
 
-    def __init__(self, model: Any, processor: Any, record: Record) -> None:
+    def __init__(self, model: Any, processor: Any, record: StudentRecord) -> None:
         self._model, self._record = model.eval(), record
         limits = record.settings.max_text_tokens, record.settings.max_pixels
         self._prompter = Prompter(processor, record.instruction, *limits)
@@ -76,15 +76,15 @@ class Embedder:
             raise UsageError("batch_size and max_new_tokens must be at least 1.")
         numbered = enumerate(inputs)
         while batch := list(islice(numbered, batch_size)):
-            yield from self._batch([(*_parts(each, number), f"input {number}") for number, each in batch], limit)
+            yield from self._batch([(*_parts(encoded, number), f"input {number}") for number, encoded in batch], limit)
 
     @torch.inference_mode()  # type: ignore[untyped-decorator]
     def _batch(self, inputs: Sequence[tuple[str, bytes | Image.Image | None, str]], limit: int) -> list[Encoding]:
         """Each input is a text, an image, and a name for messages."""
         fixed = self._record.fixed_ids
-        prompts = [self._prompter.prompt(*each, room=len(fixed) if fixed else limit) for each in inputs]
+        prompts = [self._prompter.prompt(*one, room=len(fixed) if fixed else limit) for one in inputs]
         ids, states = self._append(prompts, fixed) if fixed else self._generate(prompts, limit)
-        return [self._read(*each) for each in zip(ids, states, strict=True)]
+        return [self._read(*one) for one in zip(ids, states, strict=True)]
 
     def _generate(self, prompts: Sequence[Prompt], limit: int) -> tuple[list[list[int]], torch.Tensor]:
         """The new ids, and the state of each. A token gets its state when it is fed back, so one more step is run."""

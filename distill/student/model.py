@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from transformers import AutoModelForImageTextToText
 
-from distill.errors import UsageError
+from distill.core.errors import UsageError
 from distill.student.processor import loading
-from distill.student.record import RECORD, Record, read_record
+from distill.student.record import RECORD, StudentRecord, read_record
 
 
 def readout(states: torch.Tensor) -> torch.Tensor:
@@ -44,18 +44,20 @@ def add_boundary_tokens(model: Any, tokenizer: Any, tokens: Sequence[str]) -> No
             table[ids] = table[tokenizer.eos_token_id].clone()
 
 
-def load_base(record: Record, tokenizer: Any, dtype: torch.dtype) -> Any:
+def load_base(record: StudentRecord, tokenizer: Any, dtype: torch.dtype) -> Any:
     """What training starts from. A student that is trained further keeps the tokens that it has learnt."""
     folder = Path(record.model)
     earlier = read_record(folder) if (folder / RECORD).is_file() else None
     if earlier and earlier.settings.lora_rank:
         raise UsageError(f"{folder} holds only adapters. Train from a whole model.")
     model = _load(record.model, dtype)
-    add_boundary_tokens(model, tokenizer, [each for each in record.tokens if not earlier or each not in earlier.tokens])
+    add_boundary_tokens(
+        model, tokenizer, [token for token in record.tokens if not earlier or token not in earlier.tokens]
+    )
     return model
 
 
-def load_trained(folder: Path, record: Record, tokenizer: Any, dtype: torch.dtype) -> Any:
+def load_trained(folder: Path, record: StudentRecord, tokenizer: Any, dtype: torch.dtype) -> Any:
     if not record.settings.lora_rank:
         return _load(str(folder), dtype)
     from peft import PeftModel

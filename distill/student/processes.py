@@ -9,7 +9,7 @@ from datetime import timedelta
 from functools import cache
 from typing import Any, TypeVar
 
-from distill.errors import UsageError
+from distill.core.errors import UsageError
 
 T = TypeVar("T")
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import transformers
 
-from distill.errors import UsageError, first_line
+from distill.core.errors import UsageError, first_line
 
 
 class _WithoutVideo:

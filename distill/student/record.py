@@ -4,9 +4,9 @@ import secrets
 from pathlib import Path
 from typing import Any
 
-from distill.errors import UsageError
-from distill.files import read_json, write_json
-from distill.settings import FORMAT_VERSION, Settings, require_known_version
+from distill.core.errors import UsageError
+from distill.core.files import read_json, write_json
+from distill.core.settings import FORMAT_VERSION, FrozenModel, require_known_version
 from distill.student.settings import TrainSettings
 
 RECORD = "student.json"
@@ -15,7 +15,7 @@ CHECKPOINTS = "checkpoints"
 _FREE = {"batch_size", "gradient_checkpointing", "save_steps"}  # given the pool, they change no update
 
 
-class Record(Settings):
+class StudentRecord(FrozenModel):
     format_version: int = FORMAT_VERSION
     model: str
     """What training started from."""
@@ -40,7 +40,7 @@ class Record(Settings):
     weights_id: str = ""
     """New each time weights are saved, so that no encoding is taken for that of other weights."""
 
-    def require_same_training(self, wanted: "Record", folder: Path) -> None:
+    def require_same_training(self, wanted: "StudentRecord", folder: Path) -> None:
         ours, theirs = self._terms(), wanted._terms()
         if name := next((name for name in ours if ours[name] != theirs[name]), None):
             raise UsageError(
@@ -60,21 +60,21 @@ class Record(Settings):
         return tuple(token for token in self.written_tokens if token in chosen)
 
     def _terms(self) -> dict[str, Any]:
-        own = self.model_dump(include={"model", "variant", "shards_fingerprint", "instruction", "contrastive_pool"})
-        return own | self.settings.model_dump(exclude=_FREE)
+        ours = self.model_dump(include={"model", "variant", "shards_fingerprint", "instruction", "contrastive_pool"})
+        return ours | self.settings.model_dump(exclude=_FREE)
 
 
-def read_record(folder: Path) -> Record:
+def read_record(folder: Path) -> StudentRecord:
     if not (folder / RECORD).is_file():
         if checkpoint := last_saved(folder):
             raise UsageError(f"The training of {folder} has not ended. Resume it, or give {checkpoint}.")
         raise UsageError(f"{folder} is not a student: it has no {RECORD}. Make one with `distill train`.")
     values = read_json(folder / RECORD)
     require_known_version(values.get("format_version"), folder)
-    return Record._from(values, str(folder / RECORD))
+    return StudentRecord._from(values, str(folder / RECORD))
 
 
-def write_record(folder: Path, record: Record, step: int) -> None:
+def write_record(folder: Path, record: StudentRecord, step: int) -> None:
     saved = record.model_copy(update={"step": step, "weights_id": secrets.token_hex(16)})
     write_json(folder / RECORD, saved.model_dump(mode="json"))
 

@@ -2,14 +2,14 @@
 
 from pydantic import ConfigDict, Field
 
-from distill.settings import Settings
-from distill.sources.pixels import ImageSettings
+from distill.core.settings import FrozenModel
+from distill.core.teacher_settings import ImageSettings
 
 MAX_TEXT_TOKENS = 1024
 MAX_PIXELS = ImageSettings().max_pixels
 
 
-class TrainSettings(Settings):
+class TrainSettings(FrozenModel):
     model_config = ConfigDict(allow_inf_nan=False)
 
     epochs: int = Field(default=1, ge=1)
@@ -42,7 +42,7 @@ class TrainSettings(Settings):
     """Updates between checkpoints."""
 
 
-class EncodeSettings(Settings):
+class EncodeSettings(FrozenModel):
     batch_size: int = Field(default=16, ge=1)
     """Inputs that generate together."""
     max_new_tokens: int | None = Field(default=None, ge=1)

@@ -8,19 +8,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from distill.errors import UsageError, file_errors
-from distill.files import read_json, write_json
-from distill.hashing import digest
-from distill.settings import FORMAT_VERSION, require_known_version
+from distill.core.errors import UsageError, file_errors
+from distill.core.files import read_json, write_json
+from distill.core.ids import digest
+from distill.core.settings import FORMAT_VERSION, require_known_version
 from distill.student import processes
-from distill.student.evaluation import Evaluation
-from distill.student.exam import Exam
-from distill.student.plan import plan_training
-from distill.student.record import Record
-from distill.student.scoring import Floats, bootstrap, interaction
+from distill.student.data.shards import Shards
+from distill.student.evaluation.evaluation_set import EvaluationSet
+from distill.student.evaluation.scoring import Floats, bootstrap, interaction
+from distill.student.evaluation.stage import Evaluation
+from distill.student.record import StudentRecord
 from distill.student.settings import EncodeSettings, TrainSettings
-from distill.student.shards import Shards
-from distill.student.training import require_fit, train
+from distill.student.training.plan import plan_training
+from distill.student.training.stage import saved_progress, train
 from distill.targets.variants import VARIANTS
 
 REPORT = "study.json"
@@ -36,7 +36,7 @@ class Cell(NamedTuple):
 
 @dataclass(frozen=True)
 class Study:
-    """Its only state is in its cells' folders, so cells can run as jobs of their own, in any order."""
+    """The study keeps its state in its cells' folders alone, so cells can run as separate jobs, in any order."""
 
     out: Path
     shards: Mapping[str, Shards]
@@ -44,7 +44,7 @@ class Study:
     seeds: Sequence[int]
     training: TrainSettings
     template: Path | None
-    exam: Exam
+    evaluation_set: EvaluationSet
     encoding: EncodeSettings
 
     @property
@@ -53,8 +53,8 @@ class Study:
 
     @file_errors()
     def pending(self) -> list[Cell]:
-        """The cells without a result. All that is there already must have had this study's budget."""
-        if len({each.pairs_fingerprint for each in self.shards.values()}) > 1:
+        """The cells that have no result yet. Raises an error if a finished cell was trained with other settings."""
+        if len({item.pairs_fingerprint for item in self.shards.values()}) > 1:
             raise UsageError("The six variants do not hold the same pairs. Make them in one `distill build`.")
         if (self.out / REPORT).is_file():
             require_known_version(read_json(self.out / REPORT).get("format_version"), self.out / REPORT)
@@ -62,11 +62,11 @@ class Study:
         pending = [cell for cell in self.cells if cell not in records]
         count = processes.count()
         if not pending:  # one process can print the table of cells that took many
-            alike = (each for each in records.values() if each.settings.batch_size == self.training.batch_size)
-            count = next((each.processes for each in alike), count)
+            alike = (item for item in records.values() if item.settings.batch_size == self.training.batch_size)
+            count = next((item.processes for item in alike), count)
         for cell in self.cells:
             plan, folder = self._plan(cell, count), self.out / str(cell)
-            require_fit(folder, plan)
+            saved_progress(folder, plan)
             if cell in records:
                 records[cell].require_same_training(plan, folder)
         return pending
@@ -76,14 +76,17 @@ class Study:
 
     @file_errors()
     def evaluate(self, cell: Cell) -> None:
-        evaluation = Evaluation(self.out / str(cell), self.exam, self.encoding)
+        evaluation = Evaluation(self.out / str(cell), self.evaluation_set, self.encoding)
         if processes.rank() == 0:
             tokens = evaluation.record.read_tokens
             result = {
                 "format_version": FORMAT_VERSION,
                 "record": evaluation.record.model_dump(mode="json"),
                 "report": evaluation.report(tokens),
-                "hits": {task: "".join("01"[int(hit)] for hit in own) for task, own in evaluation.hits(tokens).items()},
+                "hits": {
+                    task: "".join("01"[int(hit)] for hit in task_hits)
+                    for task, task_hits in evaluation.hits(tokens).items()
+                },
             }
             write_json(self._result_path(cell), result)
         processes.wait_for_all()
@@ -107,21 +110,21 @@ class Study:
         write_json(self.out / REPORT, report)
         return report
 
-    def _plan(self, cell: Cell, count: int) -> Record:
+    def _plan(self, cell: Cell, count: int) -> StudentRecord:
         settings = self.training._with({"seed": cell.seed})
         return plan_training(self.shards[cell.variant], self.model, settings, self.template, count)
 
     def _result_path(self, cell: Cell) -> Path:
         """Another evaluation gets another file, and so needs no new training."""
-        name = digest("result", self.exam.fingerprint, self.encoding.max_new_tokens, self.encoding.bf16)
+        name = digest("result", self.evaluation_set.fingerprint, self.encoding.max_new_tokens, self.encoding.bf16)
         return self.out / "results" / name / f"{cell}.json"
 
-    def _result(self, cell: Cell) -> tuple[Record, dict[str, Any], list[Floats]]:
+    def _result(self, cell: Cell) -> tuple[StudentRecord, dict[str, Any], list[Floats]]:
         path = self._result_path(cell)
         result = read_json(path)
         require_known_version(result.get("format_version"), path)
-        hits: list[Floats] = [np.array(list(own), dtype=np.float64) for own in result["hits"].values()]
-        return Record._from(result["record"], str(path)), result["report"], hits
+        hits: list[Floats] = [np.array(list(task_hits), dtype=np.float64) for task_hits in result["hits"].values()]
+        return StudentRecord._from(result["record"], str(path)), result["report"], hits
 
 
 def compare(hits: Mapping[Cell, Sequence[Floats]]) -> dict[str, Any]:
@@ -153,10 +156,10 @@ def _estimate(name: str, tasks: Sequence[Floats]) -> dict[str, Any]:
 
 def _generation_figures(reports: Sequence[Mapping[str, Any]]) -> dict[str, float | None]:
     """Means over the seeds."""
-    bits = [each["orders"]["entropy_bits"] for each in reports if each["orders"]["texts"]]
+    bits = [report["orders"]["entropy_bits"] for report in reports if report["orders"]["texts"]]
     return {
-        "well_formed_rate": fmean(each["well_formed_rate"] for each in reports),
-        "fallback_rate": fmean(each["fallback_rate"] for each in reports),
-        "distinct_orders": fmean(each["orders"]["distinct"] for each in reports),
+        "well_formed_rate": fmean(report["well_formed_rate"] for report in reports),
+        "fallback_rate": fmean(report["fallback_rate"] for report in reports),
+        "distinct_orders": fmean(report["orders"]["distinct"] for report in reports),
         "order_entropy_bits": fmean(bits) if bits else None,
     }

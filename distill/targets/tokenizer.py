@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from distill.errors import UsageError, first_line
+from distill.core.errors import UsageError, first_line
 
 
 class StudentTokenizer:

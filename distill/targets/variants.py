@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from distill.errors import UsageError
+from distill.core.errors import UsageError
 from distill.evidence.schema import Schema
 from distill.targets.readout import Target, boundary_text, distributed, tokens_last_text
 from distill.targets.tokenizer import StudentTokenizer
@@ -32,7 +32,7 @@ class Variant(NamedTuple):
         return schema.tokens[-1:] if self.readout == "trailing" else schema.tokens
 
     def written_tokens(self, schema: Schema, trailing_keeps_tokens: bool = True) -> tuple[str, ...]:
-        """A token that is not read stands only where it has a span to end."""
+        """The tokens that stand in a target. One that is not read is written only if there is a span for it to end."""
         return schema.tokens if self.has_spans and trailing_keeps_tokens else self.read_tokens(schema)
 
 

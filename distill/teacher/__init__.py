@@ -1,1 +1,1 @@
-"""Presets, the vLLM client, the embedded model and the server launcher."""
+"""The teacher: its settings, and the two ways to reach it (embedded, or behind vLLM)."""

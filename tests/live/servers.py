@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 from huggingface_hub import snapshot_download
 
-from distill.teacher.command import ENVIRONMENT, serve_command
-from distill.teacher.config import resolve_teacher
-from distill.tether import tethered, wait_until_healthy
+from distill.runtime.tether import tethered, wait_until_healthy
+from distill.teacher.choice import TeacherChoice
+from distill.teacher.vllm.command import ENVIRONMENT, serve_command
 
 SMOLVLM = {"preset": "smolvlm"}
 
@@ -23,7 +23,7 @@ def executable():
 @contextmanager
 def vllm(settings, port, log):
     """Started with the product's own command line. Yields the process that it is tethered to."""
-    with tethered(serve_command(resolve_teacher(settings), executable(), port), ENVIRONMENT, log) as tether:
+    with tethered(serve_command(TeacherChoice.of(settings).resolve(), executable(), port), ENVIRONMENT, log) as tether:
         wait_until_healthy(tether, f"http://127.0.0.1:{port}/health", 1200)
         yield tether
     tether.wait()

@@ -12,7 +12,7 @@ from samples import DISTILL, gone, records, shard_rows, wait_for
 from servers import SMOLVLM, executable, vllm
 
 import distill
-from distill.tether import free_port
+from distill.runtime.tether import free_port
 
 pytestmark = pytest.mark.live
 

@@ -11,7 +11,7 @@ from student.pairs import inputs_of, launched, rows_of
 from student.tiny import FAMILIES
 
 from distill.student import Collator, Embedder
-from distill.student.loss import teacher_forced
+from distill.student.training.loss import teacher_forced
 
 # ruff: noqa: F811 - the fixtures are imported
 # The condition is a string, so that CUDA is not started where these tests are only collected.

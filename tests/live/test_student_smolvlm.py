@@ -8,7 +8,7 @@ from student.pairs import inputs_of, rows_of
 
 import distill
 from distill.student import Collator, Embedder
-from distill.student.loss import teacher_forced
+from distill.student.training.loss import teacher_forced
 
 # ruff: noqa: F811 - the fixtures are imported
 pytestmark = pytest.mark.live

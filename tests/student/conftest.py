@@ -8,7 +8,7 @@ import pytest
 import torch
 from distill.flows.cli import app
 from samples import picture, write_lines
-from standin import StandIn
+from standins.server import StandIn
 from typer.testing import CliRunner
 
 import distill
@@ -58,7 +58,7 @@ def built(home, base, pairs):
 def call():
     """Runs a command in this process, which has PyTorch loaded already. With --json, it returns the value."""
 
-    import_module("distill.student.trainer")
+    import_module("distill.student.training.trainer")
     gc.freeze()  # each training collects garbage several times, and would walk through all the libraries
 
     def run(*arguments, status=0):

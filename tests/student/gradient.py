@@ -7,12 +7,12 @@ from pathlib import Path
 import torch
 
 from distill.student import Collator, processes
-from distill.student.feed import Feed
-from distill.student.loss import joint_loss
+from distill.student.data.feed import Feed
+from distill.student.data.shards import Shards, find_variant
 from distill.student.model import load_base, trainable
-from distill.student.plan import plan_training
 from distill.student.settings import TrainSettings
-from distill.student.shards import Shards, find_variant
+from distill.student.training.loss import joint_loss
+from distill.student.training.plan import plan_training
 
 
 def gradients(run, base):

@@ -6,11 +6,11 @@ import sys
 
 from datasets import load_from_disk
 from samples import LABELS, TOKENS, row
-from standin import completion
+from standins.server import completion
 
 from distill.evidence.schema import load_schema
-from distill.student.plan import instruction_for
-from distill.tether import free_port
+from distill.runtime.tether import free_port
+from distill.student.training.plan import instruction_for
 
 THINGS = ("kettle", "old copper pan", "tram", "small blue boat on a lake", "lamp", "green door", "fox", "tall ladder")
 # In `photos` the last two pairs share their candidate. In `notes` only one pair has an image.

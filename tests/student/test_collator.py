@@ -9,8 +9,8 @@ from transformers import AutoModelForImageTextToText
 
 import distill
 from distill.student import Collator
-from distill.student.batches import batch_order
-from distill.student.pictures import fitted
+from distill.student.data.batches import batch_order
+from distill.student.data.images import fitted
 from distill.student.processor import load_processor
 from distill.targets.variants import VARIANTS
 from student.pairs import TEXTS, rows_of

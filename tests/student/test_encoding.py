@@ -6,7 +6,7 @@ from samples import TOKENS
 
 import distill
 from distill.student import Collator, Embedder
-from distill.student.loss import teacher_forced
+from distill.student.training.loss import teacher_forced
 from student.pairs import inputs_of, rows_of
 from student.tiny import FAMILIES
 

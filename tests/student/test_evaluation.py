@@ -9,7 +9,7 @@ from samples import DISTILL, TOKENS, contents, read_lines, write_lines
 
 import distill
 from distill.student import Embedder
-from distill.student.encodings import read_parts
+from distill.student.evaluation.encodings import read_parts
 from distill.student.record import read_record
 from distill.targets.variants import VARIANTS
 from student.pairs import ROWS, THINGS, launched, rows_of

@@ -6,7 +6,7 @@ import torch
 from transformers import AutoModelForImageTextToText
 
 from distill.student import Collator
-from distill.student.loss import contrastive, joint_loss
+from distill.student.training.loss import contrastive, joint_loss
 from student import gradient
 from student.pairs import launched, rows_of
 from student.tiny import FAMILIES

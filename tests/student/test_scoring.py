@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from samples import LABELS, TOKENS, target
 
-from distill.student.scoring import bootstrap, hits, interaction, order_variety
+from distill.student.evaluation.scoring import bootstrap, hits, interaction, order_variety
 from distill.student.study import Cell, compare
 from distill.targets.variants import VARIANTS
 

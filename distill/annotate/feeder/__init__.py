@@ -1,0 +1,1 @@
+"""A second process that reads the source and decodes images, so that requests never wait for either."""

@@ -1,0 +1,1 @@
+"""What every folder shares: the records that flow between them, ids, errors, settings and files."""

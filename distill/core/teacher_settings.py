@@ -1,0 +1,83 @@
+"""What defines a teacher. A run records it in its manifest."""
+
+from typing import Literal
+
+import regex
+from pydantic import Field, field_validator
+
+from distill.core.settings import FrozenModel
+
+
+class ImageSettings(FrozenModel):
+    max_pixels: int = Field(default=1024 * 1024, ge=64 * 64)
+    """A larger image is scaled down."""
+    min_side_px: int = Field(default=32, ge=1)
+    """A smaller image is scaled up, or padded with white. The teachers' processors refuse a side under 28."""
+    max_aspect_ratio: int = Field(default=100, ge=1)
+    """A thinner image is padded with white. The teachers' processors refuse a ratio over 200."""
+
+
+class Sampling(FrozenModel):
+    """Every field is sent, because vLLM fills in omitted ones from the model's own config."""
+
+    temperature: float = Field(default=0.6, ge=0, le=2)
+    """0 is greedy."""
+    top_p: float = Field(default=1.0, gt=0, le=1)
+    """Nucleus size."""
+    top_k: int = Field(default=0, ge=0)
+    """Candidates a token; 0 is all."""
+    min_p: float = Field(default=0.0, ge=0, le=1)
+    """Least probability, relative to the likeliest token."""
+    repetition_penalty: float = Field(default=1.0, gt=0)
+    """1 is none."""
+    presence_penalty: float = Field(default=0.0, ge=-2, le=2)
+    """0 is none."""
+    max_tokens: int = Field(default=4096, ge=1)
+    """Thinking and answer together."""
+    unit_max_tokens: int | None = Field(default=None, ge=1)
+    """Takes the place of `max_tokens` in a question about one unit."""
+    thinking_budget_tokens: int | None = Field(default=2048, ge=1)
+    """Where the server supports it, thinking is ended after this many tokens."""
+    detect_repetition: bool = True
+    """Where the server supports it, an exact loop ends the reply."""
+
+
+class TeacherConfig(FrozenModel):
+    model: str
+    """The model's id on the hub or on the server."""
+    weights: str | None = None
+    """What the server says that it loaded. Filled in by the run."""
+    same_as: str | None = None
+    """The model's name in the recipe, if not `weights`: for the same weights in another place."""
+    model_pattern: str | None = None
+    """A regular expression: the served models that a preset is for."""
+    ask: Literal["all", "units"] = "all"
+    """All units in one reply, or one question per unit."""
+    thinking: Literal["none", "tagged", "opened_by_template"] = "none"
+    """How the model marks its thinking. With `opened_by_template`, a reply starts inside it."""
+    embedded: bool = False
+    """With no endpoint, run the model in this process. For the SmolVLM family."""
+    sampling: Sampling = Sampling()
+    """For first tries."""
+    repair_sampling: dict[str, float | int] = {"temperature": 0.9}
+    """What changes in `sampling` from the second try on."""
+    image: ImageSettings = ImageSettings()
+    """Limits that images are brought within."""
+    reasoning_parser: str | None = None
+    """For `vllm serve`."""
+    serve_args: tuple[str, ...] = ("--max-model-len", "16384")
+    """Further arguments for `vllm serve`."""
+
+    @field_validator("serve_args")
+    @classmethod
+    def _no_secret(cls, arguments: tuple[str, ...]) -> tuple[str, ...]:
+        return without_secrets(arguments)
+
+    def sampling_for_repairs(self) -> Sampling:
+        return Sampling._from(self.sampling.model_dump() | self.repair_sampling, "teacher.repair_sampling")
+
+
+def without_secrets(arguments: tuple[str, ...]) -> tuple[str, ...]:
+    if any(regex.match(r"--(?:api[-_]key|hf[-_]token)", argument) for argument in arguments):
+        raise ValueError("these are stored, so they may hold no secret; set VLLM_API_KEY or HF_TOKEN")
+    return arguments

@@ -1,0 +1,1 @@
+"""Import and export: the authors' JSON, and Parquet for the hub."""

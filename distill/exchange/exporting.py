@@ -1,0 +1,93 @@
+"""Exporting one variant in the authors' format."""
+
+import os
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from importlib.resources import files
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import Any
+
+import jinja2
+import numpy as np
+import orjson
+from PIL import Image
+
+from distill.core.errors import UsageError
+from distill.core.files import replacing
+from distill.core.ids import digest
+from distill.core.records import ROLES
+from distill.core.text_files import read_text
+from distill.evidence.schema import Schema
+from distill.evidence.text import escape_tokens
+from distill.exchange.embedded_images import ImageFiles
+from distill.shards.arrow import read_batches
+from distill.sources.authors import BLANK_IMAGE, IMAGE_TOKEN
+
+_UNUSED_COLUMNS = ("_rung", "_order", "_target_ids", "_readout_positions")
+
+
+def render_instruction(schema: Schema, template: Path | None) -> str:
+    source = read_text(template or files("distill.prompts") / "export.j2")
+    try:
+        text: str = jinja2.Template(source, undefined=jinja2.StrictUndefined).render(units=schema.units).strip()
+    except jinja2.TemplateError as error:
+        raise UsageError(f"{template} cannot be rendered: {error}") from None
+    if IMAGE_TOKEN in text:
+        raise UsageError(f"{template} may not hold {IMAGE_TOKEN}: each turn has its one already.")
+    return text
+
+
+def write_records(
+    folder: Path, to: Path, schema: Schema, instruction: str, block_size: int | None, seed: int, image_root: Path | None
+) -> int:
+    """Returns the number of records."""
+    records = _records(folder, schema, instruction, ImageFiles(to.parent, image_root))
+    count = 0
+    with replacing(to) as file:
+        file.write(b"[")
+        for record in _in_blocks(records, block_size, seed, to.parent) if block_size else (r for _, r in records):
+            file.write((b",\n" if count else b"\n") + record)
+            count += 1
+        file.write(b"\n]\n")
+    if not (to.parent / BLANK_IMAGE).exists():
+        with replacing(to.parent / BLANK_IMAGE) as file:
+            Image.new("RGB", (56, 56), "white").save(file, "JPEG")
+    return count
+
+
+def _records(folder: Path, schema: Schema, instruction: str, images: ImageFiles) -> Iterator[tuple[str, bytes]]:
+    def side(row: dict[str, Any], role: str) -> dict[str, object]:
+        text, target = row[f"{role}_text"], row[f"{role}_target"]
+        human = "\n".join(filter(None, (IMAGE_TOKEN, escape_tokens(text, schema.tokens), instruction)))
+        turns = [{"from": "human", "value": human}, {"from": "gpt", "value": target.replace(IMAGE_TOKEN, "‹image›")}]
+        return {"image": images.path(row, role) or BLANK_IMAGE, "conversations": turns}
+
+    for batch in read_batches(folder):
+        for row in batch.select(
+            [name for name in batch.schema.names if not name.endswith(_UNUSED_COLUMNS)]
+        ).to_pylist():
+            subset = row["dataset_name"]
+            yield subset, orjson.dumps({"dataset_name": subset, **{role: side(row, role) for role in ROLES}})
+
+
+def _in_blocks(records: Iterable[tuple[str, bytes]], size: int, seed: int, spool_folder: Path) -> Iterator[bytes]:
+    """Shuffle into blocks of `size` from one subset each. Short blocks go last, so that they shift no full block."""
+    ends = array("q", [0])
+    numbers: defaultdict[str, array[int]] = defaultdict(lambda: array("q"))
+    with TemporaryFile(dir=spool_folder) as spool:
+        for subset, record in records:
+            numbers[subset].append(len(ends) - 1)
+            ends.append(ends[-1] + spool.write(record))
+        spool.flush()
+        # NumPy promises this generator's stream for good, so an export can be made again.
+        random = np.random.RandomState(int(digest("export", seed)[:8], 16))
+        whole, rests = [np.empty((0, size), np.int64)], []
+        for record_numbers in numbers.values():
+            shuffled = random.permutation(np.asarray(record_numbers))
+            cut = len(record_numbers) - len(record_numbers) % size
+            whole.append(shuffled[:cut].reshape(-1, size))
+            rests.append(shuffled[cut:])
+        for number in np.concatenate([random.permutation(np.concatenate(whole)).ravel(), *rests]):
+            yield os.pread(spool.fileno(), ends[number + 1] - ends[number], ends[number])

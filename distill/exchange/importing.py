@@ -1,0 +1,77 @@
+"""Importing the authors' format. Their targets are stored as replies, so the result is an ordinary run folder."""
+
+from collections import Counter
+from pathlib import Path
+
+from distill.core.errors import UsageError
+from distill.core.ids import digest
+from distill.core.records import KINDS, ROLES, Fault, Input, Pair, Reply
+from distill.evidence.checks import CheckSettings
+from distill.evidence.judge import Judge
+from distill.evidence.schema import Schema
+from distill.runtime.scratch import IdCounter
+from distill.sources.authors import read_records
+from distill.sources.pairs import PairIds
+from distill.sources.texts import kind_of
+from distill.store.listing import ListingWriter
+from distill.store.manifest import Manifest, Recipe
+from distill.store.replies import Key, ReplyIndex, ReplyWriter
+from distill.store.run import can_be_kept
+
+_RECIPE = Recipe(id=digest("recipe", "import"), parts={"model": "import"})
+
+
+def store_records(file: Path, run: Path, schema: Schema, checks: CheckSettings, keep_unusable: bool) -> Manifest:
+    """The file is read to its end first, so that a broken one changes nothing."""
+    sizes = _count(file, Judge(schema, checks), keep_unusable)
+    selection = digest("selection", file.name, file.stat().st_size, file.stat().st_mtime_ns)[:12]
+    listing = ListingWriter(run, selection, "all")
+    rows: Counter[str] = Counter()
+    pair_ids, seen = PairIds(), IdCounter()
+    with ReplyIndex(run, [_RECIPE.id]) as stored, ReplyWriter(run, "import") as replies:
+        for position, (subset, found) in enumerate(read_records(file, schema.tokens)):
+            sides = []
+            for role, (text, image_path, target) in zip(ROLES, found, strict=True):
+                # With no image bytes to hash, the path and the target tell inputs of one text apart.
+                input_id = digest("imported input", role, text, image_path, target)
+                kind = kind_of(subset, role, text, image_path is not None)
+                sides.append(Input(text, kind, image_path, input_id))
+                if not seen.add(input_id) and not stored.entries(_RECIPE.id, input_id):
+                    replies.reply(Key(_RECIPE.id, input_id, 0, 0, None), Reply(target), {})
+            pair_id = pair_ids.next(subset, *(part for side in found for part in (side.text, side.image_path or "")))
+            listing.add(Pair(position, pair_id, subset, rows[subset], *sides))
+            rows[subset] += 1
+    listing.finish()
+    return Manifest(
+        schema=schema,
+        selection=selection,
+        sizes=sizes,
+        recipes=dict.fromkeys(KINDS, _RECIPE),
+        checks=checks,
+        imported=True,
+        keep_unusable=keep_unusable,
+        config={"source": str(file.absolute())},
+    )
+
+
+def _count(file: Path, judge: Judge, keep_unusable: bool) -> Counter[str]:
+    """The size of each subset. A file that would give no pair is refused."""
+    sizes: Counter[str] = Counter()
+    reasons: Counter[str] = Counter()
+    first: Fault | None = None
+    for subset, sides in read_records(file, judge.schema.tokens):
+        if reasons.total() == sizes.total():  # no pair so far
+            verdicts = (judge.whole(Reply(side.target), side.text) for side in sides)
+            for verdict in verdicts:
+                if not verdict.usable and not (keep_unusable and can_be_kept(verdict)):
+                    reasons[verdict.faults[0].reason] += 1
+                    first = first or verdict.faults[0]
+                    break
+        sizes[subset] += 1
+    if not sizes:
+        raise UsageError(f"{file} holds no records.")
+    if first and reasons.total() == sizes.total():
+        counts = ", ".join(f"{count:,} {reason}" for reason, count in reasons.most_common())
+        mend = "If its units are other ones, give --schema" if "malformed" in reasons else "See --keep-unusable"
+        raise UsageError(f"{file} gives no pair ({counts}). The first is {first.reason}: {first.detail}. {mend}.")
+    return sizes

@@ -1,0 +1,1 @@
+"""Finding an image, checking it, and fitting it to a model's limits."""

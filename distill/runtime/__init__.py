@@ -1,0 +1,1 @@
+"""Plumbing: the event loop, helper processes and scratch tables."""

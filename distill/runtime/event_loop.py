@@ -1,0 +1,58 @@
+"""Running a coroutine from plain code, a notebook or a Prefect task alike."""
+
+import asyncio
+import threading
+from collections.abc import Awaitable, Coroutine, Iterable
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from typing import Any, TypeVar, cast
+
+import uvloop
+
+T = TypeVar("T")
+
+_WIND_DOWN_S = 3
+
+
+def run_to_end(coroutine: Coroutine[Any, Any, T]) -> T:
+    """The loop has a thread of its own. Whatever interrupts the caller, such as Ctrl-C, cancels it and is raised."""
+    result: Future[T] = Future()
+    loop = uvloop.new_event_loop()
+    task = loop.create_task(coroutine)
+
+    async def main() -> T:
+        return await task
+
+    def work() -> None:
+        try:
+            with asyncio.Runner(loop_factory=lambda: loop) as runner:
+                value = runner.run(main())
+        except BaseException as error:
+            while isinstance(error, BaseExceptionGroup):  # the first fault caused the others
+                error = error.exceptions[0]
+            result.set_exception(error)
+        else:
+            result.set_result(value)
+
+    threading.Thread(target=work, daemon=True).start()
+    try:
+        # In short waits: a signal that another thread receives is handled only when this one wakes.
+        while not wait([result], 0.2).done:
+            pass
+    except BaseException:
+        with suppress(RuntimeError):  # the loop has just closed
+            loop.call_soon_threadsafe(task.cancel)
+        wait([result], _WIND_DOWN_S)
+        raise
+    return result.result()
+
+
+async def all_of(work: Iterable[Awaitable[T]], mild_error: type[Exception]) -> list[T]:
+    """Like `gather`, but all the work ends before an error is raised. Any other error goes before a `mild_error`."""
+    first, *others = work
+    if not others:  # a task would cost more than this work often does
+        return [await first]
+    results = await asyncio.gather(first, *others, return_exceptions=True)
+    if errors := [result for result in results if isinstance(result, BaseException)]:
+        raise min(errors, key=lambda error: isinstance(error, mild_error))
+    return cast(list[T], results)

@@ -1,0 +1,60 @@
+"""Where a run's evidence came from: source, teacher and prompts, with no path or address of the machine."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import PurePath
+from typing import Any, NamedTuple
+
+from distill.annotate.repair import FAULT_NOTES
+from distill.store.manifest import Manifest
+
+_TEACHER_KEYS = ("ask", "thinking", "sampling", "repair_sampling", "image")
+_SOURCE_KEYS = ("split", "subsets", "limit", "sample_seed")
+
+
+class Origin(NamedTuple):
+    source: str
+    teacher: str | None
+    """None for imported targets."""
+    schema: str
+    settings: dict[str, object]
+    prompts: dict[str, list[str]]
+    matched_with: Sequence[str] = ()
+
+
+def origin_of(manifest: Manifest) -> Origin:
+    config, recipes = manifest.config, {} if manifest.imported else manifest.recipes
+    teacher = manifest.teacher.model_dump(mode="json") if manifest.teacher else {}
+    settings = {
+        **{name: config[name] for name in _SOURCE_KEYS if name in config},
+        **{name: teacher[name] for name in _TEACHER_KEYS if name in teacher},
+        "checks": manifest.checks.model_dump(mode="json"),
+        "max_rung": manifest.build.max_rung,
+        **({"keep_unusable": manifest.keep_unusable} if manifest.imported else {"retry_rounds": manifest.retry_round}),
+    }
+    # A manifest without `asked` has only the pieces that stand around the input's text.
+    prompts = {
+        kind: list(recipe.asked or [piece for piece in recipe.prompts if piece not in FAULT_NOTES.values()])
+        for kind, recipe in recipes.items()
+    }
+    model = next((public_name(recipe.parts["model"]) for recipe in recipes.values()), None)
+    source = public_name(str(config.get("source", "")))
+    return Origin(source, model, manifest.unit_schema.name, dict(_flat(settings)), prompts)
+
+
+def public_name(name: str) -> str:
+    """Keep a hub id as it is, and cut a path down to its last part."""
+    return PurePath(name).name or name if name.count("/") > 1 or name.startswith(("/", ".", "~")) else name
+
+
+def setting_text(value: object) -> str:
+    if isinstance(value, list):
+        value = ", ".join(map(str, value)) or None
+    return "–" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _flat(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, object]]:
+    for name, value in values.items():
+        if isinstance(value, dict):
+            yield from _flat(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value

@@ -1,0 +1,136 @@
+"""The summary of a build. It accounts for every pair and every input, overall and by subset."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+from distill.core.settings import FORMAT_VERSION, FrozenModel
+from distill.evidence.checks import word_overlap
+from distill.evidence.think_tags import without_thinking
+from distill.store.history import PaidReply
+from distill.store.run import ResolvedInput, ResolvedPair
+
+
+class PairCounts(FrozenModel):
+    read: int
+    written: int
+    dropped: int
+    pending: int
+
+
+class InputCounts(FrozenModel):
+    """Each distinct input counts once."""
+
+    total: int = 0
+    usable: int = 0
+    dropped: int = 0
+    pending: int = 0
+    first_tries: int = 0
+    usable_first_try: int = 0
+    well_formed_first_try: int | None = None
+    """None if the teacher was asked unit by unit."""
+    thinking_capped_first_try: int = 0
+    usable_by_rung: dict[str, int]
+    text_overlap: float | None
+
+
+class TokenCounts(FrozenModel):
+    prompt: int
+    completion: int
+
+
+class ThoughtCounts(FrozenModel):
+    inputs: int
+    empty: int
+
+
+class SubsetSummary(FrozenModel):
+    pairs: PairCounts
+    inputs: InputCounts
+    reasons: dict[str, int]
+    requests: int
+    tokens: TokenCounts
+
+
+class _Versioned(FrozenModel):
+    format_version: int = FORMAT_VERSION
+
+
+class Summary(SubsetSummary, _Versioned):  # in this order, the version is the first field
+    variants: list[str]
+    subsets: dict[str, SubsetSummary]
+    chains_of_thought: ThoughtCounts | None = None
+
+
+class Counters:
+    """The running counts behind a `SubsetSummary`. Given other counters, it starts as their sum."""
+
+    def __init__(self, parts: Iterable["Counters"] = ()) -> None:
+        self._counts: Counter[str] = Counter()  # most keys are fields of `InputCounts`
+        self._rungs: Counter[int] = Counter()
+        self._reasons: Counter[str] = Counter()
+        self._overlap = 0.0
+        for part in parts:
+            self._counts.update(part._counts)
+            self._rungs.update(part._rungs)
+            self._reasons.update(part._reasons)
+            self._overlap += part._overlap
+
+    def add_pair(self, pair: ResolvedPair) -> None:
+        self._counts["written"] += pair.written
+        if pair.dropped:
+            self._reasons[pair.dropped[1].reason] += 1
+        for side in pair.inputs:
+            if not side.repeated:
+                self.add_input(side)
+
+    def add_input(self, side: ResolvedInput) -> None:
+        counts, outcome, paid = self._counts, side.outcome, side.history.paid
+        counts["total"] += 1
+        counts[outcome.status] += 1
+        if outcome.status == "usable":
+            self._rungs[outcome.rung] += 1
+            if side.input.kind == "text":
+                counts["text_only"] += 1
+                self._overlap += word_overlap(side.units, side.input.text)
+        if first := outcome.first_try:
+            counts["first_tries"] += 1
+            counts["usable_first_try"] += first.usable
+            counts["thinking_capped_first_try"] += any(not stored.rung and _hit_the_cap(stored) for stored in paid)
+            if first.well_formed is not None:
+                counts["well_formed_first_try"] += first.well_formed
+        for stored in paid:
+            counts["requests"] += 1
+            counts["prompt"] += stored.reply.prompt_tokens
+            counts["completion"] += stored.reply.completion_tokens
+
+    def summary(self, pairs_read: int = 0) -> SubsetSummary:
+        counts, dropped = self._counts, self._reasons.total()
+        pending = pairs_read - counts["written"] - dropped  # this includes pairs that a stopped run has not listed
+        return SubsetSummary(
+            pairs=PairCounts(read=pairs_read, written=counts["written"], dropped=dropped, pending=pending),
+            inputs=InputCounts(
+                **{name: count for name, count in counts.items() if name in InputCounts.model_fields},
+                usable_by_rung={str(rung): count for rung, count in sorted(self._rungs.items())},
+                text_overlap=round(self._overlap / counts["text_only"], 4) if counts["text_only"] else None,
+            ),
+            reasons=dict(self._reasons.most_common()),
+            requests=counts["requests"],
+            tokens=TokenCounts(prompt=counts["prompt"], completion=counts["completion"]),
+        )
+
+
+def summarize(subsets: Mapping[str, Counters], sizes: Mapping[str, int], variants: list[str]) -> Summary:
+    whole = Counters(subsets.values()).summary(sum(sizes.values()))
+    by_subset = {name: counters.summary(sizes[name]) for name, counters in subsets.items()}
+    return Summary(**dict(whole), variants=variants, subsets=by_subset)
+
+
+def _hit_the_cap(stored: PaidReply) -> bool:
+    """Whether the budget ended the thinking, or the tokens ran out during it."""
+    reply, budget = stored.reply, stored.thinking_budget_tokens
+    if not reply.thinking:
+        return False
+    if reply.finish_reason == "length" and not without_thinking(reply.answer).strip():
+        return True
+    # vLLM reports up to a few tokens fewer than the budget that ended the thinking.
+    return bool(budget and reply.thinking_tokens and reply.thinking_tokens >= budget - min(8, budget // 4))

@@ -1,0 +1,135 @@
+"""A run folder read back. `Run.pairs` is the one place that decides which pairs are written."""
+
+from collections.abc import Container, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import regex
+
+from distill.core.ids import input_id
+from distill.core.records import ROLES, Fault, Input, Pair, Reply
+from distill.evidence.judge import Verdict
+from distill.evidence.think_tags import split_thinking
+from distill.runtime.scratch import IdCounter
+from distill.store.history import History, Outcome, outcome
+from distill.store.listing import read_listing
+from distill.store.manifest import Manifest
+from distill.store.replies import ReplyIndex
+from distill.targets.options import BuildOptions
+from distill.targets.tokenizer import StudentTokenizer
+
+
+@dataclass(frozen=True, slots=True)
+class ResolvedInput:
+    role: str
+    input: Input
+    history: History
+    outcome: Outcome
+    repeated: bool
+    """An earlier pair had this input too."""
+
+    @property
+    def units(self) -> tuple[str, ...]:
+        """Empty where no reply parses."""
+        verdict = self.outcome.verdict
+        return verdict.evidence.units if verdict and verdict.evidence else ()
+
+    @property
+    def replies(self) -> list[Reply]:
+        """The replies of the attempt that counts, or else of the last attempt."""
+        attempt = self.history.attempts[self.outcome.attempt] if self.outcome.attempt else {}
+        return [attempt[None]] if None in attempt else [attempt[unit] for unit in range(len(attempt))]
+
+    @property
+    def thinking(self) -> str:
+        """The thinking of those replies. An imported target has its thinking, if any, inside its answer."""
+        return "\n\n".join(filter(None, (reply.thinking or split_thinking(reply.answer)[0] for reply in self.replies)))
+
+
+@dataclass(frozen=True, slots=True)
+class ResolvedPair:
+    pair: Pair
+    inputs: tuple[ResolvedInput, ...]
+    """The sides that have been listed with an id. Empty if the source is at fault, since then neither is asked."""
+    dropped: tuple[str | None, Fault] | None
+    """The role at fault (None if it is neither side's fault), and why. It is set even if the other side is pending."""
+
+    @property
+    def pending(self) -> bool:
+        waiting = len(self.inputs) < len(ROLES) or any(side.outcome.status == "pending" for side in self.inputs)
+        return waiting and not self.dropped
+
+    @property
+    def written(self) -> bool:
+        return not self.dropped and not self.pending
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run folder, with all that decides what becomes of its pairs."""
+
+    folder: Path
+    manifest: Manifest
+    tokenizer: StudentTokenizer | None = None
+    new_tokens: tuple[str, ...] = ()
+    """Tokens that `build --schema` adds. The parser has not kept those out of the evidence."""
+
+    @property
+    def options(self) -> BuildOptions:
+        return self.manifest.build
+
+    @property
+    def size(self) -> int:
+        return sum(self.manifest.sizes.values())
+
+    def pairs(self, only: Container[str] | None = None) -> Iterator[ResolvedPair]:
+        """In source order. With `only`, the run is read as if it had no pairs but those with these ids."""
+        manifest, judge = self.manifest, self.manifest.judge()
+        max_rung = 0 if manifest.imported else self.options.max_rung  # an imported target cannot be repaired
+        tokens = [*self.new_tokens, *(self.tokenizer.special_tokens if self.tokenizer else ())]
+        reserved = regex.compile("|".join(map(regex.escape, tokens))) if tokens else None
+        seen, query_ids = IdCounter(), IdCounter()
+        with ReplyIndex(self.folder, [recipe.id for recipe in manifest.recipes.values()]) as index:
+            for listed in read_listing(self.folder, manifest.selection):
+                pair = _with_distinct_query_id(listed, query_ids)
+                if only is not None and pair.id not in only:
+                    continue
+                inputs = []
+                faults = [(role, side.fault) for role, side in zip(ROLES, pair.sides, strict=True) if side.fault]
+                for role, side, stored in () if faults else zip(ROLES, pair.sides, listed.sides, strict=True):
+                    if side.id is None or stored.id is None:
+                        continue
+                    history = index.history(index.entries(manifest.recipes[side.kind].id, stored.id))
+                    result = outcome(history, judge, side.text, max_rung)
+                    inputs.append(ResolvedInput(role, side, history, result, bool(seen.add(side.id))))
+                    if result.status == "dropped" and not (manifest.keep_unusable and can_be_kept(result.verdict)):
+                        faults.append((role, result.faults[0]))
+                resolved = ResolvedPair(pair, tuple(inputs), faults[0] if faults else None)
+                yield _dropped_if_it_holds(reserved, resolved) if reserved and resolved.written else resolved
+
+
+def _with_distinct_query_id(pair: Pair, seen: IdCounter) -> Pair:
+    """A subset's name can decide a query's kind, so one text and image can be two inputs with two targets.
+
+    The first kind keeps the id that the replies are stored under, and a later one gets an id that includes its kind.
+    """
+    qry = pair.qry
+    if not (qry.id and qry.image_digest and qry.text):
+        return pair
+    with_kind = input_id(ROLES[0], qry.text, qry.image_digest, qry.kind)
+    if not seen.add(qry.id):
+        seen.add(with_kind)
+    return pair if with_kind in seen else replace(pair, qry=replace(qry, id=with_kind))
+
+
+def _dropped_if_it_holds(reserved: regex.Pattern[str], pair: ResolvedPair) -> ResolvedPair:
+    for side in pair.inputs:
+        if found := reserved.search("\n".join(side.units)):
+            fault = Fault("reserved_token", f"{found[0]} is a special token of the student's tokenizer")
+            return replace(pair, dropped=(side.role, fault))
+    return pair
+
+
+def can_be_kept(unusable: Verdict | None) -> bool:
+    """For --keep-unusable: the target must parse, and must not hold a token or character that corrupts a shard."""
+    return bool(unusable and unusable.evidence and all(fault.reason != "reserved_token" for fault in unusable.faults))

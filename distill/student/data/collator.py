@@ -1,0 +1,122 @@
+"""Shard rows into a model's inputs."""
+
+import os
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from PIL import Image
+
+from distill.core.errors import UsageError, file_errors
+from distill.core.records import ROLES
+from distill.images.folder import ImageFolder
+from distill.student.data.images import read_image
+from distill.student.data.prompts import Prompt, Prompter, padded
+from distill.student.data.shards import Shards, find_variant
+from distill.student.model import add_boundary_tokens
+from distill.student.processor import load_processor
+from distill.student.settings import MAX_PIXELS, MAX_TEXT_TOKENS
+from distill.student.training.loss import IGNORED
+from distill.student.training.plan import instruction_for
+
+_CHECKED_ROWS = 64
+
+
+class Collator:
+    """Turns B rows of one variant into a batch of 2B sequences: the queries, then their candidates.
+
+    Beside the model's own inputs, a batch holds `labels` (the target and its EOS, unshifted, and -100 elsewhere),
+    `readout_positions` (for each sequence, K indices after padding) and `input_keys` (equal for equal inputs).
+    `processor` is a model's name or folder, or a loaded processor, whose tokenizer then gains the boundary tokens.
+    """
+
+    @file_errors()
+    def __init__(
+        self,
+        shards: str | Path,
+        processor: Any,
+        *,
+        images: str | Path | None = None,
+        instruction: str | None = None,
+        padding_side: Literal["left", "right"] = "right",
+        max_text_tokens: int = MAX_TEXT_TOKENS,
+        max_pixels: int = MAX_PIXELS,
+    ) -> None:
+        if padding_side not in ("left", "right"):
+            raise UsageError(f"padding_side is 'left' or 'right', not {padding_side!r}.")
+        opened = Shards(find_variant(Path(shards).expanduser(), None), Path(images) if images else None)
+        self.processor = load_processor(str(processor)) if isinstance(processor, str | Path) else processor
+        self.instruction = instruction_for(opened.card.unit_schema, None) if instruction is None else instruction
+        self._tokens = opened.card.unit_schema.tokens
+        self.processor.tokenizer.add_tokens(list(self._tokens))
+        _require_same_tokenizer(opened, self.processor.tokenizer)
+        self._prompter = Prompter(self.processor, self.instruction, max_text_tokens, max_pixels)
+        self._image_root = opened.image_root
+        self._generates = opened.fixed_ids is None
+        self._side = padding_side
+
+    def add_tokens_to(self, model: Any) -> None:
+        """Give a model that was never trained with them the boundary tokens, as copies of EOS."""
+        add_boundary_tokens(model, self.processor.tokenizer, self._tokens)
+
+    def __call__(self, rows: Sequence[Mapping[str, Any]]) -> dict[str, torch.Tensor]:
+        return self._batch(rows, blank=False)
+
+    def _batch(self, rows: Sequence[Mapping[str, Any]], blank: bool) -> dict[str, torch.Tensor]:
+        """With `blank`, a last sequence holds a blank image, and is neither read nor labelled."""
+        sides = [(row, role) for role in ROLES for row in rows]
+        end = [self.processor.tokenizer.eos_token_id] if self._generates else []
+        targets = [[*row[f"{role}_target_ids"], *end] for row, role in sides]
+        prompts = [self._prompt(row, role, len(target)) for (row, role), target in zip(sides, targets, strict=True)]
+        if blank:
+            prompts.append(self._prompter.prompt("", Image.new("RGB", (64, 64)), "a blank image", 0))
+            targets.append([])
+        batch = self._prompter.batch(prompts, targets, self._side)
+        places = [[0] * len(prompt.ids) + [1] * len(target) for prompt, target in zip(prompts, targets, strict=True)]
+        in_target = padded(places, 0, self._side)
+        starts = in_target[: len(sides)].argmax(dim=1, keepdim=True)
+        return batch | {
+            "labels": batch["input_ids"].where(in_target.bool() & self._generates, IGNORED),
+            "readout_positions": starts + torch.tensor([row[f"{role}_readout_positions"] for row, role in sides]),
+            "input_keys": torch.tensor([int(row[f"{role}_id"][:15], 16) for row, role in sides]),
+        }
+
+    def _prompt(self, row: Mapping[str, Any], role: str, room: int) -> Prompt:
+        image, path = row.get(f"{role}_image"), row[f"{role}_image_path"]
+        if isinstance(image, Mapping):  # embedded, and not decoded by `datasets`
+            image = image["bytes"]
+        if image is None and path:
+            if self._image_root is None:
+                raise UsageError(f"Pair {row['pair_id']} lacks its column {role}_image. Pass the shards' rows whole.")
+            image = read_image(_images(self._image_root, os.getpid()), path)
+        name = f"pair {row['pair_id']} ({path or role})"
+        return self._prompter.prompt(row[f"{role}_text"], image, name, room)
+
+
+@lru_cache(maxsize=8)
+def _images(root: Path, process: int) -> ImageFolder:
+    """One for each process: a loader's forked workers must not share an open archive."""
+    return ImageFolder(root)
+
+
+def _require_same_tokenizer(shards: Shards, tokenizer: Any) -> None:
+    """Compare tokenizers by the ids that they give, since one tokenizer can have many names."""
+    tokens = shards.card.unit_schema.tokens
+    token_ids = tuple(tokenizer.convert_tokens_to_ids(list(tokens)))
+
+    def agrees(text: str, ids: list[int]) -> bool:
+        if tokenizer.encode(text, add_special_tokens=False) == ids:
+            return True
+        for token in tokens:  # Distributed encodes the text first, and places the tokens afterwards
+            text = text.replace(token, "")
+        return bool(tokenizer.encode(text, add_special_tokens=False) == [id for id in ids if id not in token_ids])
+
+    targets = shards.rows.select_columns(["qry_target", "qry_target_ids"])
+    sample = targets[:: max(1, len(targets) // _CHECKED_ROWS)]
+    if token_ids != shards.card.token_ids or not all(map(agrees, sample["qry_target"], sample["qry_target_ids"])):
+        raise UsageError(
+            f"{shards.folder} was made with another tokenizer ({shards.card.tokenizer}). "
+            f"Build it again with `distill build --tokenizer {tokenizer.name_or_path}`, which asks no teacher."
+        )

@@ -1,0 +1,37 @@
+"""Images as the student sees them, whether they come as bytes or decoded."""
+
+from io import BytesIO
+
+from PIL import Image, ImageOps
+
+from distill.core.errors import UsageError, first_line
+from distill.core.teacher_settings import ImageSettings
+from distill.images.fitting import as_jpeg
+from distill.images.folder import ImageFault, ImageFolder
+
+
+def read_image(folder: ImageFolder, path: str) -> bytes:
+    try:
+        return folder.read(path)
+    except ImageFault as fault:
+        raise UsageError(f"Cannot read an image ({fault.reason}: {fault}). If they moved, use --images.") from None
+
+
+def fitted(image: bytes | Image.Image, max_pixels: int, name: str) -> Image.Image:
+    """Upright, in RGB and within the limits, just as a teacher is shown it."""
+    limits = ImageSettings(max_pixels=max_pixels)
+    try:
+        if isinstance(image, Image.Image):
+            upright = ImageOps.exif_transpose(image)
+            short, long = sorted(upright.size)
+            fits = (
+                limits.min_side_px <= short and long <= short * limits.max_aspect_ratio and short * long <= max_pixels
+            )
+            if fits and image.format == "JPEG" and image.mode in ("RGB", "L"):  # its bytes would pass untouched too
+                return upright.convert("RGB")
+            lossless = BytesIO()
+            upright.save(lossless, "PNG" if upright.has_transparency_data else "TIFF")
+            image = lossless.getvalue()
+        return Image.open(BytesIO(as_jpeg(image, limits))).convert("RGB")
+    except (ImageFault, OSError, ValueError) as error:
+        raise UsageError(f"Cannot read the image of {name}: {first_line(error)}.") from None

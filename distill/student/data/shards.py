@@ -1,0 +1,81 @@
+"""One variant's shards, opened for training."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from distill.core.errors import UsageError, first_line
+from distill.core.files import read_json
+from distill.core.ids import digest
+from distill.core.records import ROLES
+from distill.images.folder import ImageFolder
+from distill.shards.variant_folder import find_variants, pick_variant, read_card
+from distill.store.folder import is_run
+from distill.store.manifest import read_manifest
+from distill.student.data.images import read_image
+from distill.targets.variants import DEFAULT_VARIANT, split_variant
+
+
+def find_variant(path: Path, variant: str | None) -> Path:
+    """`path` is a run folder, its shards, or one variant's folder."""
+    cards = find_variants(path)
+    variant = variant or (next(iter(cards.values())).variant if len(cards) == 1 else DEFAULT_VARIANT)
+    if not (folder := pick_variant(cards, variant)):
+        raise UsageError(f"{path} has no shards of {variant}. Make them with `distill build --tokenizer MODEL`.")
+    return folder
+
+
+class Shards:
+    def __init__(self, folder: Path, images: Path | None) -> None:
+        self.folder = folder
+        self.card = read_card(folder)
+        if self.card.token_ids is None:
+            raise UsageError(f"{folder} holds no ids. Build it again with `distill build --tokenizer MODEL`.")
+        from datasets import Image, load_from_disk  # type: ignore[import-untyped]
+
+        try:
+            self.rows: Any = load_from_disk(str(folder))
+        except (pa.ArrowException, OSError, ValueError, IndexError) as error:
+            raise UsageError(f"{folder} is empty, cut short or damaged: {first_line(error)}") from None
+        if not len(self.rows):
+            raise UsageError(f"{folder} holds no pairs.")
+        for name in {f"{role}_image" for role in ROLES} & set(self.rows.column_names):
+            self.rows = self.rows.cast_column(name, Image(decode=False))
+        self.fingerprint: str = read_json(folder / "state.json")["_fingerprint"]
+        self.image_root = self._find_images(images)
+
+    @cached_property
+    def subsets(self) -> list[str]:
+        """Of each row."""
+        return list(self.rows.data["dataset_name"].to_pylist())
+
+    @cached_property
+    def pairs_fingerprint(self) -> str:
+        return digest("pairs", self.rows.data["pair_id"].to_pylist())
+
+    @cached_property
+    def longest_target(self) -> int:
+        return max(int(pc.max(pc.list_value_length(self.rows.data[f"{role}_target_ids"])).as_py()) for role in ROLES)
+
+    @cached_property
+    def fixed_ids(self) -> tuple[int, ...] | None:
+        """For a variant with no evidence, the tokens' ids, which are appended to the prompt. Otherwise None."""
+        is_fixed = split_variant(self.card.variant).organization == "none"
+        return tuple(self.rows[0]["qry_target_ids"]) if is_fixed else None
+
+    def _find_images(self, given: Path | None) -> Path | None:
+        """None where the rows need no folder. One image is read, so that a wrong folder is found at once."""
+        paths = (pc.drop_null(self.rows.data[f"{role}_image_path"]) for role in ROLES)
+        path = next((column[0].as_py() for column in paths if len(column)), None)
+        if path is None or "qry_image" in self.rows.column_names:
+            return None
+        run = self.folder.resolve().parent.parent
+        root = given or (read_manifest(run).image_root if is_run(run) else None)
+        if not root:
+            raise UsageError(f"{self.folder} names images, such as {path}. Give their folder with --images.")
+        root = Path(root).expanduser().absolute()
+        read_image(ImageFolder(root), path)
+        return root

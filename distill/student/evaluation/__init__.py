@@ -1,0 +1,1 @@
+"""Encoding an evaluation set, and Recall@1."""

@@ -1,0 +1,58 @@
+"""From what the user says of the teacher (a preset, a file, a model or a table) to its full settings."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, Self
+
+import regex
+
+from distill.core.errors import UsageError
+from distill.core.settings import merged, read_toml
+from distill.core.teacher_settings import TeacherConfig
+
+
+def presets() -> dict[str, dict[str, Any]]:
+    folder = files("distill.teacher") / "presets"
+    found = sorted((file for file in folder.iterdir() if file.name.endswith(".toml")), key=lambda file: file.name)
+    return {file.name.removesuffix(".toml"): read_toml(file) for file in found}
+
+
+@dataclass(frozen=True)
+class TeacherChoice:
+    """If the user has named neither a preset nor a model, the server's model decides."""
+
+    preset: str | None
+    overrides: Mapping[str, Any]
+    """The user's own settings, which are laid over the preset's."""
+
+    @classmethod
+    def of(cls, teacher: str | Mapping[str, Any] | None, ask: str | None = None) -> Self:
+        if not isinstance(teacher, str):
+            values = dict(teacher or {})
+        elif teacher.lower().endswith(".toml"):
+            values = read_toml(Path(teacher).expanduser())
+        else:
+            values = {"preset" if teacher in presets() else "model": teacher}
+        if (preset := values.pop("preset", None)) not in (None, *presets()):
+            raise UsageError(f"No preset {preset!r}. The presets are {', '.join(presets())}.")
+        choice = cls(preset, values | ({"ask": ask} if ask else {}))
+        choice.resolve("unknown").sampling_for_repairs()  # a wrong setting is refused now, not at the first repair
+        return choice
+
+    @property
+    def model(self) -> str | None:
+        return self.overrides.get("model")
+
+    @property
+    def is_named(self) -> bool:
+        return bool(self.preset or self.model)
+
+    def resolve(self, *served_names: str) -> TeacherConfig:
+        """The preset is the one that was named, or else the one that matches a name of the model."""
+        names, known = " ".join((str(self.model or ""), *served_names)), presets()
+        matching = (preset for preset in known.values() if regex.search(preset["model_pattern"], names, regex.I))
+        base = known[self.preset] if self.preset else next(matching, {})
+        served = {"model": served_names[0]} if served_names else {}
+        return TeacherConfig._from(merged(base, self.overrides) | served, "teacher")

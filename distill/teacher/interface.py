@@ -1,0 +1,146 @@
+"""What the asking stage needs of a teacher. The embedded teacher and the vLLM client both provide it."""
+
+import asyncio
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from time import monotonic
+from typing import Any, NamedTuple, Protocol
+
+from distill.core.errors import TeacherError
+from distill.core.records import AttemptKey, Fault, Reply
+from distill.core.teacher_settings import Sampling
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """One user turn: the opening, then the image, then the text.
+
+    No system message is sent. vLLM hands each message to the chat template as a list of parts, and GLM's template
+    prints a system message as it gets it: as a Python list.
+    """
+
+    opening: str
+    """The fixed wording. It comes first, where the server's prefix cache can match it."""
+    text: str
+    jpeg_base64: bytes | None
+    sampling: Sampling
+    seed: int
+    grammar: str | None = None
+
+    def parts(self, image: Mapping[str, object]) -> list[Mapping[str, object]]:
+        """The content of the user turn, with `image` as its image part. Templates join parts with no separator."""
+        opening = [{"type": "text", "text": f"{self.opening}\n\n"}] if self.opening else []
+        return [*opening, *([image] if self.jpeg_base64 else []), {"type": "text", "text": self.text}]
+
+
+class Answer(NamedTuple):
+    reply: Reply
+    sent: Mapping[str, object]
+    """The fields that were really sent."""
+    server: Any = None
+    """For the teacher's own use, as is the time."""
+    sent_at: float = 0
+
+
+class Example(NamedTuple):
+    """The requests of one attempt, and how their replies are judged. Asked again, it tests a server."""
+
+    requests: Sequence[Request]
+    is_usable: Callable[[Sequence[Reply]], bool]
+
+    @property
+    def has_image(self) -> bool:
+        return self.requests[0].jpeg_base64 is not None
+
+
+class Symptom(Enum):
+    GARBLED = auto()
+    """Such as `!!!!!!!!`, which an engine writes once its numbers have turned to NaN."""
+    ONLY_REASONING = auto()
+    NO_REPLY = auto()
+
+
+@dataclass(eq=False, slots=True)
+class Doubt:
+    """The open question whether a failed attempt was the fault of its input or of a server."""
+
+    attempt: AttemptKey | None
+    """None where the request failed, and so no reply is stored."""
+    sent_at: float
+    symptom: Symptom | None
+    distrust: Callable[[AttemptKey, str], None]
+    urgent: bool = False
+    """The server is likely at fault, so the repair should wait for the answer."""
+    raised_at: float = field(default_factory=monotonic)
+    awaited_at: float = math.inf
+    _sound: bool | None = None
+    _ended: asyncio.Event = field(default_factory=asyncio.Event)
+
+    async def stands(self, decisive: bool) -> bool:
+        """Wait for the answer. If False, ask the attempt again. A `decisive` attempt would drop its input."""
+        self.awaited_at = min(self.awaited_at, monotonic())
+        await self._ended.wait()
+        if self._sound is None and decisive:
+            self.end(False, "the server failed soon after")
+        return self._sound is not False
+
+    def end(self, sound: bool | None, reason: str = "") -> None:
+        """None is for a server that can no longer be examined. It keeps the benefit of a slight doubt."""
+        self._sound = False if sound is None and self.urgent else sound
+        if self._sound is False and self.attempt:
+            self.distrust(self.attempt, reason)
+        self._ended.set()
+
+
+class Ledger(Protocol):
+    """What a teacher puts on record about its servers."""
+
+    def distrust(self, attempt: AttemptKey, reason: str) -> None:
+        """The replies that this run has stored for the attempt do not count."""
+
+    def note_crash(self, attempt: AttemptKey) -> None:
+        """A server went down with the attempt in flight."""
+
+    def crashes(self, attempt: AttemptKey) -> int:
+        """How often that was, in all runs."""
+
+
+class Unanswerable(Exception):
+    """The teacher answers other requests, but not this one."""
+
+    def __init__(self, reason: str, detail: str) -> None:
+        super().__init__(detail)
+        self.fault = Fault(reason, detail)
+
+
+class Teacher(Protocol):
+    @property
+    def capacity(self) -> int:
+        """How many inputs to work on at once, so that the teacher never waits."""
+
+    @property
+    def status(self) -> str:
+        """Why nothing moves, or ""."""
+
+    async def ask(self, attempt: AttemptKey, request: Request) -> Answer:
+        """Retries and waits out a server's trouble. Raises Unanswerable only if the request itself is at fault."""
+
+    def learn(self, example: Example, proven: bool) -> None:
+        """Keep a control input: one that has succeeded before, or else one that any teacher can answer."""
+        return
+
+    def judged(self, attempt: AttemptKey, example: Example, answers: Sequence[Answer], passed: bool) -> Sequence[Doubt]:
+        """Tell the teacher the verdict. If it has not `passed`, it counts only if the returned doubts stand."""
+        return ()
+
+    async def can_constrain(self) -> bool:
+        """Whether a grammar or a thinking budget would be honoured."""
+        return False
+
+    async def work_in_background(self) -> None:
+        """Runs beside the requests until cancelled. Raises TeacherError to end the run."""
+
+    async def close(self) -> TeacherError | None:
+        """Call it once nothing is in flight. Returns an error if the last replies came from other weights."""

@@ -1,0 +1,1 @@
+"""The client for vLLM and other OpenAI-style servers. Start with `client.py`."""

@@ -1,0 +1,93 @@
+"""vLLM's command line for a teacher: by the installed version, the visible GPUs and the user's own arguments."""
+
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Sequence
+from functools import cache
+
+from distill.core.errors import UsageError
+from distill.core.teacher_settings import TeacherConfig
+
+ENVIRONMENT = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1"}
+
+_OLDEST = (0, 10, 2)
+_SHORT = {"-tp": "--tensor-parallel-size", "-pp": "--pipeline-parallel-size", "-dp": "--data-parallel-size"}
+# Before this version, the parser on the right. `qwen3` then needed the opening tag, which Qwen3-VL's template writes.
+_OLDER_PARSERS = {"qwen3": ((0, 32), "deepseek_r1")}
+
+Flags = dict[str, list[str]]
+
+
+def serve_command(teacher: TeacherConfig, vllm: str, port: int, arguments: Sequence[str] = ()) -> list[str]:
+    """A later flag overrides an earlier one: ours, then the teacher's, then the user's. Assumes the newest vLLM."""
+    version = _version(vllm) if shutil.which(vllm) else None
+    if version and version < _OLDEST:
+        raise UsageError(f"{vllm} is vLLM {'.'.join(map(str, version))}, and 0.10.2 or later is needed.")
+    flags: Flags = {"--host": ["127.0.0.1"], "--port": [str(port)]}
+    if parser := teacher.reasoning_parser:
+        since, older = _OLDER_PARSERS.get(parser, ((), parser))
+        flags["--reasoning-parser"] = [older if version and version < since else parser]
+    flags |= {"--limit-mm-per-prompt": ['{"image":1,"video":0}'], "--mm-processor-cache-gb": ["0"]}
+    flags |= parsed(teacher.serve_args) | parsed(arguments)
+    if (replicas := _visible_gpus() // gpus_of_a_replica(teacher, arguments)) > 1:
+        flags.setdefault("--data-parallel-size", [str(replicas)])
+    return [vllm, "serve", teacher.model, *(word for name, values in flags.items() for word in (name, *values))]
+
+
+def require_vllm(vllm: str) -> None:
+    if not shutil.which(vllm):
+        raise UsageError(f"No executable {vllm}. Install the extra `vllm`, or give one with --vllm.")
+
+
+def gpus_of_a_replica(teacher: TeacherConfig, arguments: Sequence[str]) -> int:
+    flags, count = parsed(teacher.serve_args) | parsed(arguments), 1
+    for name in ("--tensor-parallel-size", "--pipeline-parallel-size"):
+        size = "".join(flags.get(name, ["1"])[-1:])
+        if not size.isdecimal() or not int(size):
+            raise UsageError(f"{name} takes a number of GPUs, not {size!r}.")
+        count *= int(size)
+    return count
+
+
+def parsed(arguments: Sequence[str]) -> Flags:
+    """Each flag with its values, under the name that vLLM's help gives it."""
+    flags: Flags = {}
+    values = None
+    for argument in arguments:
+        if re.match(r"--?[A-Za-z]", argument):
+            name, equals, value = argument.partition("=")
+            name, dot, key = name.partition(".")
+            name = _SHORT.get(name, name.replace("_", "-")) + dot + key
+            values = flags[name] = [*flags[name], name] if name in flags else []  # some flags are meant to repeat
+            values += [value] if equals else []
+        elif values is None:
+            raise UsageError(f"Arguments for vLLM start with a flag, not with {argument!r}. --teacher names the model.")
+        else:
+            values.append(argument)
+    return flags
+
+
+@cache
+def _version(vllm: str) -> tuple[int, ...] | None:
+    """None where it does not tell, as on a login node without a GPU, or for a build from source."""
+    found = re.findall(r"^(?:vllm )?v?(\d+)\.(\d+)\.(\d+)", _output(vllm, "--version"), re.MULTILINE)
+    return tuple(map(int, found[-1])) if found and found[-1][:2] != ("0", "0") else None
+
+
+def _visible_gpus() -> int:
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if listed is None:
+        return len(re.findall(r"^GPU \d+:", _output("nvidia-smi", "--list-gpus"), re.MULTILINE))
+    return len([name for name in listed.split(",") if name.strip() not in ("", "-1")])
+
+
+def _output(*command: str) -> str:
+    try:
+        done = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, env=os.environ | ENVIRONMENT, timeout=300
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
+    return done.stdout.decode(errors="replace")

@@ -1,0 +1,60 @@
+"""Control inputs: asking one server again for what is known to be answerable. Their replies are not stored."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import cycle, islice
+from typing import NamedTuple
+
+from tenacity import AsyncRetrying, retry_if_exception, stop_after_attempt
+
+from distill.core.records import Reply
+from distill.runtime.event_loop import all_of
+from distill.teacher.interface import Example, Request, Symptom
+from distill.teacher.vllm.endpoint import Endpoint
+from distill.teacher.vllm.faults import FaultSettings
+from distill.teacher.vllm.http import Rejected, ServerFault, Throttled, Transient
+from distill.teacher.vllm.slots import Slots
+from distill.teacher.vllm.symptoms import worst_symptom
+
+
+class Control(NamedTuple):
+    passed: bool
+    symptom: Symptom | None
+    reply: Reply
+
+
+@dataclass(frozen=True)
+class Controls:
+    server: Endpoint
+    slots: Slots
+    faults: FaultSettings
+
+    async def ask(self, examples: Sequence[Example], all_of_them: bool) -> list[Control]:
+        """One that passes is enough, unless `all_of_them` are wanted. Raises ServerFault if one gets no reply."""
+        first = [] if all_of_them else [await self._ask(examples[0])]
+        if first and first[0].passed:
+            return first
+        return first + await all_of(map(self._ask, islice(cycle(examples), self.faults.control_inputs)), ServerFault)
+
+    async def _ask(self, example: Example) -> Control:
+        retrying = AsyncRetrying(
+            retry=retry_if_exception(lambda fault: isinstance(fault, Transient | Throttled) and self.server.up),
+            stop=stop_after_attempt(self.faults.attempts),
+            wait=lambda state: self.faults.pause_s(state.attempt_number - 1),
+            reraise=True,
+        )
+        replies = await all_of(map(retrying.wraps(self._send), example.requests), ServerFault)
+        return Control(example.is_usable(replies), *worst_symptom(replies))
+
+    async def _send(self, request: Request) -> Reply:
+        await self.slots.take_first(math.inf, self.server)
+        try:
+            return (await self.server.send(request)).reply
+        except ServerFault as fault:
+            # It may have come back with other flags, and then refuses the probe too.
+            if not await self.server.is_well_after(fault) and isinstance(fault, Rejected):
+                raise Transient(str(fault)) from None
+            raise
+        finally:
+            self.slots.release(self.server)

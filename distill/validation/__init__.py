@@ -1,0 +1,1 @@
+"""Format rates, and the audit that the variants are matched."""

@@ -1,0 +1,43 @@
+"""The commands that show what runs have made."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+import distill
+
+from .terminal import stopping
+
+app = typer.Typer()
+
+Images = Annotated[Path | None, Option(metavar="ROOT", help="Where the images are now, for the gallery.")]
+
+
+@app.command()
+def report(
+    folder: Annotated[Path, Argument(metavar="DIR", help="A run folder, finished or not.")], images: Images = None
+) -> None:
+    """Write DIR/report.html: rates, cost, controls and a gallery, in one file."""
+    with stopping():
+        print(distill.write_report(folder, images=images))
+
+
+@app.command()
+def compare(
+    folders: Annotated[list[Path], Argument(metavar="DIR DIR...", help="Run folders, finished or not.")],
+    to: Annotated[Path | None, Option(metavar="FILE.html", help="By default compare.html in the first DIR.")] = None,
+    images: Images = None,
+    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Set teachers or prompts side by side, on the pairs that their runs share."""
+    with stopping():
+        from .printing import comparison_text
+
+        comparison = distill.compare(*folders, to=to, images=images)
+    if as_json:
+        print(json.dumps(comparison, indent=2))
+    else:
+        print(comparison_text(comparison), f"Evidence side by side: {comparison['page']}", sep="\n\n")

@@ -1,0 +1,213 @@
+"""The commands that train a student on the shards, and measure it. They need the extra `train`."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from distill.core.errors import UsageError, file_errors, log
+from distill.student import _require_extra, processes
+
+from .options import Columns, SharedFlags, columns_option, given, names, with_flags
+from .terminal import stopping
+
+if TYPE_CHECKING:
+    from distill.student.evaluation.evaluation_set import EvaluationSet
+    from distill.student.settings import TrainSettings
+
+app = typer.Typer()
+
+
+def _training(*flags: str, help: str, metavar: str | None = None) -> Any:
+    return Option(*flags, help=help, metavar=metavar, rich_help_panel="Training", show_default=False)
+
+
+def _evaluation(*flags: str, help: str, metavar: str | None = None, least: int | None = None) -> Any:
+    return Option(*flags, help=help, metavar=metavar, rich_help_panel="Evaluation", min=least)
+
+
+Model = Annotated[str, Option(metavar="NAME", help="Qwen3-VL, Qwen2-VL or SmolVLM: a hub id or a folder.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+Bf16 = Annotated[bool | None, Option("--bf16/--no-bf16", help="By default on a GPU that has it.", show_default=False)]
+
+
+_TRAINING_FLAGS: SharedFlags = {
+    "images": (Path, _training(metavar="ROOT", help="The shards' images. By default the run's.")),
+    "epochs": (int, _training(metavar="N", help="By default 1.")),
+    "max_steps": (int, _training(metavar="N", help="Updates, in place of --epochs. 0 trains nothing.")),
+    "batch_size": (int, _training(metavar="N", help="Pairs for each process. By default 4.")),
+    "accumulation": (int, _training(metavar="N", help="Batches to an update. By default 2.")),
+    "learning_rate": (float, _training(metavar="X", help="By default 5e-5.")),
+    "warmup": (float, _training(metavar="X", help="A share of the steps. By default 0.03.")),
+    "temperature": (float, _training(metavar="X", help="Of the contrastive loss. By default 0.02.")),
+    "mask_equal": (bool, _training("--mask-equal", help="Equal candidates are not negatives.")),
+    "lora_rank": (int, _training(metavar="N", help="Train LoRA adapters instead of all weights.")),
+    "instruction": (Path, _training(metavar="FILE.j2", help="The end of each prompt.")),
+    "max_text_tokens": (int, _training(metavar="N", help="Cut an input's text here. By default 1024.")),
+    "max_pixels": (int, _training(metavar="N", help="Scale larger images down. By default 1048576.")),
+    "fsdp": (bool, _training("--fsdp", help="Shard the model over the GPUs of a launcher.")),
+    "gradient_checkpointing": (
+        bool,
+        _training("--gradient-checkpointing/--no-gradient-checkpointing", help="By default on."),
+    ),
+    "save_steps": (int, _training(metavar="N", help="Updates between checkpoints. By default 500.")),
+}
+
+SourceImages = Annotated[Path | None, _evaluation(metavar="ROOT", help="What the source's image paths start from.")]
+Subsets = Annotated[str | None, _evaluation(metavar="A,B", help="The tasks. By default those of retrieval.")]
+Split = Annotated[str | None, _evaluation(metavar="NAME", help="By default the source's own.")]
+Limit = Annotated[int | None, _evaluation(metavar="N", help="A seeded sample of N queries.", least=1)]
+SampleSeed = Annotated[int, _evaluation(metavar="N", help="Seeds that sample.")]
+EncodeBatch = Annotated[int | None, _evaluation(metavar="N", help="Inputs at a time. By default 16.", least=1)]
+MaxNewTokens = Annotated[int | None, _evaluation(metavar="N", help="By default from the longest target.", least=1)]
+
+
+@app.command()
+@with_flags(_TRAINING_FLAGS)
+def train(
+    shards: Annotated[Path, Argument(help="One variant's shards, or a run folder.")],
+    model: Model,
+    out: Annotated[Path, Option(metavar="DIR", help="The student's folder. The same one again resumes.")],
+    variant: Annotated[str | None, Option(metavar="NAME", help="Of a run. By default semantic-boundary.")] = None,
+    bf16: Bf16 = None,
+    seed: Annotated[int | None, _training(metavar="N", help="Seeds the batch order. By default 0.")] = None,
+    **shared: Any,
+) -> None:
+    """Train a student on one variant, with the contrastive and the language-model loss."""
+    flags = locals() | shared
+    with _student_command():
+        from distill.student.data.shards import Shards, find_variant
+        from distill.student.training import stage as training
+        from distill.student.training.plan import plan_training
+
+        settings = _train_settings(flags)
+        opened = Shards(find_variant(shards, variant), flags["images"])
+        plan = plan_training(opened, model, settings, flags["instruction"], processes.count())
+        record = training.train(opened, plan, out)
+    _show(f"trained    {record.variant}, {record.steps:,} steps, {record.contrastive_pool} pairs in each pool")
+    _show(f"student    {out}")
+
+
+@app.command()
+def evaluate(
+    student: Annotated[Path, Argument(metavar="MODEL_DIR", help="What `distill train` wrote, or a checkpoint.")],
+    source: Annotated[str, Argument(help="MMEB-eval, or any source of pairs.")],
+    as_json: AsJson = False,
+    generations: Annotated[Path | None, Option(metavar="FILE.jsonl", help="Keep the student's text.")] = None,
+    readouts: Annotated[str | None, Option(metavar="A,B", help="The tokens to read, such as ENT,SUM.")] = None,
+    ablate: Annotated[bool, Option("--ablate", help="Also score each token alone, and each left out.")] = False,
+    cache: Annotated[Path | None, Option(metavar="DIR", help="For encodings. By default in MODEL_DIR.")] = None,
+    bf16: Bf16 = None,
+    columns: Columns = None,
+    images: SourceImages = None,
+    subsets: Subsets = None,
+    split: Split = None,
+    limit: Limit = None,
+    sample_seed: SampleSeed = 0,
+    batch_size: EncodeBatch = None,
+    max_new_tokens: MaxNewTokens = None,
+) -> None:
+    """Print a student's Recall@1. The same command again resumes."""
+    flags = dict(locals())
+    with _student_command():
+        from distill.student.evaluation.stage import Evaluation
+        from distill.student.evaluation.text import evaluation_text
+        from distill.student.record import read_record
+        from distill.student.settings import EncodeSettings
+
+        record = read_record(student)
+        tokens = record.choose(names(readouts))
+        if generations and (generations.suffix != ".jsonl" or generations.resolve() == Path(source).resolve()):
+            raise UsageError("--generations takes a .jsonl file of its own.")
+        settings = EncodeSettings(**given(batch_size=batch_size, max_new_tokens=max_new_tokens, bf16=bf16))
+        evaluation = Evaluation(student, _evaluation_set(source, images, flags), settings, cache)
+        if processes.rank():
+            return
+        report = evaluation.report(tokens) | ({"ablation": evaluation.ablation(tokens)} if ablate else {})
+        if generations:
+            evaluation.write_generations(generations)
+    _show(json.dumps(report, indent=2) if as_json else evaluation_text(report))
+
+
+@app.command()
+@with_flags(_TRAINING_FLAGS)
+def study(
+    folder: Annotated[Path, Argument(metavar="DIR", help="A run folder or a build with the six variants.")],
+    model: Model,
+    source: Annotated[str, Option("--eval", metavar="SOURCE", help="MMEB-eval, or any source of pairs.")],
+    out: Annotated[Path | None, Option(metavar="DIR", help="By default DIR/study. The same one resumes.")] = None,
+    seeds: Annotated[str, Option(metavar="A,B", help="Each variant is trained once with each seed.")] = "0",
+    cell: Annotated[str | None, Option(metavar="VARIANT", help="Run only this variant, as a job of its own.")] = None,
+    as_json: AsJson = False,
+    bf16: Bf16 = None,
+    columns: Columns = None,
+    eval_images: SourceImages = None,
+    subsets: Subsets = None,
+    split: Split = None,
+    limit: Limit = None,
+    sample_seed: SampleSeed = 0,
+    eval_batch_size: EncodeBatch = None,
+    max_new_tokens: MaxNewTokens = None,
+    **shared: Any,
+) -> None:
+    """Train and evaluate the six variants alike, and print their table with the interaction."""
+    flags = locals() | shared
+    with _student_command():
+        from distill.student.data.shards import Shards, find_variant
+        from distill.student.evaluation.text import study_text
+        from distill.student.settings import EncodeSettings
+        from distill.student.study import Study
+        from distill.targets.variants import VARIANTS
+
+        from ..start_study import start_study
+
+        if cell not in (None, *VARIANTS):
+            raise UsageError(f"No cell {cell!r}. The cells are {', '.join(VARIANTS)}.")
+        if not names(seeds) or not all(seed.isdecimal() for seed in names(seeds) or ()):
+            raise UsageError(f"--seeds takes whole numbers, such as 0,1,2, and not {seeds!r}.")
+        planned = Study(
+            out=out or folder / "study",
+            training=_train_settings(flags),
+            shards={variant: Shards(find_variant(folder, variant), flags["images"]) for variant in VARIANTS},
+            model=model,
+            seeds=sorted(set(map(int, names(seeds) or ()))),
+            template=flags["instruction"],
+            evaluation_set=_evaluation_set(source, eval_images, flags),
+            encoding=EncodeSettings(**given(batch_size=eval_batch_size, max_new_tokens=max_new_tokens, bf16=bf16)),
+        )
+        report = start_study(planned, cell)
+    if report:
+        _show(json.dumps(report, indent=2) if as_json else study_text(report))
+
+
+@contextmanager
+def _student_command() -> Iterator[None]:
+    if processes.rank():
+        log.setLevel("WARNING")
+    with stopping(), file_errors():
+        _require_extra()
+        yield
+
+
+def _train_settings(flags: dict[str, Any]) -> "TrainSettings":
+    from distill.student.settings import TrainSettings
+
+    return TrainSettings._from(given(**{name: flags.get(name) for name in TrainSettings.model_fields}), "Wrong option")
+
+
+def _evaluation_set(name: str, images: Path | None, flags: dict[str, Any]) -> "EvaluationSet":
+    from distill.sources.retrieval_tasks import read_tasks
+    from distill.sources.source import open_source
+    from distill.student.evaluation.evaluation_set import EvaluationSet
+
+    source = open_source(name, names(flags["subsets"]), flags["split"], images, columns_option(flags["columns"]))
+    return EvaluationSet(read_tasks(source, flags["limit"], flags["sample_seed"]), source.image_root)
+
+
+def _show(text: str) -> None:
+    if processes.rank() == 0:
+        print(text)

@@ -1,0 +1,49 @@
+"""How a command ends: what it prints, and its exit status."""
+
+import os
+import shlex
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import typer
+
+import distill
+from distill.core.errors import log
+
+
+def show_summary(summary: dict[str, Any], out: Path, reported: bool = True) -> None:
+    from distill.shards.summary import Summary
+    from distill.store.folder import REPORT, is_run
+
+    from .printing import summary_text
+
+    print(summary_text(Summary(**summary)), f"shards     {out / 'shards'}", sep="\n")
+    if reported:
+        print(f"report     {out / REPORT}")
+    elif is_run(out):
+        print(f"report     to see this build: distill report {shlex.quote(str(out))}")
+
+
+def require_share(usable: int, total: int, least: float, what: str) -> None:
+    share = usable / total if total else 0
+    if share < least:
+        log.error("Only %.1f%% of the %s are usable, and --min-usable is %g.", 100 * share, what, least)
+        raise typer.Exit(1)
+
+
+@contextmanager
+def stopping(resumable: bool = False) -> Iterator[None]:
+    """Turn an error or a signal into one line and its exit status."""
+    resume = " The replies so far are kept: run the same command again to resume." if resumable else ""
+    try:
+        yield
+    except distill.DistillError as error:
+        log.error("%s%s", " ".join(str(error).split()), resume if error.exit_status == 3 else "")
+        raise typer.Exit(error.exit_status) from None
+    except KeyboardInterrupt:
+        log.warning("Interrupted.%s", resume)
+        sys.stderr.flush()
+        os._exit(130)  # all is on disk; Prefect's and PyTorch's exit hooks would only take seconds
