@@ -44,7 +44,7 @@ class _EarlyStop:
     def failed(self, fault: Fault) -> None:
         self._faults.append(fault)
         if len(self._faults) == _MOST_FAILURES:
-            counts = Counter(each.reason for each in self._faults).most_common()
+            counts = Counter(failure.reason for failure in self._faults).most_common()
             for reason, count in counts:
                 for detail in list(dict.fromkeys(f.detail for f in self._faults if f.reason == reason))[:3]:
                     log.warning("%s (%d inputs), for example: %s", reason, count, detail)

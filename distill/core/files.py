@@ -73,7 +73,7 @@ def allow_many_files() -> None:
 
 
 def parse_json(text: str) -> Any:
-    """Raises ValueError. NaN and half a surrogate pair, which Python's own writer allows, become null and U+FFFD."""
+    """Parse a user's JSON leniently: NaN becomes null, and half a surrogate pair U+FFFD. Raises ValueError."""
     try:
         return orjson.loads(text)
     except orjson.JSONDecodeError:

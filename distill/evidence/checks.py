@@ -34,7 +34,7 @@ _WORD_SHAPES, _LONG_WORD = bytes(byte != ord(" ") for byte in range(256)), b"\1"
 _CHARACTER_LOOP = regex.compile(r"([^\d ]{1,12}?)\1{11}")
 _ITEM_END = regex.compile(r"[,;.] ")
 _LEFT_OPEN = regex.compile(r"""(?:^|[ :])(?:\[[^\[\]]*+|\(\w[^()]*+|"\w[^"]*+|“[^“”]*+)$""")
-_PLACEHOLDER = regex.compile(r"(?<!\w)<(?:\.\.\.|…|\p{L}[\p{L} ,/'-]{1,80}\p{L})>")
+_PLACEHOLDER = regex.compile(r"(?<!\w)<(?:\.\.\.|…|\p{L}[^<>=]{1,80}(?<! ))>")
 _ABOUT_MARKUP = frozenset("tag tags element elements html xml svg code markup key button".split())
 _DANGLING = regex.compile(r"(?<!\b(?:letter|word|lowercase|vitamin|type|plan|option)) (?:the|an?|and|or)$")
 
@@ -102,8 +102,8 @@ class Reading:
 
     @cached_property
     def source_words(self) -> frozenset[str]:
-        """With "?" among them if the text asks something."""
-        return frozenset(words_of(self.source_text) + ["?"] * ("?" in self.source_text))
+        """If the text asks something, evidence may ask it too, or say what the answer should be."""
+        return frozenset(words_of(self.source_text) + ["?", "answer", "should", "must"] * ("?" in self.source_text))
 
     def own(self, index: int) -> str:
         """A unit without what it quotes."""
@@ -138,11 +138,12 @@ def empty(reading: Reading, context: Context) -> str | None:
 def echo(reading: Reading, context: Context) -> str | None:
     suspicion = 0
     for index, words in enumerate(reading.words):
-        copied = context.is_copy(words) or ("<" in reading.units[index] and _has_placeholder(reading, index))
+        copied = context.is_copy(words) or ("<" in reading.units[index] and _has_placeholder(reading, index, context))
         if not copied and words and context.meta_words.issuperset(words):
             of_the_task = not context.task_words.isdisjoint(words)
             suspicion += 3 if of_the_task else 2  # two such units convict, or three of the weaker kind
             telling = index == len(reading.words) - 1 or sum(word not in _FILLER for word in words) > 2
+            telling |= "_" in reading.units[index] or words[-1] == "here"
             copied = suspicion > 4 or (of_the_task and telling)
         if copied and not reading.from_source(words):
             return _quote(index, reading.units[index], context)
@@ -254,14 +255,13 @@ def _find_translated(patterns: Mapping[str, str], reading: Reading, context: Con
     return None
 
 
-def _has_placeholder(reading: Reading, index: int) -> bool:
+def _has_placeholder(reading: Reading, index: int, context: Context) -> bool:
     """Such as `<main objects>`. Beside other words, it may be a tag or a key that the evidence names."""
     unquoted = reading.own(index)
-    return any(
-        found[0] not in reading.source_text
-        and (found[0] == unquoted.rstrip(".") or _ABOUT_MARKUP.isdisjoint(words_of(unquoted.replace(found[0], " "))))
-        for found in _PLACEHOLDER.finditer(unquoted)
-    )
+    found = [words_of(text) for text in _PLACEHOLDER.findall(unquoted) if text not in reading.source_text]
+    beside = words_of(_PLACEHOLDER.sub(" ", unquoted))
+    names_a_slot = any(len(words) != 1 or words[0] in context.meta_words for words in found)
+    return bool(found) and (not beside or (names_a_slot and _ABOUT_MARKUP.isdisjoint(beside)))
 
 
 def _loops(text: str, words: list[str]) -> bool:

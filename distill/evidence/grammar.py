@@ -11,7 +11,7 @@ _WORDS = r"[^\n< ]+( [^\n< ]+){0,59}"
 
 def grammar(schema: Schema, unit: int | None) -> str:
     """For all units in the exact format, or for one unit's text alone."""
-    lines = (rf"\[{_literal(each.label)}\] {_WORDS} {_literal(each.token)}" for each in schema.units)
+    lines = (rf"\[{_literal(listed.label)}\] {_WORDS} {_literal(listed.token)}" for listed in schema.units)
     # GLM opens its answer with a tag, and stops before the closing one.
     return r"\n{0,2}(<answer>)? ?" + (r"\n".join(lines) if unit is None else _WORDS)
 

@@ -25,14 +25,17 @@ _SIGN_OFF = regex.compile(r"\n[ \t]*+(?:\n|-{3}|Let me know|I hope|Hope th|Feel 
 _SECOND_THOUGHT = regex.compile(
     r"(?m)^\W{0,8}(?:Wait|Actually|Hmm+|No,|Correction|Oops|But|However|Sorry|Hold on)(?!\w)"
     r"|(?i:\b(?:wrong|incorrect|mistaken?|misread|disregard|scratch that|ignore (?:th|it)\w*|second thought|redo"
-    r"|should (?:be|have)|not (?:quite )?(?:right|correct|accurate)|is(?:n't| not) an?|(?:actually|really) an?)\b)"
+    r"|should (?:be an?|have|say|read)|not (?:quite )?(?:right|correct|accurate)|(?:isn't|not|actually|really) an?"
+    r"|wait|revised|draft|closer look|instead)\b)"
 )
+_OFFER = r"(?:please )?(?:let me know|(?:I )?hope|feel free|would you|do you|if you|(?:is there )?anything else|thank)"
 _COURTESY = regex.compile(
-    r"\b(?:let me know|hope|feel free|would you|if you|anything else|note|words|format|evidence|requested|captures?"
-    r"|tokens?|labels?|lines?|units?)\b",
+    rf"{_OFFER}|note\b|here\b|I(?:'ve| have) (?:kept|followed|used|provided|written)|.{{0,24}}\b\d+ words\b|word count"
+    r"|(?:this|these|the|each|all|that)(?: \w+)? (?:above|evidence|description|summary|answer|response|output|line|unit"
+    r"|note|format|breakdown|analysis|cover|capture|follow|complete)s?\b|\S+(?: \S+)?$",
     regex.IGNORECASE,
 )
-_SHORT_REMARK_WORDS = 5
+_REMARK = regex.compile(r"\p{L}[^.!?\n]*")
 _PREAMBLE = regex.compile(r"(?r):[ \t]*\n|\n\n")
 
 
@@ -134,7 +137,7 @@ class Parser:
 
     def _require_no_label(self, text: str, index: int) -> None:
         if self._inner_label.search(text := text[:_LOOSE_CHARS]):
-            for found in self._inner_label.finditer(QUOTED.sub('""', text)):
+            for found in self._inner_label.finditer(QUOTED.sub(_unless_it_has_a_bracket, text)):
                 if found["bracketed"] or self._labels.get(found["label"].lower()) != index:
                     raise ParseError(f"the label {found[0].strip()} stands inside a unit")
 
@@ -267,10 +270,15 @@ class Parser:
         return f"no {', '.join(missing)}" if missing else "the labels and tokens do not mark each unit once"
 
 
+def _unless_it_has_a_bracket(reported: regex.Match[str]) -> str:
+    """What a sign "reads" without quotes has no clear end, and so may run on into a label."""
+    return reported[0] if reported[0][0].isalpha() and "[" in reported[0] else '""'
+
+
 def _takes_back(after_the_units: str) -> bool:
-    """A courtesy may follow the answer. Anything else that is said at length may well correct it."""
-    is_long = len(after_the_units.split()) > _SHORT_REMARK_WORDS
-    return bool(_SECOND_THOUGHT.search(after_the_units) or (is_long and not _COURTESY.search(after_the_units)))
+    """Only courtesies may follow the answer. Any other remark may well correct it."""
+    remarks = (remark for remark in _REMARK.findall(after_the_units) if not regex.match(_OFFER, remark, regex.I))
+    return any(_SECOND_THOUGHT.search(remark) or not _COURTESY.match(remark.strip()) for remark in remarks)
 
 
 def _require_one_thought(*units: str) -> None:

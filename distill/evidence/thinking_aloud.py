@@ -45,7 +45,7 @@ _JUDGING = _words(
     "fine good important necessary needed ok okay redundant relevant repetitive safe safer shorter specific "
     "subjective sure tighter too tricky unsure vague verbose wordy works worth wrong"
 )
-_DOUBT = _words("actually again alternatively approximately instead maybe perhaps presumably probably roughly")
+_DOUBT = _words("actually again alternatively approximately instead maybe perhaps presumably roughly")
 _OPENINGS = _words(
     "actually also alternatively anyway because but eh finally hmm however it it's let let's looks maybe nope now oh "
     "oops or perhaps since so that that's then they this ugh yeah"
@@ -71,6 +71,7 @@ _BEFORE_A_VERB = (
 _BEFORE_TO = _DUTY | _JUDGING | _words("going has have how is not now said say says time want")
 _AFTER_A_JUDGMENT = _PLAIN | _JUDGING | _ALL_OPENINGS | _THE_WRITER | _WRITING | {""}
 _COUNTED = _words("lines sentences words")
+_EDITS = _words("add keep put remove replace swap use")  # with which evidence may restate a requested change
 _ASKERS = _words("format goal guidelines instruction instructions prompt task template")
 _ASKING = _words("ask call has is mention require said say specifies want", "s")
 
@@ -85,6 +86,7 @@ _NUMBER = regex.compile(
 _REPORTED = regex.compile(
     r"\b(?:asks|wonders|says|states|warns|notes|debates|is) (?:whether|that|if|wh\w+|how)\b|\brequest is (?:to|for)\b"
 )
+_SEEING = regex.compile(r"\b(?:I|[Ww]e) (?:can )?(?:also )?(?:see|observe|notice)\b")  # a way to describe
 # Words of a title or a name, such as "Let Me In" or "World War I".
 _NAMED = regex.compile(
     r"(?<=\w,? )(?!I\b)\p{Lu}[\w']*(?: I\b(?!'))?|(?:^\w+|\bI)(?= (?!I\b)\p{Lu}\p{Ll})|(?<=letter |type )I\b"
@@ -122,9 +124,11 @@ class ThinkingAloud:
         return None
 
     def _points(self, sentence: str, source_words: Set[str]) -> int:
-        said = _WORD.findall(_NAMED.sub(self._unless_a_unit, sentence).lower())
+        said = _WORD.findall(_NAMED.sub(self._unless_a_unit, _SEEING.sub("name", sentence)).lower())
         words = ["name" if word.partition("'")[0] in source_words else word for word in said]
         has_comma = sentence.partition(" ")[0].endswith(",")
+        if source_words and not _EDITS.isdisjoint(words[:1]):
+            words = ["name" if word in _EDITS else word for word in words]
         opens = not (_ALL_OPENINGS if has_comma else _OPENINGS).isdisjoint(words[:1])
         turns_to_a_unit = self._turn.match(" ".join(words)) is not None
         points = _signs(words) + opens + turns_to_a_unit + (sentence.endswith("?") and "?" not in source_words)
@@ -145,6 +149,7 @@ class ThinkingAloud:
 
 def _signs(words: Sequence[str]) -> int:
     """A point for each sort of word, and two for a writer who speaks of itself."""
+    words = ["name" if pair == ("lines", "of") else pair[0] for pair in pairwise([*words, ""])]
     triples = list(zip(["", "", *words], ["", *words], words, strict=False))
     speaks = any(
         word.partition("'")[0] == "i" or (last, word) == ("let", "me") or word == "let's" for _, last, word in triples
@@ -152,7 +157,7 @@ def _signs(words: Sequence[str]) -> int:
     return sum(
         (
             speaks,
-            speaks or (not _THE_WRITER.isdisjoint(words) and "see" not in words),
+            speaks or not _THE_WRITER.isdisjoint(words),
             any(
                 word in _WRITING and (not last or last in _BEFORE_A_VERB or (last == "to" and earlier in _BEFORE_TO))
                 for earlier, last, word in triples

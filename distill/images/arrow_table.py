@@ -35,7 +35,7 @@ class ArrowTable:
         column, _, index = name.rpartition("/")
         is_listed = index.isdecimal() and column in self.schema.names and self.holds_lists(column)
         # A path loses its spaces.
-        name = column if is_listed else next((each for each in self.schema.names if each.rstrip() == name), name)
+        name = column if is_listed else next((known for known in self.schema.names if known.rstrip() == name), name)
         if row >= self.rows or name not in self.schema.names or not self.holds_images(name):
             return None
         with self.clear_errors():

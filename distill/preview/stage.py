@@ -35,7 +35,7 @@ class Preview:
     manifest: Manifest
     summary: Summary
     inputs: Mapping[Stratum, Sequence[ResolvedInput]]
-    source: Survey
+    survey: Survey
     speed: Speed | None
     projection: dict[str, Estimate]
     """Empty where the teacher gave no reply."""
@@ -58,19 +58,19 @@ def preview(config: Config, size: int, visible: bool = True) -> Preview:
         report_run(reopen(folder), None, visible)
     manifest = read_manifest(folder)
     inputs: defaultdict[Stratum, list[ResolvedInput]] = defaultdict(list)
-    # By address, as the source's inputs are counted: one that was dropped or was another's twin then costs nothing.
+    # By text and image path, as the survey counts inputs. One that was never asked counts, at no cost.
     paid: defaultdict[Stratum, dict[object, list[PaidReply]]] = defaultdict(dict)
     for pair in Run(folder, manifest.model_copy(update={"build": BuildOptions()})).pairs():
         for role, side in zip(ROLES, pair.pair.sides, strict=True):
             stratum = (pair.pair.subset, role, side.kind)
             replies = paid[stratum].setdefault((side.text, side.image_path), [])
-            for each in pair.inputs:
-                if each.role == role and not each.repeated:
-                    inputs[stratum].append(each)
-                    replies += each.history.paid
+            for asked in pair.inputs:
+                if asked.role == role and not asked.repeated:
+                    inputs[stratum].append(asked)
+                    replies += asked.history.paid
     recipes = sorted(recipe.id for recipe in manifest.recipes.values())
     measured = filter(None, (speed(timeline), _earlier_speed(folder / PREVIEW, recipes)))
-    rate = max(measured, key=lambda each: each.tokens, default=None)  # a few more requests tell less than the first
+    rate = max(measured, key=lambda found: found.tokens, default=None)  # a repeated preview may have asked very little
     projection = _project(paid, whole, rate, _bytes_for_each_pair(folder, summary)) if summary.requests else {}
     record = {"format_version": FORMAT_VERSION, "recipes": recipes, "speed": rate and rate._asdict()}
     record |= {"pairs": whole.pairs, "inputs": whole.inputs.total()}
@@ -97,7 +97,7 @@ def _own_folder(out: Path) -> Iterator[Path]:
 def _link(link: Path, replies: Path) -> None:
     if link.is_symlink():
         return
-    if link.is_dir():  # copying the run has made a folder of it
+    if link.is_dir():  # a copy of the run has turned the link into a folder, whose files go back
         for file in link.iterdir():
             twin = replies / file.name
             if twin.exists() and twin.stat().st_size >= file.stat().st_size:
@@ -133,7 +133,7 @@ def _project(
         "prompt_tokens": over_all(lambda paid: paid.reply.prompt_tokens),
         "generated_tokens": generated,
         **({"hours": hours(generated, rate)} if rate else {}),
-        "disk_bytes": Estimate(*(values + pair_bytes * whole.pairs for values in stored)),
+        "disk_bytes": Estimate(*(reply_bytes + pair_bytes * whole.pairs for reply_bytes in stored)),
     }
 
 

@@ -30,8 +30,8 @@ def _examples(preview: Preview) -> Iterator[str]:
             for (subset, _, its), inputs_of_stratum in preview.inputs.items()
             if its == kind
         ]
-        for number, (subset, each) in enumerate(firsts):
-            side, prompt = each.input, preview.plan.prompts[kind]
+        for number, (subset, asked) in enumerate(firsts):
+            side, prompt = asked.input, preview.plan.prompts[kind]
             if number == 0:
                 text = escape_tokens(shown_text(side.text, kind), schema.tokens)
                 messages = [("opening", prompt.system), ("input", prompt.user)]
@@ -39,10 +39,10 @@ def _examples(preview: Preview) -> Iterator[str]:
                     messages = list(zip(schema.labels, prompt.questions, strict=True))
                 yield f"== The prompt for inputs of kind {kind}"
                 yield from (_labelled(name, words.replace(TEXT_MARKER, _short(text))) for name, words in messages)
-            yield f"\n-- {subset}, {each.role}: " + "  ".join(filter(None, (side.image_path, _short(side.text))))
-            if each.outcome.status == "usable":
-                yield boundary_text(list(map(span, schema.labels, each.units)), schema.tokens)
-            yield from (f"refused as {fault.reason}: {fault.detail}" for fault in each.outcome.faults)
+            yield f"\n-- {subset}, {asked.role}: " + "  ".join(filter(None, (side.image_path, _short(side.text))))
+            if asked.outcome.status == "usable":
+                yield boundary_text(list(map(span, schema.labels, asked.units)), schema.tokens)
+            yield from (f"refused as {fault.reason}: {fault.detail}" for fault in asked.outcome.faults)
         if firsts:
             yield ""
 
@@ -80,7 +80,7 @@ def _projection(preview: Preview) -> Iterator[str]:
     if not preview.projection:
         yield "Nothing can be projected: the teacher gave no reply."
         return
-    whole = preview.source
+    whole = preview.survey
     yield f"== Projected for {whole.pairs:,} pairs with {whole.inputs.total():,} inputs of distinct text or path"
     forms: dict[str, tuple[str, Callable[[float], str]]] = {"hours": ("time", _time), "disk_bytes": ("disk", _size)}
     for name, estimate in preview.projection.items():

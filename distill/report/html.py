@@ -22,7 +22,7 @@ _CONTROL = regex.compile(r"[^\P{Cc}\n\t]")
 
 
 def write_page(to: Path, template: str, values: dict[str, Any], cards: Iterable[dict[str, Any]]) -> None:
-    """`cards` fill the template's gallery, as many as fit. Each holds the values for one pair."""
+    """Render `{template}.html`, with `{template}_pair.html` for each card that still fits into the size limit."""
     script = (files("distill.report") / "pages/script.js").read_text("utf-8")
     common = {
         "style": Markup((files("distill.report") / "pages/style.css").read_text("utf-8")),
@@ -36,8 +36,8 @@ def write_page(to: Path, template: str, values: dict[str, Any], cards: Iterable[
     room = _MAX_BYTES - len(head) - len(tail)
     with replacing(to) as file:
         file.write(head)
-        for each in cards:
-            html = card.render(values | each).encode(errors="replace")
+        for card_values in cards:
+            html = card.render(values | card_values).encode(errors="replace")
             if len(html) <= room:
                 room -= file.write(html)
         file.write(tail)

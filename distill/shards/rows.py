@@ -36,7 +36,7 @@ class RowMaker:
         self._tokenizer = tokenizer
         self._images = ImageFolder(Path(image_root)) if options.embed_images and image_root else None
         self.arrow_schema = arrow_schema(tokenizer is not None, options.embed_images)
-        self._units = projection(asked, schema)
+        self._units = unit_indices(asked, schema)
         self._organizations: dict[str, list[Variant]] = {}
         for variant in map(split_variant, options.chosen_variants()):
             self._organizations.setdefault(variant.organization, []).append(variant)
@@ -111,7 +111,7 @@ class RowMaker:
         return {"bytes": data, "path": None}
 
 
-def projection(asked: Schema, wanted: Schema) -> list[tuple[str, int]]:
+def unit_indices(asked: Schema, wanted: Schema) -> list[tuple[str, int]]:
     """For each label of the `wanted` schema, the index of that unit in the evidence that was `asked` for."""
     if missing := [label for label in wanted.labels if label not in asked.labels]:
         raise UsageError(

@@ -9,7 +9,7 @@ from distill.core.errors import UsageError
 from distill.core.settings import FrozenModel
 from distill.evidence.schema import Schema, load_schema
 from distill.shards.build import build_shards
-from distill.shards.rows import projection
+from distill.shards.rows import unit_indices
 from distill.shards.summary import Summary
 from distill.store.folder import is_run
 from distill.store.lock import locked
@@ -36,11 +36,11 @@ def build_run(folder: Path, request: BuildRequest, visible: bool) -> Summary:
     if not in_place and is_run(out):
         raise UsageError(f"{out} is another run's folder. Choose another --out.")
     schema = load_schema(request.schema) if request.schema else manifest.unit_schema
-    projection(manifest.unit_schema, schema)
+    unit_indices(manifest.unit_schema, schema)  # raises if the run lacks a unit of this schema
     if in_place and (request.match or schema != manifest.unit_schema):
         raise UsageError("--schema and --match need --out DIR: a run's own shards hold all its pairs and units.")
     run = _open(folder, manifest, schema, request)
-    # The other runs get the options that decide their pairs, so that A matched with B has those of B matched with A.
+    # The other runs get the same max_rung, tokenizer and checks, so that matching keeps the same pairs both ways.
     deciding = {name: value for name, value in request.options.items() if name in ("max_rung", "tokenizer")}
     for_others = BuildRequest(deciding | {"variants": None}, request.checks)
     others = [_open(other, read_manifest(other), schema, for_others) for other in request.match]

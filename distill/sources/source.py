@@ -194,7 +194,7 @@ def _names_under(root: Path, depth: int = 3, prefix: str = "") -> Iterator[str]:
     if prefix and any((folder / mark).exists() for mark in (".run.lock", ".build.lock", "origin.json")):
         return  # what we wrote ourselves
     if (folder / "state.json").is_file() and (listed := read_json(folder / "state.json").get("_data_files")):
-        yield from (prefix + each["filename"] for each in listed)  # saving twice leaves the older files there
+        yield from (prefix + saved["filename"] for saved in listed)  # saving twice leaves the older files there
         return
     with os.scandir(folder) as entries:
         for entry in islice(entries, 20_000):

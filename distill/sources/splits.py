@@ -87,7 +87,7 @@ def choose_files(
     return [
         file
         for subset in chosen
-        for file in _whole_split([each for each in files if each.subset == subset], wanted, place + (subset or ""))
+        for file in _whole_split([table for table in files if table.subset == subset], wanted, place + (subset or ""))
     ]
 
 
@@ -95,7 +95,7 @@ def matching(wanted: Sequence[str], present: Sequence[str], where: object) -> li
     """The subsets named, in any letter case."""
     found = set()
     for name in wanted:
-        same = [name] if name in present else [each for each in present if plain_name(each) == plain_name(name)]
+        same = [name] if name in present else [table for table in present if plain_name(table) == plain_name(name)]
         if not same:
             known = ", ".join(present[:40]) or "none"
             raise UsageError(f"{where} has no subset {name}.{nearest(name, present)} It has {known}.")

@@ -77,12 +77,12 @@ def trainable(model: Any, lora_rank: int | None, token_ids: Sequence[int]) -> An
 
     names = {module: name for name, module in model.named_modules()}
     embedding, head = model.get_input_embeddings(), model.get_output_embeddings()
-    linear = [each for each in names if isinstance(each, torch.nn.Linear) and each is not head]
+    linear = [layer for layer in names if isinstance(layer, torch.nn.Linear) and layer is not head]
     tables = [embedding] if head.weight is embedding.weight else [embedding, head]
     config = LoraConfig(
         r=lora_rank,
         lora_alpha=2 * lora_rank,
-        target_modules=[names[each] for each in linear if each.weight.requires_grad],
+        target_modules=[names[layer] for layer in linear if layer.weight.requires_grad],
         trainable_token_indices={names[table]: list(token_ids) for table in tables},
     )
     return get_peft_model(model, config)

@@ -20,7 +20,7 @@ _BLANK_LINES = regex.compile(r"\n{3,}")
 class ThoughtCleaner:
     def __init__(self, labels: Sequence[str], tokens: Sequence[str], reserved: Sequence[str] = ()) -> None:
         """`reserved` are the student's special tokens."""
-        label = _any_of(form for each in labels for form in (each, f"{each}s", f"{each.removesuffix('y')}ies"))
+        label = _any_of(form for name in labels for form in (name, f"{name}s", f"{name.removesuffix('y')}ies"))
         bracketed = rf"\[{label}:?\]"
         token = rf"</?{_any_of(token[1:-1] for token in tokens)}>"
         self._reserved = regex.compile("|".join([CONTROL_TOKEN.pattern, *map(regex.escape, reserved)]))

@@ -49,6 +49,9 @@ BAD = {
         {"summary": "your own words"},
         {"entity": "<main objects>"},
         {"attribute": "<mood>"},
+        {"entity": "<object 1>, <object 2>"},
+        {"detail": "<small details, e.g. text>"},
+        {"entity": "{main_objects}"},
         {"summary": "A <colour> kettle on a <kind of stove>"},
         {"entity": "objects", "attribute": "scene", "relation": "actions"},
     ],
@@ -133,10 +136,14 @@ GOOD = [
     {"detail": "HTML with a <table> element, List<String>"},
     {"detail": "no details mentioned in the text"},
     {"detail": "I can't breathe"},
+    {"detail": "a C++ vector <int> declaration"},
+    {"detail": "Three lines of text in the top left"},
+    {"summary": "It is probably a gull"},
     {"entity": "assembly instructions, hex key, list of parts"},
     {"relation": "passengers wait in line at the check-in counter"},
     {"summary": "The bird is probably a young gull"},
     {"summary": "We can see a kettle"},
+    {"summary": "In this image I can see few people on the ground and I can see trees."},
     {"summary": "The customer asks whether she should replace the battery"},
     {"summary": "World War I soldiers need water"},
 ]
@@ -178,6 +185,8 @@ def test_the_configured_language_is_the_one_required():
 
 
 def test_a_request_or_a_question_of_the_input_is_no_thinking():
+    assert reasons({"summary": "The answer should be a year"}, "When was the tower built?") == []
+    assert reasons({"summary": "Add one more, remove the second"}, "has an extra dog") == []
     for said in ("Put the vase on the shelf instead of the table", "Should the dough rest before or after?"):
         assert (reasons({"summary": said}), reasons({"summary": said}, said)) == (["leaked_thinking"], [])
 

@@ -64,6 +64,8 @@ def test_each_example_reply_has_its_stated_outcome(case):
         "Sure! Here is the evidence: " + target(),
         DRAFT + "\nOr better: " + target(),
         target() + "\nEach line ends with its token, the last with <SUM>.",
+        target() + "\nLet me know if anything is wrong.",
+        target() + "\n\nThis description should be useful for retrieval. (About 30 words.)",
         target().removesuffix(" <SUM>"),
         target() + "<|im_end|>",
         *(
@@ -261,7 +263,13 @@ def test_a_backslash_inside_evidence_stays(line_end):
 
 @pytest.mark.parametrize(
     "text",
-    ["a dog [Attribute] with a collar", "[Detail] a dog", "a dog, Relation: on a mat", "a dog **Summary** a pet"],
+    [
+        "a dog [Attribute] with a collar",
+        "[Detail] a dog",
+        "sign reads STOP [Summary] a sign",
+        "a dog, Relation: on a mat",
+        "a dog **Summary** a pet",
+    ],
 )
 def test_a_label_inside_a_unit_is_refused(text):
     assert JUDGE.whole(Reply(target(entity=text))).faults[0].reason == "malformed"
@@ -274,7 +282,15 @@ def test_a_labels_word_may_be_evidence(text):
 
 
 @pytest.mark.parametrize(
-    "after", ["That is wrong.", "Sorry, a goat.", "The animal in the picture is a brown goat by a fence."]
+    "after",
+    [
+        "That is wrong.",
+        "It's a sheep.",
+        "No wait, sheep.",
+        "Note: on closer look it is a sheep.",
+        "Sorry, a goat.",
+        "The animal in the picture is a brown goat by a fence.",
+    ],
 )
 @pytest.mark.parametrize(
     "draft",

@@ -137,13 +137,19 @@ def test_webdataset_tars_run_in_place_and_export_their_images(run, tmp_path, out
     )
     tar(
         source / "00001.tar",
-        {"1.json": b'{"caption": "a dog"}', "1.PNG": picture(1, format="PNG"), "2.jpg": picture(2)},
+        {
+            "1.depth.png": picture(9),
+            "1.json": b'{"caption": "a dog"}',
+            "1.PNG": picture(1, format="PNG"),
+            "2.jpg": picture(2),
+        },
     )
     (source / "00000_stats.json").write_text("{}")
     assert run(source=source)["pairs"] == {"read": 3, "written": 2, "dropped": 1, "pending": 0}
     rows = shard_rows(out)
     assert [each["pos_text"] for each in rows] == ["a cat", "a dog"] and "not used: json" in caplog.text
     assert ImageFolder(source).read(rows[0]["qry_image_path"]) == picture(0)
+    assert rows[1]["qry_image_path"].endswith("/1.PNG")
     assert distill.export(out, tmp_path / "data/train.json") == len(list(tmp_path.glob("data/embedded/*/*"))) == 2
 
 
@@ -151,7 +157,11 @@ def test_a_tar_that_is_cut_or_compressed_is_refused_and_one_beside_a_table_is_no
     data = tar(folder / "images.tar", {"0.jpg": picture(0), "0.txt": b"a cat"}).read_bytes()
     table(folder / "pairs.jsonl", [{"qry": "q", "pos_text": "p"}])
     assert read(folder) == [("q", "", "p", "")]
-    for name, content, message in [("t.tar", data[:700], "cut short"), ("t.tar.gz", gzip.compress(data), "gunzip")]:
+    broken = [data[:700], data[:2048], data[: data.index(b"0.txt")], data + data, data + bytes(1 << 20)]
+    for name, content, message in [
+        *(("t.tar", b, "cut short") for b in broken),
+        ("t.tar.gz", gzip.compress(data), "gunzip"),
+    ]:
         (folder / name).write_bytes(content)
         with pytest.raises(UsageError, match=message):
             read(folder / name)
@@ -196,8 +206,10 @@ def test_a_chat_that_gives_no_clear_pair_is_a_bad_row(folder):
         {"messages": said("<image><image>Which?", "The first."), "images": ["a.jpg", "b.jpg"]},
         {"messages": said("Which?", "The first."), "images": ["a.jpg", "b.jpg"]},
         {"messages": said("Anyone?")},
+        {"messages": said("<image>What is it?", "A cat."), "img": "a.jpg"},
     ]
-    assert distill.check(table(folder / "t.jsonl", records))["reasons"] == {"bad_row": 3}
+    assert distill.check(table(folder / "t.jsonl", records))["reasons"] == {"bad_row": 4}
+    assert read(folder / "t.jsonl", qry_image_path="img")[-1] == ("What is it?", "a.jpg", "A cat.", "")
 
 
 def test_a_query_gets_the_kind_that_its_row_or_the_flag_names(run, teacher, folder, out):

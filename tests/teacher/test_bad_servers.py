@@ -1,6 +1,7 @@
 """A server's trouble never costs a pair, and inputs that are truly bad still let a run finish."""
 
 import itertools
+import random
 
 import pytest
 from samples import caption_rows, contents, read_lines, records, row, shard_rows, snapshot, text_rows, write_lines
@@ -226,3 +227,31 @@ def test_a_slow_server_without_metrics_is_not_hung_though_its_probes_queue(run, 
     teacher.outage = lambda call: HANG if teacher.calls and call not in teacher.calls else None
     assert run(source=texts(1), concurrency=1, faults={"stall_s": 0.3, "outage_wait_s": 0})["pairs"] == whole(1)
     assert len(teacher.calls) == 2
+
+
+@pytest.mark.parametrize("status", [400, 502])
+def test_an_input_is_tried_again_after_the_server_has_recovered(run, teacher, texts, status):
+    def script(call):
+        is_control = teacher.answered[call.key] > 0
+        state["recovered"] |= is_control
+        return None if state["recovered"] or len(teacher.calls) <= 10 else error(status)
+
+    state, teacher.script = {"recovered": False}, script
+    assert run(source=texts(15), concurrency=4)["pairs"] == whole(15)
+
+
+def test_what_one_server_refuses_another_may_answer(run, teacher, second_teacher, texts):
+    second_teacher.script = lambda call: error(400, "too long") if "answer 1" in call.text else None
+    assert run(source=texts(30), endpoints=[second_teacher.url, teacher.url], concurrency=2)["pairs"] == whole(30)
+
+
+def test_neither_a_doubt_nor_a_suspect_waits_for_a_server_that_answers_nothing(run, teacher, second_teacher, texts):
+    second_teacher.script = lambda call: "!" * 30 if len(second_teacher.calls) == 1 else error(504)
+    teacher.script = lambda call: teacher.crash(0.2) if len(teacher.calls) == 5 else None
+    assert run(source=texts(10), endpoints=[second_teacher.url, teacher.url], concurrency=1)["pairs"] == whole(10)
+
+
+def test_a_weak_teacher_is_not_taken_for_a_bad_server(run, teacher, texts):
+    luck = random.Random(0)
+    teacher.script = lambda call: None if call.grammar or luck.random() < 0.3 else "No."
+    assert run(source=texts(150), concurrency=8)["pairs"] == whole(150)

@@ -53,7 +53,7 @@ def test_retry_after_is_honoured_and_a_429_uses_up_no_attempt(run, teacher):
     assert times[1] - times[0] >= 1
 
 
-@pytest.mark.parametrize(("status", "reason", "tries"), [(500, "request_failed", 8), (400, "rejected", 1)])
+@pytest.mark.parametrize(("status", "reason", "tries"), [(500, "request_failed", 8), (400, "rejected", 2)])
 def test_an_input_that_always_fails_is_dropped_alone_even_as_the_last(
     run, teacher, out, tmp_path, status, reason, tries
 ):
@@ -62,7 +62,7 @@ def test_an_input_that_always_fails_is_dropped_alone_even_as_the_last(
     assert run(source=source, concurrency=1)["pairs"] == {"read": 3, "written": 2, "dropped": 1, "pending": 0}
     (reject,) = read_lines(out / "rejects.jsonl")
     assert (reject["row"], reject["side"], reject["reason"]) == (2, "pos", reason) and "too odd" in reject["detail"]
-    assert len(teacher.calls) == 5 + tries + 1  # the last is a control input
+    assert len(teacher.calls) == 5 + tries + 1  # one is a control input
     assert Counter(each["type"] for each in records(out)) == {"reply": 5, "gave_up": 1}
     teacher.script = lambda call: None
     assert run(source=source, retry_failed=True)["inputs"]["usable_first_try"] == 6

@@ -30,6 +30,8 @@ def exchanges(turns: object, images: object, findings: Findings) -> list[tuple[t
     for turn, following in pairwise(read):
         if turn.role == "user":
             latest = turn.image or latest
+            if not latest and _MARK.search(turn.text):
+                raise ValueError("it marks an image, but has none; name its column with --columns qry_image_path=")
             if following.role == "assistant":
                 found.append(((turn.text, latest), (following.text, following.image)))
     if not found:

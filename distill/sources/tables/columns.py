@@ -24,7 +24,7 @@ NAMES = {
 }
 SIDES = (("qry", "qry_image_path"), ("pos_text", "pos_image_path"))
 _SIDE_FIELDS = frozenset(field for side in SIDES for field in side)
-# Those of chat rows, which count only in a table that has no column of a side.
+# Those of chat rows, which count only in a table that has no column for a side's text or a positive.
 _CHAT = {"turns": ("messages", "conversations", "conversation"), "turn_image_path": ("images", "image", "image_path")}
 _FIELD_OF = {name: field for field, names in NAMES.items() for name in names}
 _SIDE_WORDS = {"qry": "qry|query|question", "pos": "pos|positive|tgt|target|cand|candidate"}
@@ -109,7 +109,9 @@ class Columns:
             return {field: present[candidates[0]] for field, candidates in matches.items() if candidates}
 
         found = among(self._wanted)
-        return found | chat if found.keys().isdisjoint(_SIDE_FIELDS) and "turns" in (chat := among(_CHAT)) else found
+        if found.keys() & _SIDE_FIELDS <= {"qry_image_path"} and "turns" in (chat := among(_CHAT)):
+            return found | chat | ({"turn_image_path": found["qry_image_path"]} if "qry_image_path" in found else {})
+        return found
 
     def require(self, names: Sequence[str], where: object) -> None:
         """Refuse a table whose columns could be misread."""
@@ -142,7 +144,7 @@ class Columns:
             return
         side = _SIDE_WORDS[field[:3]]
         if field.endswith("image_path"):
-            unclaimed = not self._named and not any(each.endswith("image_path") for each in found)
+            unclaimed = not self._named and not any(present.endswith("image_path") for present in found)
             like = rf"(?:(?:{side})_?){'?' * unclaimed}(?:image|img|photo|picture)s?(?:_?(?:path|file|name|filename))?"
         else:
             like = rf"(?:{side})(?:_?(?:text|txt|caption))?"

@@ -13,6 +13,7 @@ from distill.sources.tables.columns import BadRecord, Columns, Record
 
 _IMAGES = ("jpg", "jpeg", "png", "webp", "gif", "bmp", "tif", "tiff")
 _TEXTS = ("txt", "text", "caption", "json")  # the first that a sample has counts
+_MAX_END_BYTES = 1 << 15
 _MAX_TEXT_BYTES = 1 << 20
 
 
@@ -25,8 +26,12 @@ def tar_records(path: Path, columns: Columns, label: str) -> Iterator[tuple[str,
             for name, members in groupby(_files(tar), key=lambda member: _name_and_ending(member)[0]):
                 by_ending = {_name_and_ending(member)[1]: member for member in members}
                 yield f"sample {name[:200]!r}", _record(tar, by_ending, columns, label)
+            # tarfile takes a damaged header for the end. A whole file ends in a few kilobytes of zeros.
+            tar.fileobj.seek(tar.offset)
+            if len(end := tar.fileobj.read(_MAX_END_BYTES)) not in range(1024, _MAX_END_BYTES) or any(end):
+                raise tarfile.ReadError(f"it breaks off at byte {tar.offset:,}")
     except tarfile.TarError as error:
-        raise UsageError(f"{path} is cut short, compressed or no tar file ({error}).") from None
+        raise UsageError(f"{path} is cut short, damaged, compressed or no tar file ({error}).") from None
 
 
 def _files(tar: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
@@ -42,8 +47,9 @@ def _name_and_ending(member: tarfile.TarInfo) -> tuple[str, str]:
 
 
 def _record(tar: tarfile.TarFile, members: dict[str, tarfile.TarInfo], columns: Columns, label: str) -> Record:
-    image = next((ending for ending in members if ending.rpartition(".")[2] in _IMAGES), None)
-    text = next((ending for wanted in _TEXTS for ending in members if ending.rpartition(".")[2] == wanted), None)
+    endings = sorted(members, key=lambda ending: "." in ending)  # 0.jpg goes before 0.depth.png
+    image = next((ending for ending in endings if ending.rpartition(".")[2] in _IMAGES), None)
+    text = next((ending for wanted in _TEXTS for ending in endings if ending.rpartition(".")[2] == wanted), None)
     columns.findings.note_unused(ending for ending in members if ending not in (image, text))
     if image is None or text is None:
         return BadRecord("it needs an image and a .txt or .json of one name, side by side in the file")
@@ -51,6 +57,8 @@ def _record(tar: tarfile.TarFile, members: dict[str, tarfile.TarInfo], columns: 
         return BadRecord(f"its .{text} is longer than the limit of {_MAX_TEXT_BYTES >> 20} MiB")
     try:
         caption = decoded(read_tar_member(tar, members[text], _MAX_TEXT_BYTES), f"its .{text}").strip()
+        if not text.endswith("json") and "\n" in caption:
+            columns.findings.warn(f"Some .{text} files have several lines. Each is read as one caption.")
         if text.endswith("json"):
             about = parse_json(caption)
             caption = next(about[name] for name in ("caption", "captions", "text", "txt") if name in about)

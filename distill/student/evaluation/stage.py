@@ -52,16 +52,18 @@ class Evaluation:
             }
             for task in self._tasks
         }
-        size, _ = Counter(each.batch_size for each in self._kept.values()).most_common(1)[0]
+        size, _ = Counter(stored.batch_size for stored in self._kept.values()).most_common(1)[0]
         return {
             "variant": self.record.variant,
             "readouts": list(tokens),
             **_means(found),
             "queries": sum(len(task.queries) for task in self._tasks),
             **_rates(encodings, tokens),
-            "orders": order_variety((each.text for each in encodings), self.record.labels, self.record.tokens),
+            "orders": order_variety((stored.text for stored in encodings), self.record.labels, self.record.tokens),
             "batch_size": size,
-            "seconds_per_batch": median(each.batch_seconds for each in self._kept.values() if each.batch_size == size),
+            "seconds_per_batch": median(
+                stored.batch_seconds for stored in self._kept.values() if stored.batch_size == size
+            ),
             "tasks": tasks,
         }
 

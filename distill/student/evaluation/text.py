@@ -18,8 +18,10 @@ def evaluation_text(report: Mapping[str, Any]) -> str:
     rows.append(("overall", f"{report['queries']:,}", "", _share(report["recall_at_1"]), "", *_rates(report)))
     lines = [*aligned(rows), ""]
     if ablation := report.get("ablation"):
-        each = [(token, _share(recalls["alone"]), _share(recalls["left_out"])) for token, recalls in ablation.items()]
-        lines += [*aligned([("", "alone", "left out"), *each]), ""]
+        by_token = [
+            (token, _share(recalls["alone"]), _share(recalls["left_out"])) for token, recalls in ablation.items()
+        ]
+        lines += [*aligned([("", "alone", "left out"), *by_token]), ""]
     lines.append(f"read       {' '.join(report['readouts'])} of {report['variant']}")
     lines.append(f"time       {1000 * report['seconds_per_batch']:,.0f} ms for a batch of {report['batch_size']}")
     return "\n".join(lines)

@@ -33,8 +33,10 @@ class _Trouble:
     """What one request has met so far."""
 
     strikes: Counter[Endpoint] = field(default_factory=Counter)
+    last_tries: list[Endpoint] = field(default_factory=list)
+    """Where it must still fail to be unanswerable: on each other server, then on one that has answered another."""
     alone: bool = False
-    """Its next try is the last, and is made on an empty server."""
+    """Those tries are made on an empty server."""
     others_answered: tuple[Endpoint, float] | None = None
 
 
@@ -147,21 +149,28 @@ class VllmTeacher:
             return answer
         finally:
             self._slots.release(server, most_in_flight)
-        if is_well:
+        if trouble.last_tries:
+            if is_well and trouble.last_tries == [server]:
+                rejected, times = isinstance(fault, Rejected), trouble.strikes.total() + 1
+                raise Unanswerable("rejected" if rejected else "request_failed", f"{times} times: {fault}")
+            del trouble.last_tries[0]
+        elif is_well:
             # Behind a load balancer, a crash shows only as the failure of all that was in flight.
             all_failed = server.failures > failures + 1 and not server.has_request_from_before(failed_at)
             await self._blame(request, trouble, server, fault, in_a_crowd=all_failed and most_in_flight > 1)
-        elif server.fell_at > sent_at and not isinstance(fault, Rejected | Unreachable):
+        if not is_well and server.fell_at > sent_at and not isinstance(fault, Rejected | Unreachable):
             self._note_crash(attempt, server)
         raise fault
 
     async def _slot(self, attempt: AttemptKey, request: Request, trouble: _Trouble) -> tuple[Endpoint, float]:
         """A server for the request, and how many requests it may have meanwhile."""
         while (crashes := self._ledger.crashes(attempt)) < len(_MOST_IN_FLIGHT):
-            most_in_flight = 1 if trouble.alone else _MOST_IN_FLIGHT[crashes]
-            is_suspect = crashes or trouble.alone
+            while trouble.last_tries and not trouble.last_tries[0].up:
+                del trouble.last_tries[0]
+            chosen = next(iter(trouble.last_tries), None)
+            most_in_flight = 1 if chosen and trouble.alone else _MOST_IN_FLIGHT[crashes]
             server = await (
-                self._slots.take_first(crashes, most_in_flight=most_in_flight) if is_suspect else self._slots.take()
+                self._slots.take_first(crashes, chosen, most_in_flight) if crashes or chosen else self._slots.take()
             )
             # The last try decides, so the server must first show that it does not die of every request.
             unproven = crashes == len(_MOST_IN_FLIGHT) - 1 and trouble.others_answered != (server, server.fell_at)
@@ -184,20 +193,14 @@ class VllmTeacher:
     async def _blame(
         self, request: Request, trouble: _Trouble, server: Endpoint, fault: ServerFault, in_a_crowd: bool
     ) -> None:
-        """Count a fault against the request. It is unanswerable only once the server has answered another."""
+        """Count a fault against the request. Before its last tries, the server must show that it answers others."""
         trouble.strikes[server] += 1
-        strikes, is_rejected = trouble.strikes[server], isinstance(fault, Rejected)
-        if not is_rejected and not trouble.alone and strikes < self._faults.attempts:
-            return
-        trouble.alone = in_a_crowd and isinstance(fault, Transient) and not trouble.alone
-        if trouble.alone:
-            return
-        if not await self._soundness.answers_others(server, request.jpeg_base64 is not None):
-            trouble.strikes.clear()
-        elif is_rejected:
-            raise Unanswerable("rejected", str(fault)) from None
-        else:
-            raise Unanswerable("request_failed", f"{trouble.strikes.total()} times: {fault}") from None
+        if isinstance(fault, Rejected) or trouble.strikes[server] >= self._faults.attempts - 1:
+            if await self._soundness.answers_others(server, request.jpeg_base64 is not None):
+                trouble.last_tries = sorted(self._servers, key=lambda other: other is server)
+                trouble.alone = in_a_crowd and isinstance(fault, Transient)
+            else:
+                trouble.strikes.clear()
 
     def _pause_s(self, fault: BaseException | None, retries: int) -> float:
         asked_s = min(fault.retry_after_s, self._faults.outage_wait_s) if isinstance(fault, Throttled) else 0

@@ -30,12 +30,12 @@ class Controls:
     slots: Slots
     faults: FaultSettings
 
-    async def ask(self, examples: Sequence[Example], all_of_them: bool) -> list[Control]:
-        """One that passes is enough, unless `all_of_them` are wanted. Raises ServerFault if one gets no reply."""
-        first = [] if all_of_them else [await self._ask(examples[0])]
-        if first and first[0].passed:
-            return first
-        return first + await all_of(map(self._ask, islice(cycle(examples), self.faults.control_inputs)), ServerFault)
+    async def ask(self, examples: Sequence[Example], whole_batch: bool, most: int) -> list[Control]:
+        """Ask for one, then in batches, until one passes or `most` have failed. Raises ServerFault on no reply."""
+        controls, coming = [] if whole_batch else [await self._ask(examples[0])], cycle(examples)
+        while len(controls) < max(2, most) and not any(control.passed for control in controls):
+            controls += await all_of(map(self._ask, islice(coming, self.faults.control_inputs)), ServerFault)
+        return controls
 
     async def _ask(self, example: Example) -> Control:
         retrying = AsyncRetrying(

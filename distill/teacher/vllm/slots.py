@@ -44,10 +44,10 @@ class Slots:
     ) -> Endpoint:
         """Ahead of other requests, the highest rank first, and on a server that has at most `most_in_flight` in all.
 
-        With no `server`, the first that is up serves all such wishes, so that the others go on at full speed.
+        With no `server`, one that answers serves all such claims, so that the others go on at full speed.
         """
         claim = _PriorityClaim(asyncio.get_running_loop().create_future(), server, most_in_flight, rank)
-        insort(self._claims, claim, key=lambda each: -each.rank)
+        insort(self._claims, claim, key=lambda waiting: -waiting.rank)
         self.hand_out()
         return await claim.granted
 
@@ -68,9 +68,9 @@ class Slots:
             self._waiting.popleft()
 
     def _grant_claims(self) -> set[Endpoint]:
-        """Returns the servers that must empty further for a wish."""
+        """Returns the servers that must empty further for a claim."""
         reserved: set[Endpoint] = set()
-        first_up = next((server for server in self._servers if server.up), None)
+        first_up = min((s for s in self._servers if s.up), key=lambda s: (s.paused, s.refused_at), default=None)
         for claim in self._claims:
             server = claim.server or first_up
             if claim.granted.cancelled() or not server:

@@ -22,6 +22,8 @@ from distill.teacher.vllm.symptoms import diagnosis, worst_symptom
 
 _TICK_S = 0.05
 _LONG_STREAK = 16  # failed attempts in a row
+_MOST_CONTROLS = 64
+_CHANCE = 1e-6  # that a sound server fails all its controls
 
 
 @dataclass(eq=False)
@@ -35,6 +37,14 @@ class _ServerRecord:
     excused: bool = False
     """Controls have passed during this streak, so it is the inputs'."""
     successes: int = 0
+    failures: int = 0
+    """Those that a success has followed. A broken subset counts as `_MOST_CONTROLS` at most."""
+
+    @property
+    def convincing_failures(self) -> int:
+        """How many controls must fail in a row. A weak teacher fails many of them by chance."""
+        passing = (self.successes + 1) / (self.successes + self.failures + 4)
+        return math.ceil(math.log(_CHANCE) / math.log1p(-passing))
 
     @property
     def is_suspect(self) -> bool:
@@ -60,6 +70,7 @@ class Soundness:
         self.learn(example, proven=True)
         for answer in answers:
             record = self._records[answer.server, example.has_image]
+            record.failures += min(record.streak, _MOST_CONTROLS)
             record.streak, record.excused, record.successes = 0, False, record.successes + 1
             if record.doubts:  # a garbled reply is too grave for this, since a server may garble only some
                 earlier = (doubt for doubt in record.doubts if doubt.raised_at < answer.sent_at)
@@ -121,7 +132,7 @@ class Soundness:
         """They cost GPU time, so they are sent only where the run's own requests will not tell soon."""
         awaited_s = monotonic() - min(doubt.awaited_at for doubt in record.doubts)
         waits_in_vain = awaited_s > (self._faults.stall_s if record.server.in_flight else 0)
-        return waits_in_vain or record.streak >= _LONG_STREAK or any(doubt.urgent for doubt in record.doubts)
+        return waits_in_vain or len(record.doubts) >= _LONG_STREAK or any(doubt.urgent for doubt in record.doubts)
 
     async def _examine(self, record: _ServerRecord, doubts: list[Doubt]) -> None:
         server, successes = record.server, record.successes
@@ -133,26 +144,30 @@ class Soundness:
                 record.excused = True
                 self._end(record, doubts, True)
             return
+        needed = record.convincing_failures if proven and record.convincing_failures <= _MOST_CONTROLS else 0
         try:
             examples = proven[::-1] or [self._stock[record.has_image]]
-            controls = await Controls(server, self._slots, self._faults).ask(examples, all_of_them=bool(garbled))
+            controls = await Controls(server, self._slots, self._faults).ask(examples, bool(garbled), needed)
         except Rejected as fault:
             server.set_aside(f"it refuses even inputs that are known to be good: {fault}")
             return
         except ServerFault as fault:  # an outage, so no failed request counts against its input
             server.turned_away(str(fault))
-            self._end(record, [doubt for doubt in doubts if doubt.attempt is None], False)
+            self._end(record, doubts, None)
             return
-        ill = [
-            control for control in controls if control.symptom is Symptom.GARBLED or (control.symptom and not proven)
-        ]
-        all_failed = proven and not any(control.passed for control in controls) and record.successes == successes
+        ill = [control for control in controls if control.symptom and not control.passed]
+        all_failed = needed and not any(control.passed for control in controls) and record.successes == successes
         if 2 * len(ill) >= len(controls) or all_failed:
             worst = (ill or controls)[0]
             server.set_aside(diagnosis(worst.symptom, worst.reply))
         else:
             record.excused = True
-            self._end(record, garbled, not ill, "the server garbled a control input too")
+            self._end(
+                record,
+                garbled,
+                all(control.symptom is not Symptom.GARBLED for control in ill),
+                "the server garbled a control input too",
+            )
             self._end(record, doubts, True)
 
     def _another_will_tell(self, server: Endpoint) -> bool:
