@@ -35,6 +35,7 @@ test: .venv/extras
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+	$(BIN)/python -m compileall -q distill flows tests  # or each of the tests' many processes may compile them anew
 	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal
 
 test-fast: .venv/installed

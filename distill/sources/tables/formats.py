@@ -6,7 +6,6 @@ from pathlib import Path, PurePath
 from distill.sources.tables.columns import SIDES, Columns
 from distill.sources.tables.delimited import delimited_records
 from distill.sources.tables.json_records import json_records
-from distill.sources.tables.parquet import parquet_records  # pyarrow is slow to load
 from distill.sources.tables.rows import Row, rows_of
 from distill.sources.tables.webdataset import tar_records
 
@@ -30,6 +29,8 @@ def is_table(path: PurePath) -> bool:
 def read_rows(path: Path, columns: Columns, label: str, with_negatives: bool = False) -> Iterator[Row]:
     suffix = stem_and_suffix(path)[1]
     if suffix in _COLUMNAR:
+        from distill.sources.tables.parquet import parquet_records  # pyarrow takes a fifth of a second to load
+
         records = parquet_records(path, columns, label)
     elif suffix == TAR:
         records = tar_records(path, columns, label)
