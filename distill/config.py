@@ -132,5 +132,5 @@ def _base_url(url: str) -> str:
     except ValueError:
         is_url = False
     if not is_url:
-        raise ValueError("each must be a URL such as http://127.0.0.1:8000, with its http:// or https://")
+        raise ValueError("one is not a URL such as http://127.0.0.1:8000, with its http:// or https://")
     return url.rstrip("/").removesuffix("/chat/completions").removesuffix("/v1")

@@ -21,11 +21,12 @@ def test_after_ten_kills_the_shards_are_those_of_an_unbroken_run(run, teacher, t
     teacher.script = lambda call: "[]" if "caption 7" in call.text or (call.opening and call.key[0] in "0123") else None
     teacher.delay_s = lambda call: int(call.key[1], 16) / 1000
     unbroken = run(source=source, out=tmp_path / "unbroken")
-    needed, concurrency = len(teacher.calls), 4
+    needed, concurrency = unbroken["requests"], 4
     assert unbroken["pairs"]["dropped"] and len(unbroken["inputs"]["usable_by_rung"]) == 4
     teacher.calls.clear()
     chance = random.Random(0)
     config = {"source": source, "out": out, "endpoints": [teacher.url], "concurrency": concurrency}
+    config["faults"] = {"control_inputs": 0}  # they would count as repeated work
     for kill in range(10):
         process = api_process(**config)
         if kill % 4 == 3:  # while it starts

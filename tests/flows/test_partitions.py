@@ -21,6 +21,8 @@ from distill.runtime.tether import free_port, tethered
 
 LOOPBACK = {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
 
+NO_CONTROLS = {"faults": {"control_inputs": 0}}  # where a test counts repeated requests
+
 
 @pytest.fixture
 def source(tmp_path):
@@ -51,15 +53,17 @@ def built(folder):
 @pytest.fixture
 def ask(teacher, source, out):
     def one(partition, **changes):
-        config = {"source": source, "out": out, "endpoints": [teacher.url], "partition": partition} | changes
+        config = (
+            {"source": source, "out": out, "endpoints": [teacher.url], "partition": partition} | NO_CONTROLS | changes
+        )
         return distill.ask(distill.Config(**config), progress=False)
 
     return one
 
 
 def test_four_partitions_at_once_repeat_no_work_also_where_a_trial_ran_before(run, teacher, source, out, expected):
-    run(limit=3)
-    config = {"source": source, "out": out, "endpoints": [teacher.url]}
+    run(limit=3, **NO_CONTROLS)
+    config = {"source": source, "out": out, "endpoints": [teacher.url]} | NO_CONTROLS
     processes = [api_process("ask", **config, partition=f"{number}/4") for number in range(4)]
     assert [process.wait() for process in processes] == [0] * 4
     distill.build(out)

@@ -55,7 +55,7 @@ def test_a_preview_leaves_a_run_as_it_is_and_shares_its_replies(look, run, teach
     run(limit=100)
     before, asked = contents(out), len(teacher.calls)
     result = look(10, limit=100)
-    assert (result.folder, result.source.pairs, len(teacher.calls)) == (out / "preview", 100, asked)
+    assert (result.folder, result.survey.pairs, len(teacher.calls)) == (out / "preview", 100, asked)
     assert "hours" not in result.projection and len(shard_rows(out / "preview")) == 10
     look(2, schema="k3")
     assert before.items() <= contents(out).items()

@@ -73,7 +73,7 @@ def test_shards_are_bounded_in_size(run, out):
 
 
 def test_a_build_with_no_usable_pair_still_opens(run, teacher, out):
-    teacher.script = lambda call: error(400)
+    teacher.script = lambda call: "I cannot help with that."
     assert run()["pairs"]["dropped"] == 6
     assert len(load_from_disk(out / "shards/mixed-boundary")) == 0
 

@@ -1,8 +1,10 @@
+import json
+
 import numpy as np
 import pytest
 import torch
 from PIL import Image
-from samples import TOKENS
+from samples import ROOT, TOKENS, picture
 
 import distill
 from distill.student import Collator, Embedder
@@ -92,3 +94,10 @@ def test_an_input_comes_in_many_forms_and_a_wrong_one_is_named(home, student):
     ]:
         with pytest.raises(distill.UsageError, match=message):
             embedder.encode(wrong)
+
+
+def test_a_student_of_format_1_opens_and_gives_the_vectors_that_it_gave():
+    folder = ROOT / "tests/data/student-v1"
+    inputs = ["a red kettle", {"image": picture("a"), "text": "a cup"}]
+    vectors = Embedder.from_pretrained(folder, device="cpu").encode(inputs, max_new_tokens=6)
+    assert np.allclose(vectors, json.loads((folder / "vectors.json").read_text()), atol=1e-3)

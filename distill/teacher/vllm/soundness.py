@@ -132,7 +132,8 @@ class Soundness:
         """They cost GPU time, so they are sent only where the run's own requests will not tell soon."""
         awaited_s = monotonic() - min(doubt.awaited_at for doubt in record.doubts)
         waits_in_vain = awaited_s > (self._faults.stall_s if record.server.in_flight else 0)
-        return waits_in_vain or len(record.doubts) >= _LONG_STREAK or any(doubt.urgent for doubt in record.doubts)
+        keeps_failing = min(record.streak, len(record.doubts)) >= _LONG_STREAK
+        return waits_in_vain or keeps_failing or any(doubt.urgent for doubt in record.doubts)
 
     async def _examine(self, record: _ServerRecord, doubts: list[Doubt]) -> None:
         server, successes = record.server, record.successes
