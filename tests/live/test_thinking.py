@@ -25,6 +25,7 @@ def replies(tmp_path_factory):
         where = {"endpoints": [url], "teacher": teacher}
     else:
         where = {"serve": True, "vllm": executable(), "teacher": make_thinker(folder / "thinker") | teacher}
+    where["faults"] = {"control_inputs": 0}  # this model talks nonsense on purpose
     source = write_lines(folder / "pairs.jsonl", text_rows(4))
     distill.run(
         distill.Config.load(source=source, out=folder / "run", schema="k1", checks={"max_unit_words": 1}, **where)
