@@ -17,8 +17,8 @@ import data
 from harness import DISTILL, HERE, measure, row, server
 
 from distill.core.records import Reply
+from distill.evidence.checker import Checker
 from distill.evidence.checks import CheckSettings
-from distill.evidence.judge import Judge
 from distill.evidence.schema import load_schema
 from distill.shards.arrow import read_batches
 from distill.sources.mmeb import IN_DOMAIN
@@ -114,7 +114,7 @@ def parsing(work, options):
         "5,000",
         count / cost.seconds >= 5000,
     )
-    judge, slowest = Judge(load_schema("k5"), CheckSettings()), 0
+    checker, slowest = Checker(load_schema("k5"), CheckSettings()), 0
     for piece in [
         "[",
         '"',
@@ -136,7 +136,7 @@ def parsing(work, options):
         filler = piece * (1_000_000 // len(piece.encode()))
         for text in (filler, data.evidence(chance).replace(" <SUM>", f" {filler} <SUM>")):
             started = time.perf_counter()
-            judge.whole(Reply(text))
+            checker.whole(Reply(text))
             slowest = max(slowest, time.perf_counter() - started)
     row("Slowest of 32 hostile replies of 1 MB", f"{slowest:.2f} s", "under 1 s", slowest < 1)
 

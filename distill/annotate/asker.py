@@ -9,8 +9,8 @@ from distill.annotate.repair import FAULT_NOTES, LADDER, Rung
 from distill.core.ids import digest
 from distill.core.records import CRASHES_SERVER, AttemptKey, Fault, Reply
 from distill.core.teacher_settings import Sampling, TeacherConfig
+from distill.evidence.checker import Attempt, Verdict
 from distill.evidence.grammar import grammar
-from distill.evidence.judge import Attempt, Verdict
 from distill.evidence.text import escape_tokens
 from distill.runtime.event_loop import all_of
 from distill.store.history import History
@@ -50,7 +50,7 @@ class Asker:
         self._teacher = teacher
         self._prompts = prompts
         self._recipes = manifest.recipes
-        self._judge = manifest.judge()
+        self._checker = manifest.checker()
         self._store = store
         self._on_reply = on_reply
         self._ladder = [rung._replace(by_unit=rung.by_unit or config.ask == "units") for rung in LADDER]
@@ -85,13 +85,13 @@ class Asker:
 
     def _fault_before(self, job: Job, history: History) -> Fault | None:
         earlier = (history.attempts[key] for key in sorted(history.attempts, reverse=True) if key[0] < job.round)
-        verdicts = (self._judge.attempt(attempt, job.text) for attempt in earlier)
+        verdicts = (self._checker.attempt(attempt, job.text) for attempt in earlier)
         return next((verdict.faults[0] for verdict in verdicts if verdict), None)
 
     async def _result(self, job: Job, rung: int, fault: Fault | None, progress: _Progress) -> Verdict | Fault | None:
         """None for a rung that the teacher cannot serve."""
         stored = job.history.attempts.get((job.round, rung), {}) if job.history else {}
-        if stored and (verdict := self._judge.attempt(stored, job.text)):
+        if stored and (verdict := self._checker.attempt(stored, job.text)):
             return verdict
         while rung not in progress.results:
             if self._ladder[rung].constrained and not await self._teacher.can_constrain():
@@ -120,9 +120,9 @@ class Asker:
             answer = await self._teacher.ask(key, example.requests[unit or 0])
             attempt[unit] = answer.reply
             try:
-                verdict = self._judge.attempt(attempt, job.text)
+                verdict = self._checker.attempt(attempt, job.text)
             finally:
-                usable_by = self._judge.fingerprint if verdict and verdict.usable else None
+                usable_by = self._checker.fingerprint if verdict and verdict.usable else None
                 sent = {**answer.sent, "note": note} if note else answer.sent
                 self._store.reply(Key(*key, unit), answer.reply, sent, usable_by)
             self._on_reply(answer.reply)
@@ -132,25 +132,25 @@ class Asker:
         assert verdict is not None
         # Where a repair gives the form away, even a broken server's nonsense may be usable.
         is_helped = LADDER[rung].constrained or LADDER[rung].by_unit
-        return verdict, self._teacher.judged(key, example, answers, passed=verdict.usable and not is_helped)
+        return verdict, self._teacher.checked(key, example, answers, passed=verdict.usable and not is_helped)
 
     def _key(self, job: Job, rung: int) -> AttemptKey:
         return AttemptKey(self._recipes[job.kind].id, job.input_id, job.round, rung)
 
     def _units(self, rung: int) -> Sequence[int | None]:
-        return range(len(self._judge.schema.units)) if self._ladder[rung].by_unit else (None,)
+        return range(len(self._checker.schema.units)) if self._ladder[rung].by_unit else (None,)
 
     def _example(self, job: Job, key: AttemptKey, note: str | None) -> Example:
-        units, text = self._units(key.rung), escape_tokens(job.shown_text, self._judge.schema.tokens)
+        units, text = self._units(key.rung), escape_tokens(job.shown_text, self._checker.schema.tokens)
 
         def is_usable(replies: Sequence[Reply]) -> bool:
-            verdict = self._judge.attempt(dict(zip(units, replies, strict=True)), job.text)
+            verdict = self._checker.attempt(dict(zip(units, replies, strict=True)), job.text)
             return verdict is not None and verdict.usable
 
         return Example([self._request(job, text, Key(*key, unit), note) for unit in units], is_usable)
 
     def _request(self, job: Job, text: str, key: Key, note: str | None) -> Request:
-        prompt, schema = self._prompts[job.kind], self._judge.schema
+        prompt, schema = self._prompts[job.kind], self._checker.schema
         opening, user = (prompt.system, prompt.user) if key.unit is None else ("", prompt.questions[key.unit])
         if note:  # a small teacher answers whatever comes last, so there the question stays last
             user = f"{user}\n\n{note}" if key.unit is None else f"{note}\n{user}"

@@ -6,8 +6,8 @@ from pathlib import Path
 from distill.core.errors import UsageError
 from distill.core.ids import digest
 from distill.core.records import KINDS, ROLES, Fault, Input, Pair, Reply
+from distill.evidence.checker import Checker
 from distill.evidence.checks import CheckSettings
-from distill.evidence.judge import Judge
 from distill.evidence.schema import Schema
 from distill.runtime.scratch import IdCounter
 from distill.sources.authors import read_records
@@ -23,7 +23,7 @@ _RECIPE = Recipe(id=digest("recipe", "import"), parts={"model": "import"})
 
 def store_records(file: Path, run: Path, schema: Schema, checks: CheckSettings, keep_unusable: bool) -> Manifest:
     """The file is read to its end first, so that a broken one changes nothing."""
-    sizes = _count(file, Judge(schema, checks), keep_unusable)
+    sizes = _count(file, Checker(schema, checks), keep_unusable)
     selection = digest("selection", file.name, file.stat().st_size, file.stat().st_mtime_ns)[:12]
     listing = ListingWriter(run, selection, "all")
     rows: Counter[str] = Counter()
@@ -54,14 +54,14 @@ def store_records(file: Path, run: Path, schema: Schema, checks: CheckSettings, 
     )
 
 
-def _count(file: Path, judge: Judge, keep_unusable: bool) -> Counter[str]:
+def _count(file: Path, checker: Checker, keep_unusable: bool) -> Counter[str]:
     """The size of each subset. A file that would give no pair is refused."""
     sizes: Counter[str] = Counter()
     reasons: Counter[str] = Counter()
     first: Fault | None = None
-    for subset, sides in read_records(file, judge.schema.tokens):
+    for subset, sides in read_records(file, checker.schema.tokens):
         if reasons.total() == sizes.total():  # no pair so far
-            verdicts = (judge.whole(Reply(side.target), side.text) for side in sides)
+            verdicts = (checker.whole(Reply(side.target), side.text) for side in sides)
             for verdict in verdicts:
                 if not verdict.usable and not (keep_unusable and can_be_kept(verdict)):
                     reasons[verdict.faults[0].reason] += 1

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 import orjson
 
 from distill.core.records import CRASHES_SERVER, Fault, Reply
-from distill.evidence.judge import Attempt, Judge, Verdict
+from distill.evidence.checker import Attempt, Checker, Verdict
 from distill.store.journal import decode
 
 
@@ -63,11 +63,11 @@ def history_of(lines: Iterable[bytes]) -> History:
     return history
 
 
-def outcome(history: History, judge: Judge, source_text: str, max_rung: int | None = None) -> Outcome:
+def outcome(history: History, checker: Checker, source_text: str, max_rung: int | None = None) -> Outcome:
     """An input's evidence is its first usable attempt in (round, rung) order, under today's parser."""
     first_try = last = key = None
     exhausted = False
-    for number, rung, verdict in _verdicts(history, judge, source_text):
+    for number, rung, verdict in _verdicts(history, checker, source_text):
         if max_rung is not None and rung >= max_rung:
             exhausted = True
             if rung > max_rung:
@@ -85,7 +85,7 @@ def outcome(history: History, judge: Judge, source_text: str, max_rung: int | No
     return Outcome("pending", last, 0, (), first_try, key)
 
 
-def _verdicts(history: History, judge: Judge, source_text: str) -> Iterator[tuple[int, int, Verdict]]:
+def _verdicts(history: History, checker: Checker, source_text: str) -> Iterator[tuple[int, int, Verdict]]:
     for number, rung in sorted(history.attempts):
-        if verdict := judge.attempt(history.attempts[number, rung], source_text):
+        if verdict := checker.attempt(history.attempts[number, rung], source_text):
             yield number, rung, verdict

@@ -10,8 +10,8 @@ from distill.core.errors import UsageError
 from distill.core.files import read_json, require_utf8, write_json
 from distill.core.settings import FrozenModel, require_known_version
 from distill.core.teacher_settings import TeacherConfig
+from distill.evidence.checker import Checker
 from distill.evidence.checks import CheckSettings
-from distill.evidence.judge import Judge
 from distill.evidence.schema import Schema
 from distill.store.folder import MANIFEST, is_run, require_replaceable
 from distill.store.lock import one_at_a_time
@@ -61,9 +61,9 @@ class Manifest(FrozenModel):
     build: BuildOptions = BuildOptions()
     """The build options in force."""
 
-    def judge(self) -> Judge:
+    def checker(self) -> Checker:
         prompts = sorted({text for recipe in self.recipes.values() for text in recipe.prompts})
-        return Judge(self.unit_schema, self.checks, prompts, self.always_thinks)
+        return Checker(self.unit_schema, self.checks, prompts, self.always_thinks)
 
 
 def read_manifest(folder: Path) -> Manifest:

@@ -39,7 +39,7 @@ class ReplyWriter(AbstractContextManager["ReplyWriter"]):
         self._crashes = Counter(AttemptKey(*map(record.__getitem__, AttemptKey._fields)) for record in records)
 
     def reply(self, key: Key, reply: Reply, sent: Mapping[str, object], usable_by: str | None = None) -> None:
-        """`usable_by` is the fingerprint of a judge that found the attempt usable. A resume then skips parsing."""
+        """`usable_by` is the fingerprint of a checker that found the attempt usable. A resume then skips parsing."""
         record = {"type": "reply", **key._asdict(), "usable_by": usable_by, "reply": reply, "sent": sent}
         self._add(record)
 
@@ -86,7 +86,7 @@ class Entry(NamedTuple):
     unit: int
     """The unit's index; `_NONE` for a reply with all units or a `gave_up`; `_DISTRUSTED` for such a record."""
     usable_by: int
-    """A judge's fingerprint, or 0."""
+    """A checker's fingerprint, or 0."""
 
 
 _PACKED = struct.Struct("<QQIQIIBBQ")  # the key in two halves, then an entry
@@ -172,10 +172,10 @@ def _without(entries: list[Entry], distrusted: Entry) -> list[Entry]:
     return [entry for entry in entries if (entry.file, entry.round, entry.rung) not in void]
 
 
-def noted_usable(entries: list[Entry], judge_fingerprint: str, unit_count: int) -> bool:
-    """Whether this judge has noted an attempt as usable, and that attempt has exactly one reply under each key."""
+def noted_usable(entries: list[Entry], fingerprint: str, unit_count: int) -> bool:
+    """Whether this checker has noted an attempt as usable, and that attempt has exactly one reply under each key."""
     for entry in entries:
-        if entry.usable_by == int(judge_fingerprint, 16):
+        if entry.usable_by == int(fingerprint, 16):
             units = [other.unit for other in entries if (other.round, other.rung) == (entry.round, entry.rung)]
             if len(units) == len(set(units)) == (1 if entry.unit == _NONE else unit_count):
                 return True

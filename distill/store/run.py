@@ -8,7 +8,7 @@ import regex
 
 from distill.core.ids import input_id
 from distill.core.records import ROLES, Fault, Input, Pair, Reply
-from distill.evidence.judge import Verdict
+from distill.evidence.checker import Verdict
 from distill.evidence.think_tags import split_thinking
 from distill.runtime.scratch import IdCounter
 from distill.store.history import History, Outcome, outcome
@@ -84,7 +84,7 @@ class Run:
 
     def pairs(self, only: Container[str] | None = None) -> Iterator[ResolvedPair]:
         """In source order. With `only`, the run is read as if it had no pairs but those with these ids."""
-        manifest, judge = self.manifest, self.manifest.judge()
+        manifest, checker = self.manifest, self.manifest.checker()
         max_rung = 0 if manifest.imported else self.options.max_rung  # an imported target cannot be repaired
         tokens = [*self.new_tokens, *(self.tokenizer.special_tokens if self.tokenizer else ())]
         reserved = regex.compile("|".join(map(regex.escape, tokens))) if tokens else None
@@ -100,7 +100,7 @@ class Run:
                     if side.id is None or stored.id is None:
                         continue
                     history = index.history(index.entries(manifest.recipes[side.kind].id, stored.id))
-                    result = outcome(history, judge, side.text, max_rung)
+                    result = outcome(history, checker, side.text, max_rung)
                     inputs.append(ResolvedInput(role, side, history, result, bool(seen.add(side.id))))
                     if result.status == "dropped" and not (manifest.keep_unusable and can_be_kept(result.verdict)):
                         faults.append((role, result.faults[0]))

@@ -45,7 +45,7 @@ class Answer(NamedTuple):
 
 
 class Example(NamedTuple):
-    """The requests of one attempt, and how their replies are judged. Asked again, it tests a server."""
+    """The requests of one attempt, and how their replies are checked. Asked again, it tests a server."""
 
     requests: Sequence[Request]
     is_usable: Callable[[Sequence[Reply]], bool]
@@ -131,7 +131,9 @@ class Teacher(Protocol):
         """Keep a control input: one that has succeeded before, or else one that any teacher can answer."""
         return
 
-    def judged(self, attempt: AttemptKey, example: Example, answers: Sequence[Answer], passed: bool) -> Sequence[Doubt]:
+    def checked(
+        self, attempt: AttemptKey, example: Example, answers: Sequence[Answer], passed: bool
+    ) -> Sequence[Doubt]:
         """Tell the teacher the verdict. If it has not `passed`, it counts only if the returned doubts stand."""
         return ()
 

@@ -12,7 +12,7 @@ from distill.validation.audit import Audit
 
 
 @dataclass(slots=True)
-class JudgedTarget:
+class CheckedTarget:
     index: int
     subset: str | None
     side: str | None
@@ -25,7 +25,7 @@ class Rates(FrozenModel):
     total: int
     well_formed: int | None
     well_formed_of: int
-    """The targets that have a form to judge. One that was asked for unit by unit has none."""
+    """The targets that have a form to check. One that was asked for unit by unit has none."""
     well_formed_interval: tuple[float, float] | None
     usable: int
     usable_interval: tuple[float, float]
@@ -47,7 +47,7 @@ class _Counters:
         self.total = self.usable = self.with_form = self.well_formed = 0
         self.reasons: Counter[str] = Counter()
 
-    def add(self, target: JudgedTarget) -> None:
+    def add(self, target: CheckedTarget) -> None:
         self.total += 1
         self.usable += not target.faults
         self.with_form += target.well_formed is not None
@@ -67,7 +67,7 @@ class _Counters:
         )
 
 
-def count_rates(targets: Iterable[JudgedTarget]) -> Validation:
+def count_rates(targets: Iterable[CheckedTarget]) -> Validation:
     whole, subsets, sides = _Counters(), defaultdict[str, _Counters](_Counters), defaultdict[str, _Counters](_Counters)
     overlap, text_only = 0.0, 0
     for target in targets:

@@ -7,8 +7,8 @@ import orjson
 
 from distill.core.errors import UsageError
 from distill.core.files import replacing
+from distill.evidence.checker import Checker
 from distill.evidence.checks import CheckSettings
-from distill.evidence.judge import Judge
 from distill.evidence.schema import DEFAULT_SCHEMA, load_schema
 from distill.shards.summary import Counters
 from distill.shards.variant_folder import find_variants, pick_variant
@@ -19,8 +19,8 @@ from distill.store.run import Run
 from distill.targets.options import BuildOptions
 from distill.targets.variants import DEFAULT_VARIANT, split_variant
 from distill.validation.audit import audit
-from distill.validation.rates import JudgedTarget, Validation, count_rates
-from distill.validation.targets import TargetJudge, from_authors, from_generations, from_run, from_shards
+from distill.validation.rates import CheckedTarget, Validation, count_rates
+from distill.validation.targets import TargetChecker, from_authors, from_generations, from_run, from_shards
 
 
 def validate_path(
@@ -49,8 +49,8 @@ def validate_path(
         folder = fitting or next(iter(cards))
         card = cards[folder]
         _require_schema(schema, card.unit_schema.tokens, path)
-        judge = TargetJudge(Judge(card.unit_schema, card.checks._with(checks)), card.variant, card.written_tokens)
-        report = _rates(from_shards(folder, judge), path, problems)
+        checker = TargetChecker(Checker(card.unit_schema, card.checks._with(checks)), card.variant, card.written_tokens)
+        report = _rates(from_shards(folder, checker), path, problems)
     else:
         raise UsageError(f"{path} holds neither a run nor shards{f' of {variant}' if variant else ''}.")
     return report.model_copy(update={"audit": audit(list(cards)) if cards else None})
@@ -58,22 +58,22 @@ def validate_path(
 
 def _from_file(
     path: Path, field: str, variant: str | None, schema_name: str | None, checks: Mapping[str, object]
-) -> Iterator[JudgedTarget]:
+) -> Iterator[CheckedTarget]:
     schema = load_schema(schema_name or DEFAULT_SCHEMA)
     variant = variant or DEFAULT_VARIANT
     tokens = split_variant(variant).written_tokens(schema)
-    judge = TargetJudge(Judge(schema, CheckSettings()._with(checks)), variant, tokens)
-    return from_authors(path, judge) if is_json_array(path) else from_generations(path, field, judge)
+    checker = TargetChecker(Checker(schema, CheckSettings()._with(checks)), variant, tokens)
+    return from_authors(path, checker) if is_json_array(path) else from_generations(path, field, checker)
 
 
-def _rates(targets: Iterable[JudgedTarget], path: Path, problems: Path | None) -> Validation:
+def _rates(targets: Iterable[CheckedTarget], path: Path, problems: Path | None) -> Validation:
     report = count_rates(_writing_problems(targets, problems) if problems else targets)
     if not report.total and path.is_file():
         raise UsageError(f"{path} holds no targets.")
     return report
 
 
-def _writing_problems(targets: Iterable[JudgedTarget], path: Path) -> Iterator[JudgedTarget]:
+def _writing_problems(targets: Iterable[CheckedTarget], path: Path) -> Iterator[CheckedTarget]:
     with replacing(path) as file:
         for target in targets:
             if faults := target.faults:

@@ -1,4 +1,4 @@
-"""Targets from wherever they lie, judged one by one."""
+"""Targets from wherever they lie, checked one by one."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -6,8 +6,8 @@ from pathlib import Path
 from distill.core.errors import UsageError
 from distill.core.files import json_lines
 from distill.core.records import ROLES, Fault, Reply
+from distill.evidence.checker import Checker
 from distill.evidence.checks import word_overlap
-from distill.evidence.judge import Judge
 from distill.evidence.parser import well_formed
 from distill.evidence.think_tags import without_thinking
 from distill.shards.arrow import read_rows
@@ -15,57 +15,57 @@ from distill.shards.summary import Counters
 from distill.sources.authors import read_records
 from distill.store.run import Run
 from distill.targets.variants import split_variant
-from distill.validation.rates import JudgedTarget
+from distill.validation.rates import CheckedTarget
 
 
-class TargetJudge:
-    """Judges text that should be a target of one variant."""
+class TargetChecker:
+    """Checks text that should be a target of one variant."""
 
-    def __init__(self, judge: Judge, variant: str, written_tokens: Sequence[str]) -> None:
-        self.judge = judge
+    def __init__(self, checker: Checker, variant: str, written_tokens: Sequence[str]) -> None:
+        self.checker = checker
         self._variant = split_variant(variant)
         self._tokens = written_tokens
 
     def item(
         self, index: int, subset: str | None, side: str | None, reply: Reply, text: str = "", text_only: bool = False
-    ) -> JudgedTarget:
+    ) -> CheckedTarget:
         answer = without_thinking(reply.answer)
         formed = well_formed(answer, self._tokens)
         if not self._variant.has_spans:
-            return JudgedTarget(
+            return CheckedTarget(
                 index, subset, side, formed, self._faults_without_spans(answer.strip(), reply.finish_reason)
             )
         if self._variant.thinks:  # the evidence starts at the last line with the first label
-            answer = answer[answer.rfind(f"\n[{self.judge.schema.labels[0]}]") + 1 :]
+            answer = answer[answer.rfind(f"\n[{self.checker.schema.labels[0]}]") + 1 :]
         if self._variant.readout in ("distributed", "trailing5"):  # their tokens end no unit, and may split a label
             for token in self._tokens:
                 answer = answer.replace(token, "")
-        verdict = self.judge.whole(Reply(answer, finish_reason=reply.finish_reason), text)
+        verdict = self.checker.whole(Reply(answer, finish_reason=reply.finish_reason), text)
         faults, evidence = verdict.faults, verdict.evidence
         if evidence and self._variant.organization != "mixed" and list(evidence.order) != sorted(evidence.order):
             faults += (Fault("wrong_order", "the units are not in schema order; for Mixed targets, give --variant"),)
         overlap = word_overlap(evidence.units, text) if text_only and evidence and not faults else None
-        return JudgedTarget(index, subset, side, formed, faults, overlap)
+        return CheckedTarget(index, subset, side, formed, faults, overlap)
 
     def _faults_without_spans(self, answer: str, finish_reason: str) -> tuple[Fault, ...]:
         """There is no evidence to check, so the form is all."""
         if finish_reason != "stop":
-            return self.judge.whole(Reply(answer, finish_reason=finish_reason)).faults
+            return self.checker.whole(Reply(answer, finish_reason=finish_reason)).faults
         ending = "".join(self._tokens)
         if not self._variant.thinks:
             return () if "".join(answer.split()) == ending else (Fault("malformed", f"it is not {ending} alone"),)
-        if answer.endswith(ending) and sum(map(answer.count, self.judge.schema.tokens)) == 1:
+        if answer.endswith(ending) and sum(map(answer.count, self.checker.schema.tokens)) == 1:
             return ()
         return (Fault("malformed", f"it does not end in {ending} as its only token"),)
 
 
-def from_authors(path: Path, judge: TargetJudge) -> Iterator[JudgedTarget]:
-    for number, (subset, sides) in enumerate(read_records(path, judge.judge.schema.tokens)):
+def from_authors(path: Path, checker: TargetChecker) -> Iterator[CheckedTarget]:
+    for number, (subset, sides) in enumerate(read_records(path, checker.checker.schema.tokens)):
         for place, (text, image_path, target) in enumerate(sides):
-            yield judge.item(2 * number + place, subset, ROLES[place], Reply(target), text, image_path is None)
+            yield checker.item(2 * number + place, subset, ROLES[place], Reply(target), text, image_path is None)
 
 
-def from_generations(path: Path, field: str, judge: TargetJudge) -> Iterator[JudgedTarget]:
+def from_generations(path: Path, field: str, checker: TargetChecker) -> Iterator[CheckedTarget]:
     for index, (line, value) in enumerate(json_lines(path)):
         record = {field: value} if isinstance(value, str) else value
         if not isinstance(record, dict) or field not in record:
@@ -75,17 +75,17 @@ def from_generations(path: Path, field: str, judge: TargetJudge) -> Iterator[Jud
             raise UsageError(f"{path}, line {line}: {field!r} is not text.")
         reply = Reply(record[field] or "", finish_reason=str(record.get("finish_reason") or "stop"))
         subset, side = record.get("dataset_name") or record.get("subset"), record.get("side")
-        yield judge.item(index, str(subset or ""), str(side or ""), reply)
+        yield checker.item(index, str(subset or ""), str(side or ""), reply)
 
 
-def from_shards(folder: Path, judge: TargetJudge) -> Iterator[JudgedTarget]:
+def from_shards(folder: Path, checker: TargetChecker) -> Iterator[CheckedTarget]:
     columns = [f"{role}_{name}" for role in ROLES for name in ("target", "text", "image_path")]
     for number, (subset, *values) in enumerate(read_rows(folder, "dataset_name", *columns)):
         for place, (target, text, image_path) in enumerate((values[:3], values[3:])):
-            yield judge.item(2 * number + place, subset, ROLES[place], Reply(target), text, image_path is None)
+            yield checker.item(2 * number + place, subset, ROLES[place], Reply(target), text, image_path is None)
 
 
-def from_run(run: Run, counters: Counters) -> Iterator[JudgedTarget]:
+def from_run(run: Run, counters: Counters) -> Iterator[CheckedTarget]:
     """Each settled input once: well-formed on its first try, usable after repair. `counters` gets every input."""
     for pair in run.pairs():
         for place, side in enumerate(pair.inputs):
@@ -94,6 +94,6 @@ def from_run(run: Run, counters: Counters) -> Iterator[JudgedTarget]:
             counters.add_input(side)
             first, index = side.outcome.first_try, 2 * pair.pair.position + place
             if side.outcome.status != "pending":
-                yield JudgedTarget(
+                yield CheckedTarget(
                     index, pair.pair.subset, side.role, first.well_formed if first else None, side.outcome.faults
                 )

@@ -192,7 +192,7 @@ def test_the_share_whose_thinking_hit_the_cap_is_counted(run, teacher):
     assert (inputs["thinking_capped_first_try"], inputs["well_formed_first_try"], inputs["usable"]) == (2, 11, 12)
 
 
-def test_a_reply_is_stored_and_the_run_goes_on_when_judging_it_fails(run, teacher, out, monkeypatch):
+def test_a_reply_is_stored_and_the_run_goes_on_when_checking_it_fails(run, teacher, out, monkeypatch):
     monkeypatch.setitem(CHECKS, "language", lambda reading, _: 1 / 0 if "trap" in reading.units else None)
     teacher.script = lambda call: target(detail="trap") if "caption 1" in call.text and not call.rung else None
     assert run()["inputs"]["usable_by_rung"] == {"0": 11, "1": 1}

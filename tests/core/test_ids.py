@@ -69,18 +69,18 @@ def test_an_inputs_id_is_that_of_the_release_unless_its_kind_is_named():
     assert input_id(*parts) == first["id"] != input_id(*parts, "change")
 
 
-def test_the_judges_fingerprint_changes_with_every_module_that_judging_loads(tmp_path):
+def test_the_checkers_fingerprint_changes_with_every_module_that_checking_loads(tmp_path):
     shutil.copytree(ROOT / "distill", tmp_path / "distill")
     shutil.copytree(ROOT / "schemas", tmp_path / "distill/schemas")
     code = """
 import sys, pathlib
-from distill.evidence.judge import CheckSettings, Judge
+from distill.evidence.checker import CheckSettings, Checker
 from distill.evidence.schema import load_schema
 for name, module in list(sys.modules.items()):
     if name.startswith("distill.") and pathlib.Path(module.__file__).is_relative_to(sys.path[0] or pathlib.Path.cwd()):
         with open(module.__file__, "a") as file:
             file.write("# changed")
-        print(Judge(load_schema("k5"), CheckSettings()).fingerprint)
+        print(Checker(load_schema("k5"), CheckSettings()).fingerprint)
 """
     fingerprints = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path).split()
     assert len(set(fingerprints)) == len(fingerprints) > 10

@@ -2,8 +2,8 @@ import pytest
 from samples import target
 
 from distill.core.records import Reply
+from distill.evidence.checker import Checker
 from distill.evidence.checks import CHECKS, CheckSettings, word_overlap
-from distill.evidence.judge import Judge
 from distill.evidence.language import NAMES
 from distill.evidence.schema import load_schema
 
@@ -150,8 +150,8 @@ GOOD = [
 
 
 def reasons(changes, source_text="", **settings):
-    judge = Judge(load_schema("k5"), CheckSettings(**settings), [PROMPT])
-    return [fault.reason for fault in judge.whole(Reply(target(**changes)), source_text).faults]
+    checker = Checker(load_schema("k5"), CheckSettings(**settings), [PROMPT])
+    return [fault.reason for fault in checker.whole(Reply(target(**changes)), source_text).faults]
 
 
 @pytest.mark.parametrize(("name", "changes"), [(name, changes) for name in CHECKS for changes in BAD[name]])
@@ -214,7 +214,7 @@ def test_refusals_and_thinking_are_known_in_every_language(language):
 
 
 def test_a_schema_of_one_unit_needs_only_that_one():
-    assert Judge(load_schema("k1"), CheckSettings()).whole(Reply("[Summary] A kettle <SUM>")).usable
+    assert Checker(load_schema("k1"), CheckSettings()).whole(Reply("[Summary] A kettle <SUM>")).usable
 
 
 def test_overlap_is_reported_and_never_refuses():

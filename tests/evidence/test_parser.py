@@ -8,16 +8,16 @@ from hypothesis import strategies as st
 from samples import LABELS, ROOT, TOKENS, UNITS, read_lines, target
 
 from distill.core.records import Reply
+from distill.evidence.checker import Checker
 from distill.evidence.checks import CheckSettings
 from distill.evidence.grammar import grammar
-from distill.evidence.judge import Judge
 from distill.evidence.parser import ParseError, Parser, well_formed
 from distill.evidence.schema import load_schema
 from distill.evidence.text import CONTROL_TOKEN, escape_tokens, plain
 from distill.evidence.think_tags import split_thinking
 
 K5 = load_schema("k5")
-JUDGE = Judge(K5, CheckSettings())
+CHECKER = Checker(K5, CheckSettings())
 DRAFT = target(entity="a pot", summary="A pot")
 
 
@@ -30,7 +30,7 @@ def lines(pattern, join="\n"):
 
 @pytest.mark.parametrize("case", read_lines(ROOT / "tests/data/replies.jsonl"), ids=lambda case: case["name"])
 def test_each_example_reply_has_its_stated_outcome(case):
-    verdict = JUDGE.whole(Reply(case["content"] or "", case["reasoning"] or "", case["finish_reason"]))
+    verdict = CHECKER.whole(Reply(case["content"] or "", case["reasoning"] or "", case["finish_reason"]))
     if "units" in case:
         assert (verdict.faults, list(verdict.evidence.units)) == ((), case["units"])
     else:
@@ -78,7 +78,7 @@ def test_each_example_reply_has_its_stated_outcome(case):
     ],
 )
 def test_a_reply_whose_meaning_is_clear_is_recovered(answer):
-    assert JUDGE.whole(Reply(answer)).evidence.units == UNITS
+    assert CHECKER.whole(Reply(answer)).evidence.units == UNITS
 
 
 @pytest.mark.parametrize(
@@ -101,14 +101,14 @@ def test_a_reply_whose_meaning_is_clear_is_recovered(answer):
     ],
 )
 def test_a_draft_or_an_unclear_reply_gives_no_evidence(answer):
-    assert JUDGE.whole(Reply(answer)).evidence is None
+    assert CHECKER.whole(Reply(answer)).evidence is None
 
 
 def test_a_teacher_whose_template_opens_the_thinking_is_not_read_before_it_closes_it():
-    judge = Judge(K5, CheckSettings(), always_thinks=True)
-    assert judge.whole(Reply(f"A first draft.\n{DRAFT}")).faults[0].reason == "no_answer"
-    assert judge.whole(Reply(f"Here:\n{target()}", thinking="Hm.")).usable
-    assert judge.whole(Reply(target())).usable  # a grammar without a reasoning parser suppresses the thinking
+    checker = Checker(K5, CheckSettings(), always_thinks=True)
+    assert checker.whole(Reply(f"A first draft.\n{DRAFT}")).faults[0].reason == "no_answer"
+    assert checker.whole(Reply(f"Here:\n{target()}", thinking="Hm.")).usable
+    assert checker.whole(Reply(target())).usable  # a grammar without a reasoning parser suppresses the thinking
 
 
 @pytest.mark.parametrize(
@@ -127,8 +127,8 @@ def test_well_formed_is_every_token_once_and_in_order(answer, expected):
 
 
 def test_well_formed_is_measured_without_the_thinking_and_before_lenient_parsing():
-    assert JUDGE.whole(Reply(f"<think>{DRAFT}</think>{target()}")).well_formed
-    lenient = JUDGE.whole(Reply(lines("{label}: {text}")))
+    assert CHECKER.whole(Reply(f"<think>{DRAFT}</think>{target()}")).well_formed
+    lenient = CHECKER.whole(Reply(lines("{label}: {text}")))
     assert (lenient.usable, lenient.well_formed) == (True, False)
 
 
@@ -202,7 +202,7 @@ def test_any_evidence_in_any_mix_of_wrappings_parses_back(data, name):
     draft = "\n".join(f"[{unit.label}] a pot {unit.token}" for unit in schema.units)
     for outside in [*data.draw(st.lists(st.sampled_from(OUTSIDES), unique=True)), data.draw(st.sampled_from(THINKING))]:
         answer = outside.format(answer=answer, draft=draft)
-    assert list(Judge(schema, CheckSettings()).whole(Reply(answer)).evidence.units) == units
+    assert list(Checker(schema, CheckSettings()).whole(Reply(answer)).evidence.units) == units
 
 
 PIECES = [*TOKENS, *(f"[{label}] " for label in LABELS), *"\n[]{}\"'*:", "<think>", "</think>", "<answer>", "```"]
@@ -215,16 +215,16 @@ def test_no_text_makes_the_parser_raise_anything_but_its_own_error(noise, at):
     for text in (noise, target()[:at] + noise + target()[at:]):
         with suppress(ParseError):
             Parser(K5).parse_unit(text, 0)
-        verdict = JUDGE.whole(Reply(text))
+        verdict = CHECKER.whole(Reply(text))
         assert verdict.faults or not any(token in unit for token in TOKENS for unit in verdict.evidence.units)
 
 
 @pytest.mark.parametrize("piece", ["[", '"', "“", "<ENT>", "[Entity] ", "\n", " ", "a ", "*", "<think>", " 'a", "{"])
-def test_a_reply_of_a_megabyte_is_judged(piece):
+def test_a_reply_of_a_megabyte_is_checked(piece):
     """The time that it takes is in the benchmark. Anything quadratic would never return."""
     filler = piece * (1_000_000 // len(piece))
-    assert not JUDGE.whole(Reply(filler)).usable
-    assert not JUDGE.whole(Reply(target(summary=filler))).usable
+    assert not CHECKER.whole(Reply(filler)).usable
+    assert not CHECKER.whole(Reply(target(summary=filler))).usable
 
 
 @given(NOISE)
@@ -252,13 +252,13 @@ def test_the_grammar_admits_the_format_and_nothing_less():
     "form", ["[{label}] {text} {token}", "{label}: {text}", "{text} {token}", "**[{label}]** {text}"]
 )
 def test_a_written_line_end_parts_the_units(form, line_end):
-    assert JUDGE.whole(Reply(lines(form, line_end) + line_end)).evidence.units == UNITS
+    assert CHECKER.whole(Reply(lines(form, line_end) + line_end)).evidence.units == UNITS
 
 
 @pytest.mark.parametrize("line_end", ["\n", "\\n"])
 def test_a_backslash_inside_evidence_stays(line_end):
     path = r"the path C:\new\notes.txt, the code print('a\n')"
-    assert JUDGE.whole(Reply(target(detail=path).replace("\n", line_end))).evidence.units[3] == path
+    assert CHECKER.whole(Reply(target(detail=path).replace("\n", line_end))).evidence.units[3] == path
 
 
 @pytest.mark.parametrize(
@@ -272,13 +272,13 @@ def test_a_backslash_inside_evidence_stays(line_end):
     ],
 )
 def test_a_label_inside_a_unit_is_refused(text):
-    assert JUDGE.whole(Reply(target(entity=text))).faults[0].reason == "malformed"
-    assert JUDGE.by_unit([Reply(f"a {text}"), *map(Reply, UNITS[1:])]).faults[0].reason == "malformed"
+    assert CHECKER.whole(Reply(target(entity=text))).faults[0].reason == "malformed"
+    assert CHECKER.by_unit([Reply(f"a {text}"), *map(Reply, UNITS[1:])]).faults[0].reason == "malformed"
 
 
 @pytest.mark.parametrize("text", ['a slide headed "Summary: 2024"', "Executive Summary: sales", "fine detail: lace"])
 def test_a_labels_word_may_be_evidence(text):
-    assert JUDGE.whole(Reply(target(entity=text))).usable
+    assert CHECKER.whole(Reply(target(entity=text))).usable
 
 
 @pytest.mark.parametrize(
@@ -302,12 +302,12 @@ def test_a_labels_word_may_be_evidence(text):
     ],
 )
 def test_a_draft_that_the_reply_takes_back_is_refused(draft, after):
-    assert JUDGE.whole(Reply(f"{draft}\n{after}")).faults[0].reason == "malformed"
-    assert not JUDGE.whole(Reply(f"<answer>{draft}</answer>\nWait, that is wrong.")).usable
+    assert CHECKER.whole(Reply(f"{draft}\n{after}")).faults[0].reason == "malformed"
+    assert not CHECKER.whole(Reply(f"<answer>{draft}</answer>\nWait, that is wrong.")).usable
 
 
 def test_a_thought_whose_closing_tag_the_server_deleted_stays_out_of_the_units():
     thought = "a dent\nthe mark could be rust as well\n\n\ndent near the spout"
-    assert JUDGE.whole(Reply(target(detail=thought), "Hm.")).faults[0].reason == "malformed"
-    assert not JUDGE.by_unit([Reply(text, "Hm.") for text in (*UNITS[:3], thought, UNITS[4])]).usable
-    assert JUDGE.whole(Reply(target(detail="\n- dent\n- rust\n"), "Hm.")).usable
+    assert CHECKER.whole(Reply(target(detail=thought), "Hm.")).faults[0].reason == "malformed"
+    assert not CHECKER.by_unit([Reply(text, "Hm.") for text in (*UNITS[:3], thought, UNITS[4])]).usable
+    assert CHECKER.whole(Reply(target(detail="\n- dent\n- rust\n"), "Hm.")).usable

@@ -141,7 +141,7 @@ def test_the_audit_finds_a_broken_arm(arms, out, control, variant, old, new):
 
 
 @pytest.mark.parametrize("variant", OTHER_ARMS)
-def test_generations_are_judged_by_their_arm(tmp_path, variant):
+def test_generations_are_checked_by_their_arm(tmp_path, variant):
     right = EXPECTED[variant]
     lines = [{"text": right}, {"text": right, "finish_reason": "length"}, {"text": "A kettle."}]
     report = distill.validate(write_lines(tmp_path / "g.jsonl", lines), variant=variant)

@@ -11,7 +11,7 @@ from distill import UsageError
 from distill.core.shares import wilson
 
 
-def test_validate_judges_generations_by_their_variant_and_schema(run, out, tmp_path, tokenizer):
+def test_validate_checks_generations_by_their_variant_and_schema(run, out, tmp_path, tokenizer):
     run(schema="k3", build={"tokenizer": tokenizer, "allow_identity": False})
     for variant in ("mixed-boundary", "mixed-distributed", "semantic-distributed"):
         file = write_lines(tmp_path / "g.jsonl", [{"said": each["qry_target"]} for each in shard_rows(out, variant)])

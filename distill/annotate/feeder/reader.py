@@ -50,7 +50,7 @@ class Feeder:
         self._setup = setup
         self._index = index
         self._recipes = setup.manifest.recipes
-        self._judge = setup.manifest.judge()
+        self._checker = setup.manifest.checker()
         self._images = ImageFolder(setup.source.image_root)
         self._digests = DigestCache()
         self._handed_over = IdCounter()
@@ -84,7 +84,7 @@ class Feeder:
 
     def _has_succeeded(self, side: Input) -> bool:
         history = self._index.history(self._index.entries(self._recipes[side.kind].id, str(side.id)))
-        return outcome(history, self._judge, side.text, max_rung=0).status == "usable"
+        return outcome(history, self._checker, side.text, max_rung=0).status == "usable"
 
     def _read_earlier_listings(self) -> None:
         """From the earlier listings: the images' digests, which rows look done, and some inputs that succeeded."""
@@ -171,10 +171,10 @@ class Feeder:
         entries = self._index.entries(self._recipes[kind].id, input_id)
         if not entries:
             return 0, None
-        if noted_usable(entries, self._judge.fingerprint, len(self._judge.schema.units)):
+        if noted_usable(entries, self._checker.fingerprint, len(self._checker.schema.units)):
             return None
         history = self._index.history(entries)
-        status = outcome(history, self._judge, text).status
+        status = outcome(history, self._checker, text).status
         history.paid.clear()
         if status == "pending":
             return history.latest_round, history

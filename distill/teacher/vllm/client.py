@@ -59,7 +59,7 @@ class VllmTeacher:
         self._soundness = Soundness(self._servers, self._slots, faults, ledger)
         self._outages = Outages(self._servers, faults, own_server)
         self._needed = asyncio.Event()
-        self._unjudged: dict[Endpoint, set[AttemptKey]] = {server: set() for server in self._servers}
+        self._unchecked: dict[Endpoint, set[AttemptKey]] = {server: set() for server in self._servers}
         self._last_crash: dict[AttemptKey, float] = {}
 
     @property
@@ -90,9 +90,11 @@ class VllmTeacher:
     def learn(self, example: Example, proven: bool) -> None:
         self._soundness.learn(example, proven)
 
-    def judged(self, attempt: AttemptKey, example: Example, answers: Sequence[Answer], passed: bool) -> Sequence[Doubt]:
+    def checked(
+        self, attempt: AttemptKey, example: Example, answers: Sequence[Answer], passed: bool
+    ) -> Sequence[Doubt]:
         for answer in answers:
-            self._unjudged[answer.server].discard(attempt)
+            self._unchecked[answer.server].discard(attempt)
         if not passed:
             return self._soundness.failed(attempt, example.has_image, answers)
         self._soundness.succeeded(example, answers)
@@ -119,7 +121,7 @@ class VllmTeacher:
 
     async def _close(self, server: Endpoint) -> None:
         """A last check of its weights covers the last replies."""
-        for attempt in self._unjudged[server] if server.is_set_aside else ():  # those that lack some units
+        for attempt in self._unchecked[server] if server.is_set_aside else ():  # those that lack some units
             self._ledger.distrust(attempt, server.cause)
         try:
             if server.weights.unchecked:
@@ -145,7 +147,7 @@ class VllmTeacher:
             is_well = await server.is_well_after(fault)  # holding the slot, so that no suspect goes to a dead server
         else:
             server.weights.answered(attempt)
-            self._unjudged[server].add(attempt)
+            self._unchecked[server].add(attempt)
             return answer
         finally:
             self._slots.release(server, most_in_flight)

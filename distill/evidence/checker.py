@@ -16,7 +16,7 @@ from distill.evidence.think_tags import without_thinking
 
 Attempt = dict[int | None, Reply]  # by unit, or under None the one reply that holds all units
 
-_JUDGING_FOLDERS = ("core", "evidence", "runtime")  # this folder, and all that the layers let it import
+_CHECKING_FOLDERS = ("core", "evidence", "runtime")  # this folder, and all that the layers let it import
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,7 +32,7 @@ class Verdict:
         return not self.faults
 
 
-class Judge:
+class Checker:
     def __init__(
         self, schema: Schema, settings: CheckSettings, prompts: Sequence[str] = (), always_thinks: bool = False
     ) -> None:
@@ -46,11 +46,13 @@ class Judge:
     @cached_property
     def fingerprint(self) -> str:
         """Changes with the code or settings that a verdict depends on. A stored verdict is trusted only with it."""
-        paths = sorted(path for name in _JUDGING_FOLDERS for path in (Path(__file__).parents[1] / name).rglob("*.py"))
-        return digest("judge", [digest_bytes(path.read_bytes()) for path in paths], regex.__version__, self._setup)[:12]
+        paths = sorted(path for name in _CHECKING_FOLDERS for path in (Path(__file__).parents[1] / name).rglob("*.py"))
+        return digest("checker", [digest_bytes(path.read_bytes()) for path in paths], regex.__version__, self._setup)[
+            :12
+        ]
 
     def attempt(self, replies: Attempt, source_text: str) -> Verdict | None:
-        """Judge an attempt of either form. None while some of its units are still to be asked."""
+        """Check an attempt of either form. None while some of its units are still to be asked."""
         if None in replies:
             return self.whole(replies[None], source_text)
         if len(replies) < len(self.schema.units):
@@ -58,7 +60,7 @@ class Judge:
         return self.by_unit([replies[unit] for unit in range(len(replies))], source_text)
 
     def whole(self, reply: Reply, source_text: str = "") -> Verdict:
-        """Judge one reply that should hold all units."""
+        """Check one reply that should hold all units."""
         answer = without_thinking(reply.answer)
         if self._may_be_thinking(reply) and not self._parser.is_bare(answer):
             answer = ""
@@ -72,7 +74,7 @@ class Judge:
             return Verdict(None, (_malformed(error),), formed)
 
     def by_unit(self, replies: Sequence[Reply], source_text: str = "") -> Verdict:
-        """Judge one reply per unit, in schema order."""
+        """Check one reply per unit, in schema order."""
         units = []
         try:
             for index, reply in enumerate(replies):
@@ -98,7 +100,7 @@ class Judge:
 
 def _malformed(error: Exception) -> Fault:
     """Even a bug of ours becomes a fault. Otherwise one stored reply would stop every later run and build."""
-    return Fault("malformed", str(error) if isinstance(error, ParseError) else f"judging it failed: {error!r:.200}")
+    return Fault("malformed", str(error) if isinstance(error, ParseError) else f"checking it failed: {error!r:.200}")
 
 
 def _unfinished(reply: Reply, answer: str) -> Fault | None:
