@@ -8,7 +8,19 @@ from distill.core.errors import DiskError, DistillError, TeacherError, UsageErro
 
 if TYPE_CHECKING:
     from distill.config import Config
-    from distill.pipeline import ask, build, compare, export, import_records, run, validate, write_report
+    from distill.pipeline import (
+        ask,
+        build,
+        calibrate,
+        compare,
+        export,
+        import_records,
+        run,
+        validate,
+        verify,
+        write_report,
+        write_review,
+    )
     from distill.preview.check import check
 
 __all__ = [
@@ -19,13 +31,16 @@ __all__ = [
     "UsageError",
     "ask",
     "build",
+    "calibrate",
     "check",
     "compare",
     "export",
     "import_records",
     "run",
     "validate",
+    "verify",
     "write_report",
+    "write_review",
 ]
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")

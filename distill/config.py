@@ -2,17 +2,20 @@
 
 from pathlib import Path
 from typing import Any, Literal, Self
-from urllib.parse import urlsplit
 
 from pydantic import Field, field_validator, model_validator
 
+from distill.core.judge_settings import THRESHOLD
 from distill.core.settings import FrozenModel, merged, read_toml
 from distill.core.teacher_settings import without_secrets
 from distill.evidence.checks import CheckSettings
 from distill.evidence.schema import DEFAULT_SCHEMA
 from distill.sources.tables.values import plain_name
+from distill.store.lock import Partition
+from distill.support.settings import JudgeSettings
 from distill.teacher.vllm.command import parsed
 from distill.teacher.vllm.faults import FaultSettings
+from distill.teacher.vllm.urls import base_urls
 
 
 class Config(FrozenModel):
@@ -60,6 +63,12 @@ class Config(FrozenModel):
     """Give dropped inputs another round."""
     min_usable: float = Field(default=0.9, ge=0, le=1)
     """The share of pairs written under which the command exits with 1. 0 also turns off the early stop."""
+    verify: bool = False
+    """Score each unit with a judge, and ask again for those that it doubts."""
+    judge: JudgeSettings = JudgeSettings()
+    """The judge for `verify`."""
+    revise_under: float = Field(default=THRESHOLD, ge=0, le=1)
+    """With `verify`, a unit with less support than this is asked for again."""
     checks: CheckSettings = CheckSettings()
     """The content checks."""
     faults: FaultSettings = FaultSettings()
@@ -88,10 +97,7 @@ class Config(FrozenModel):
     def _absolute(cls, path: Path | None) -> Path | None:
         return path and path.expanduser().absolute()
 
-    @field_validator("endpoints")
-    @classmethod
-    def _base_urls(cls, urls: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(map(_base_url, urls)))
+    _base_urls = field_validator("endpoints")(base_urls)
 
     @field_validator("vllm")
     @classmethod
@@ -111,26 +117,7 @@ class Config(FrozenModel):
             raise ValueError("give --serve or --endpoint, not both")
         if self.vllm_args and not self.serve:
             raise ValueError("--vllm-args needs --serve")
-        number, of = self._partition()
-        if not number < of:
-            raise ValueError(f"partition I/N counts from 0, so {self.partition} does not exist")
+        if not self.verify and (self.judge != JudgeSettings() or self.revise_under != THRESHOLD):
+            raise ValueError("a judge is used only with --verify")
+        Partition.of_text(self.partition)
         return self
-
-    def _partition(self) -> tuple[int, int]:
-        number, _, of = (self.partition or "0/1").partition("/")
-        return int(number), int(of)
-
-
-def _base_url(url: str) -> str:
-    """No message repeats the URL, since a mistyped one may hold a password anywhere."""
-    url = url.strip()
-    if set(url) & set("@?#"):
-        raise ValueError("a URL is stored, so it may hold no secret or query; set DISTILL_API_KEY")
-    try:
-        parts = urlsplit(url)
-        is_url = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        is_url = False
-    if not is_url:
-        raise ValueError("one is not a URL such as http://127.0.0.1:8000, with its http:// or https://")
-    return url.rstrip("/").removesuffix("/chat/completions").removesuffix("/v1")

@@ -1,6 +1,7 @@
 """The stages, composed: the Python API. It needs no Prefect."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +17,17 @@ from distill.exchange.importing import store_records
 from distill.report.comparison_page import COMPARISON, compare_runs
 from distill.report.reopen import reopen
 from distill.report.run_page import report_run
+from distill.review.page import REVIEW, review_run
 from distill.shards.stage import BuildRequest, build_run
 from distill.shards.variant_folder import build_of, find_variants, pick_variant
 from distill.store.folder import MANIFEST, ORIGIN, SUMMARY, is_run
-from distill.store.lock import locked
-from distill.store.manifest import earlier_manifest, options_in_force, read_manifest, write_manifest
+from distill.store.lock import Partition, locked
+from distill.store.manifest import OUTLIVE_A_RUN, earlier_manifest, options_in_force, read_manifest, write_manifest
+from distill.support.claims import calibrate_judge, verify_claims
+from distill.support.settings import JudgeSettings
+from distill.support.stage import VerifyRequest, verify_run
 from distill.targets.variants import DEFAULT_VARIANT, split_variant
+from distill.teacher.vllm.faults import FaultSettings
 from distill.validation.authors_trainer import why_misread
 from distill.validation.stage import validate_path
 
@@ -51,6 +57,7 @@ def build(
     schema: str | Path | None = None,
     match: str | Path | Sequence[str | Path] = (),
     checks: Mapping[str, Any] | None = None,
+    edits: str | Path | None = None,
     progress: bool = True,
     **options: Any,
 ) -> dict[str, Any]:
@@ -58,11 +65,58 @@ def build(
 
     Options left out keep their last values. With `out`, the run's own shards and options stay as they are.
     `schema` keeps only its own units of the evidence, and `match` only the pairs that those runs have too.
+    `edits` is an edits file, or "none" to take back the last one.
     """
     matches = [_path(other) for other in ([match] if isinstance(match, str | Path) else match)]
     units = str(schema) if schema else None
     request = BuildRequest(options, checks or {}, _optional_path(out), _optional_path(images), units, matches)
+    request = request._replace(edits="none" if edits == "none" else _optional_path(edits))
     return build_run(_path(folder), request, progress)._as_dict()
+
+
+@file_errors()
+def verify(
+    path: str | Path,
+    *,
+    scores: str | Path | None = None,
+    limit: int | None = None,
+    sample_seed: int = 0,
+    partition: str | None = None,
+    images: str | Path | None = None,
+    progress: bool = True,
+    **judge: Any,
+) -> dict[str, Any]:
+    """Score a run's evidence, or a file of claims into `scores`. Returns what `distill verify --json` prints.
+
+    The other arguments are `judge`, `endpoints`, `concurrency`, `calibration` and `faults`.
+    """
+    path, request = _path(path), _judge_request(judge, images)
+    if path.is_file():
+        if not scores or limit is not None or partition:
+            raise UsageError("A file of claims needs --scores OUT.jsonl, and takes neither --limit nor --partition.")
+        return verify_claims(path, _path(scores), request, progress)._as_dict()
+    if not path.exists():
+        raise UsageError(f"No such file or folder: {path}")
+    if scores:
+        raise UsageError("--scores is for a file of claims. A run keeps its scores in its folder.")
+    if (limit is not None and limit < 1) or not -(2**63) <= sample_seed < 2**63:
+        raise UsageError("--limit must be at least 1, and --sample-seed must fit into 64 bits.")
+    try:
+        share = Partition.of_text(partition)
+    except ValueError as error:
+        raise UsageError(f"Wrong option: {error}.") from None
+    report = verify_run(path, replace(request, limit=limit, sample_seed=sample_seed, partition=share), progress)
+    if not partition:
+        write_report(path, images=images, progress=progress)
+    return report._as_dict()
+
+
+@file_errors()
+def calibrate(
+    claims: str | Path, to: str | Path, *, images: str | Path | None = None, progress: bool = True, **judge: Any
+) -> dict[str, Any]:
+    """Calibrate a judge on labelled claims, and write the calibration to `to`. It names the judge as `verify` does."""
+    return calibrate_judge(_path(claims), _path(to), _judge_request(judge, images), progress)._as_dict()
 
 
 @file_errors()
@@ -100,7 +154,8 @@ def import_records(
         raise UsageError(f"No such file: {file}")
     with locked(out, "run"):
         manifest = store_records(file, out, units, settings, keep_unusable)
-        write_manifest(out, manifest.model_copy(update={"build": options_in_force(earlier, {})}))
+        kept = {name: getattr(earlier, name) for name in ("build", *OUTLIVE_A_RUN) if earlier}
+        write_manifest(out, manifest.model_copy(update=kept))
     return build(out, progress=progress, **chosen.model_dump())
 
 
@@ -165,10 +220,36 @@ def compare(
     paths = list(map(_path, folders))
     if len(paths) < 2 or len({path.resolve() for path in paths}) < len(paths):
         raise UsageError("Give two or more run folders, each once.")
-    page = _path(to) if to else paths[0] / COMPARISON
+    page = _page(to, paths[0] / COMPARISON)
+    return compare_runs(list(map(reopen, paths)), page, _image_root(images), progress)
+
+
+@file_errors()
+def write_review(
+    folder: str | Path,
+    *,
+    to: str | Path | None = None,
+    limit: int = 1000,
+    images: str | Path | None = None,
+    progress: bool = True,
+) -> Path:
+    """Write the page for correcting the `limit` least supported pairs, by default `review.html` in the run folder."""
+    page = _page(to, _path(folder) / REVIEW)
+    review_run(reopen(_path(folder)), page, limit, _image_root(images), progress)
+    return page
+
+
+def _page(to: str | Path | None, default: Path) -> Path:
+    page = _path(to) if to else default
     if page.suffix.lower() not in (".html", ".htm") or page.is_dir():
         raise UsageError(f"--to takes an .html file, not {page}.")
-    return compare_runs(list(map(reopen, paths)), page, _image_root(images), progress)
+    return page
+
+
+def _judge_request(given: dict[str, Any], images: str | Path | None) -> VerifyRequest:
+    name, faults = given.pop("judge", None), given.pop("faults", {})
+    settings = JudgeSettings._from({"name": name and str(name), **given}, "Wrong option")
+    return VerifyRequest(settings, FaultSettings._from(faults, "Wrong option"), images=_image_root(images))
 
 
 def _image_root(images: str | Path | None) -> Path | None:

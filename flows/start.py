@@ -23,7 +23,7 @@ def start(config: Config, ray: str | None = None, workers: int | None = None) ->
 
     def last_checks() -> None:
         require_tokenizer(plan)
-        with locked(config.out, "run", Partition(*config._partition())):  # last, since it makes the folder
+        with locked(config.out, "run", Partition.of_text(config.partition)):  # last, since it makes the folder
             pass
 
     with reporting(meanwhile=last_checks):

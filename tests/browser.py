@@ -60,6 +60,11 @@ class Browser:
             select.dispatchEvent(new Event("change"));
         }}""")
 
+    def press(self, *keys):
+        for key in keys:
+            self.call("Input.dispatchKeyEvent", type="keyDown", key=key, **({"text": key} if len(key) == 1 else {}))
+            self.call("Input.dispatchKeyEvent", type="keyUp", key=key)
+
     def requests(self):
         urls = (event["request"]["url"] for event in self._seen("Network.requestWillBeSent"))
         return [url for url in urls if not url.startswith("data:")]

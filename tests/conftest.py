@@ -3,9 +3,11 @@ import subprocess
 import sys
 
 import pytest
+from browser import CHROMIUM, chromium
 from distill.flows.server import NO_TELEMETRY
 from hypothesis import HealthCheck, settings
 from samples import DISTILL, LABELS, ROOT, UNITS, caption_rows, snapshot
+from standins.judge import judge_script
 from standins.server import StandIn
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
@@ -20,7 +22,7 @@ for name in ("PREFECT_API_URL", "DISTILL_API_KEY", "OPENAI_API_KEY"):
 os.environ.update(NO_TELEMETRY)
 
 
-SLOW_FIXTURES = {"teacher", "cli", "vllm", "prefect_url", "browser"}
+SLOW_FIXTURES = {"teacher", "judge", "cli", "vllm", "prefect_url", "browser"}
 
 
 def pytest_collection_modifyitems(items):
@@ -41,6 +43,33 @@ def second_teacher():
     server = StandIn()
     yield server
     server.close()
+
+
+@pytest.fixture
+def judge():
+    server = StandIn()
+    server.model, server.script = "judge", judge_script
+    yield server
+    server.close()
+
+
+@pytest.fixture
+def verify(judge, out):
+    """`distill.verify` against the stand-in judge, with short pauses."""
+
+    def start(path=out, **changes):
+        values = {"endpoints": [judge.url], "faults": {"backoff_s": 0.002, "outage_wait_s": 60}} | changes
+        return distill.verify(path, progress=False, **values)
+
+    return start
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not CHROMIUM:
+        pytest.skip("needs chromium on PATH")
+    with chromium() as started:
+        yield started
 
 
 @pytest.fixture

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 
 from distill.annotate.feeder.jobs import Job
 from distill.annotate.prompts import TEXT_MARKER, Prompt
-from distill.annotate.repair import FAULT_NOTES, LADDER, Rung
+from distill.annotate.repair import FAULT_NOTES, LADDER, REVISION, Rung
+from distill.annotate.revision import Revision
 from distill.core.ids import digest
 from distill.core.records import CRASHES_SERVER, AttemptKey, Fault, Reply
 from distill.core.teacher_settings import Sampling, TeacherConfig
@@ -25,6 +26,7 @@ class _Progress:
 
     results: dict[int, Verdict | Fault] = field(default_factory=dict)
     """A verdict on the replies, or the fault of a request that got no reply."""
+    attempts: dict[int, Attempt] = field(default_factory=dict)
     doubts: dict[int, Sequence[Doubt]] = field(default_factory=dict)
 
     async def all_stand(self, decisive: bool) -> bool:
@@ -55,32 +57,65 @@ class Asker:
         self._on_reply = on_reply
         self._ladder = [rung._replace(by_unit=rung.by_unit or config.ask == "units") for rung in LADDER]
         self._sampling = [_sampling(config, rung) for rung in self._ladder]
+        self._revision_sampling = {
+            by_unit: _sampling(config, REVISION._replace(by_unit=by_unit)) for by_unit in (False, True)
+        }
 
     def first_try(self, job: Job) -> Example:
         return self._example(job, self._key(job, 0), None)
 
-    async def settle(self, job: Job) -> Fault | None:
-        """Continue from the stored replies. Returns None once the input is usable, or why it is dropped."""
+    async def settle(self, job: Job, history: History) -> Verdict | Fault:
+        """Continue from the stored replies. Returns the usable verdict, or why the input is dropped.
+
+        The new attempts are added to `history`.
+        """
         progress = _Progress()
         while True:
-            fault = await self._try_rungs(job, progress)
-            if await progress.all_stand(decisive=fault is not None):
+            result = await self._try_rungs(job, progress)
+            if await progress.all_stand(decisive=isinstance(result, Fault)):
                 break
-        if fault:
-            self._store.gave_up(self._recipes[job.kind].id, job.input_id, job.round, fault)
-        return fault
+        if isinstance(result, Fault):
+            self._store.gave_up(self._recipes[job.kind].id, job.input_id, job.round, result)
+        for rung in progress.attempts.keys() & progress.results.keys():
+            history.attempts[job.round, rung] = progress.attempts[rung]
+        return result
 
-    async def _try_rungs(self, job: Job, progress: _Progress) -> Fault | None:
+    async def revise(self, job: Job, revision: Revision) -> Attempt:
+        """Ask again for what a judge doubts, and return the new replies. Raises Unanswerable."""
+        key = AttemptKey(self._recipes[job.kind].id, job.input_id, revision.round, revision.rung)
+        units, text = list(revision.notes), escape_tokens(job.shown_text, self._checker.schema.tokens)
+        sampling = self._revision_sampling[None not in units]
+
+        def is_usable(replies: Sequence[Reply]) -> bool:
+            revised = ({**revision.replies, unit: reply} for unit, reply in zip(units, replies, strict=True))
+            return any((verdict := self._checker.attempt(attempt, job.text)) and verdict.usable for attempt in revised)
+
+        async def ask(unit: int | None, request: Request) -> Answer:
+            answer = await self._teacher.ask(key, request)
+            self._store.reply(Key(*key, unit), answer.reply, {**answer.sent, "note": revision.notes[unit]})
+            self._on_reply(answer.reply)
+            return answer
+
+        requests = [self._request(job, text, Key(*key, unit), note, sampling) for unit, note in revision.notes.items()]
+        while True:
+            answers = await all_of(map(ask, units, requests), Unanswerable)
+            replies = [answer.reply for answer in answers]
+            doubts = self._teacher.checked(key, Example(requests, is_usable), answers, passed=is_usable(replies))
+            if all([await doubt.stands(decisive=False) for doubt in doubts]):
+                return dict(zip(units, replies, strict=True))
+
+    async def _try_rungs(self, job: Job, progress: _Progress) -> Verdict | Fault:
         fault = self._fault_before(job, job.history) if job.history else None
         # Rung 0 is the first try, and an input has only one.
         for rung in range(1 if fault else 0, len(LADDER)):
             result = await self._result(job, rung, fault, progress)
             if isinstance(result, Verdict):
                 if result.usable:
-                    return None
+                    return result
                 fault = result.faults[0]
             elif result and (not fault or result.reason == CRASHES_SERVER):  # or else this rung's wording is at fault
                 return result
+        assert fault
         return fault
 
     def _fault_before(self, job: Job, history: History) -> Fault | None:
@@ -96,8 +131,9 @@ class Asker:
         while rung not in progress.results:
             if self._ladder[rung].constrained and not await self._teacher.can_constrain():
                 return None
+            progress.attempts[rung] = dict(stored)
             try:
-                progress.results[rung], doubts = await self._complete(dict(stored), job, rung, fault)
+                progress.results[rung], doubts = await self._complete(progress.attempts[rung], job, rung, fault)
             except Unanswerable as error:
                 progress.results[rung], doubts = error.fault, ()
             # Repair goes on beside a slight doubt, and waits for a grave one.
@@ -147,9 +183,13 @@ class Asker:
             verdict = self._checker.attempt(dict(zip(units, replies, strict=True)), job.text)
             return verdict is not None and verdict.usable
 
-        return Example([self._request(job, text, Key(*key, unit), note) for unit in units], is_usable)
+        sampling, constrained = self._sampling[key.rung], self._ladder[key.rung].constrained
+        requests = [self._request(job, text, Key(*key, unit), note, sampling, constrained) for unit in units]
+        return Example(requests, is_usable)
 
-    def _request(self, job: Job, text: str, key: Key, note: str | None) -> Request:
+    def _request(
+        self, job: Job, text: str, key: Key, note: str | None, sampling: Sampling, constrained: bool = False
+    ) -> Request:
         prompt, schema = self._prompts[job.kind], self._checker.schema
         opening, user = (prompt.system, prompt.user) if key.unit is None else ("", prompt.questions[key.unit])
         if note:  # a small teacher answers whatever comes last, so there the question stays last
@@ -158,9 +198,9 @@ class Asker:
             opening.replace(TEXT_MARKER, text),
             user.replace(TEXT_MARKER, text),
             job.jpeg_base64,
-            self._sampling[key.rung],
+            sampling,
             seed=int(digest("seed", *key)[:8], 16) >> 1,
-            grammar=grammar(schema, key.unit) if self._ladder[key.rung].constrained else None,
+            grammar=grammar(schema, key.unit) if constrained else None,
         )
 
 

@@ -4,7 +4,7 @@ import asyncio
 import gc
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import aclosing, contextmanager
+from contextlib import aclosing, contextmanager, nullcontext
 
 from distill.annotate.asker import Asker
 from distill.annotate.feeder.jobs import Job, stock_jobs
@@ -12,10 +12,17 @@ from distill.annotate.feeder.process import batches
 from distill.annotate.feeder.reader import FeederSetup
 from distill.annotate.progress import Progress, Watcher
 from distill.annotate.prompts import Prompt
+from distill.annotate.reviser import Reviser
 from distill.core.errors import TeacherError, log
 from distill.core.records import Fault, Reply
 from distill.core.teacher_settings import TeacherConfig
+from distill.evidence.checker import Verdict
+from distill.store.history import History
 from distill.store.replies import ReplyWriter
+from distill.store.scores import SCORES
+from distill.support.alarm import Sampled, alarm_text, alarms_of_inputs
+from distill.support.choice import ChosenJudge
+from distill.support.scorer import scoring
 from distill.teacher.interface import Ledger, Teacher
 
 _TICK_S = 0.05
@@ -54,6 +61,19 @@ class _EarlyStop:
             )
 
 
+class _EarlyAlarm:
+    """Looks once at the first usable evidence, so that a run of days does not wait for its report to warn."""
+
+    def __init__(self) -> None:
+        self._sample: list[Sampled] = []
+
+    def add(self, job: Job, verdict: Verdict) -> None:
+        if len(self._sample) < _WATCHED_INPUTS and verdict.evidence:
+            self._sample.append(Sampled(job.kind, job.shown_text, verdict.evidence.units))
+            if len(self._sample) == _WATCHED_INPUTS and (signs := list(alarms_of_inputs(self._sample))):
+                log.warning("%s", alarm_text(signs))
+
+
 @contextmanager
 def _seldom_collecting() -> Iterator[None]:
     """Collect garbage less often. Otherwise the many requests in flight make the collector walk the whole heap."""
@@ -72,15 +92,22 @@ async def annotate(
     prompts: dict[str, Prompt],
     stop_early: bool,
     watch: Watcher,
+    judge: ChosenJudge | None,
 ) -> int:
     """Ask for every input that needs it. Returns the number of replies."""
     early_stop = _EarlyStop(_WATCHED_INPUTS if stop_early else 0)
-    active = 0
+    active, alarm, reviser = 0, _EarlyAlarm(), None
     changed, arrived = asyncio.Event(), asyncio.Event()
 
     async def settle(job: Job, is_watched: bool) -> None:
         nonlocal active
-        fault = await asker.settle(job)
+        history = job.history or History()
+        result = None if job.is_usable else await asker.settle(job, history)
+        fault = result if isinstance(result, Fault) else None
+        if isinstance(result, Verdict):
+            alarm.add(job, result)
+        if reviser and not fault:
+            await reviser.settle(job, history)
         active -= 1
         changed.set()
         arrived.set()
@@ -132,7 +159,10 @@ async def annotate(
         for job in stock_jobs():
             teacher.learn(asker.first_try(job), proven=False)
         try:
-            async with asyncio.TaskGroup() as background:
+            judging = scoring(judge, setup.run / SCORES, setup.partition.label) if judge else nullcontext()
+            async with judging as scorer, asyncio.TaskGroup() as background:
+                if scorer and setup.revision:
+                    reviser = Reviser(setup.revision, asker, scorer, setup.manifest.checker())
                 helpers = [
                     background.create_task(helper()) for helper in (teacher.work_in_background, tick, save, sync)
                 ]

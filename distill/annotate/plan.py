@@ -12,7 +12,8 @@ from distill.evidence.language import NAMES
 from distill.evidence.schema import Schema, load_schema
 from distill.sources.pairs import Sample
 from distill.sources.source import Source, open_source
-from distill.store.manifest import Manifest, earlier_manifest, options_in_force
+from distill.store.manifest import OUTLIVE_A_RUN, Manifest, earlier_manifest, options_in_force
+from distill.support.choice import check_judge
 from distill.targets.options import BuildOptions
 from distill.targets.tokenizer import StudentTokenizer
 from distill.targets.variants import split_variant
@@ -54,6 +55,10 @@ def quick_plan(config: Config) -> Plan:
     teacher = TeacherChoice.of(config.teacher, config.ask)
     _require_reachable(teacher, config)
     build = options_in_force(earlier, config.build)
+    if config.verify:
+        check_judge(config.judge)
+    elif build.min_support and not (earlier and earlier.judge):
+        raise UsageError("--min-support needs scores: add --verify, or leave it for a build after `distill verify`.")
     if not (config.endpoints or config.serve) and any(split_variant(name).thinks for name in build.chosen_variants()):
         raise UsageError("The cot variants need a teacher that thinks, and the embedded one does not.")
     if config.checks.language != "en":
@@ -111,6 +116,7 @@ def next_manifest(plan: Plan, teacher: TeacherConfig, earlier: Manifest | None, 
         config=config.model_dump(mode="json"),
         teacher=teacher,
         build=options_in_force(earlier, config.build),  # a build may have changed them since the plan
+        **{name: getattr(earlier, name) for name in OUTLIVE_A_RUN if earlier},
     )
     if earlier:
         changes = recipe_changes(earlier, manifest)

@@ -19,6 +19,9 @@ LADDER = (
     Rung(repair_sampling=True, names_fault=False, constrained=False, by_unit=True),
 )
 
+REVISION = Rung(repair_sampling=True, names_fault=True, constrained=False, by_unit=False)
+"""How `run --verify` asks again for usable evidence that a judge doubts. Its rungs follow the ladder's."""
+
 # These never quote the faulty reply: a teacher tends to repeat what it is shown.
 FAULT_NOTES = {
     "malformed": "Your last answer was malformed. Keep to the required format, and add nothing.",

@@ -6,6 +6,7 @@ from distill.annotate.feeder.reader import FeederSetup
 from distill.annotate.loop import annotate
 from distill.annotate.plan import Plan, next_manifest
 from distill.annotate.progress import Bar, Status, Watcher
+from distill.annotate.revision import RevisionPolicy
 from distill.core.errors import log
 from distill.core.files import allow_many_files
 from distill.core.teacher_settings import TeacherConfig
@@ -13,6 +14,7 @@ from distill.runtime.event_loop import run_to_end
 from distill.runtime.tether import free_port
 from distill.store.lock import Partition, locked, one_at_a_time
 from distill.store.manifest import Manifest, earlier_manifest, update_manifest, write_manifest
+from distill.support.choice import choose_judge, say_what_limits
 from distill.teacher.embedded import EmbeddedTeacher
 from distill.teacher.interface import Ledger, Teacher
 from distill.teacher.vllm.client import VllmTeacher
@@ -24,7 +26,7 @@ from distill.teacher.vllm.own_server import OwnServer
 def ask_teacher(plan: Plan, visible: bool, watch: Watcher = lambda _: None) -> int:
     """Returns the number of new replies."""
     config = plan.config
-    partition = Partition(*config._partition())
+    partition = Partition.of_text(config.partition)
     allow_many_files()
     with ExitStack() as stack:
         lock = stack.enter_context(locked(config.out, "run", partition))
@@ -43,14 +45,22 @@ def ask_teacher(plan: Plan, visible: bool, watch: Watcher = lambda _: None) -> i
             teacher = run_to_end(discover(urls, plan.teacher, config.faults, earlier_teacher))
         else:
             teacher = plan.teacher.resolve()
+        judge = choose_judge(config.judge, config.faults, plan.source.has_images) if config.verify else None
+        revision = RevisionPolicy(judge.record, config.revise_under) if judge else None
         with one_at_a_time(config.out, "manifest"):
             earlier = earlier_manifest(config.out, imported=False)
-            write_manifest(config.out, manifest := next_manifest(plan, teacher, earlier, lock.others_have_begun()))
+            manifest = next_manifest(plan, teacher, earlier, lock.others_have_begun())
+            if judge:
+                say_what_limits(judge.record, teacher, config.checks.language)
+                manifest = manifest.model_copy(update={"judge": judge.record, "deciding_judge": judge.record})
+            write_manifest(config.out, manifest)
             lock.begin()
         pairs, way = sum(manifest.sizes.values()), "unit by unit" if teacher.ask == "units" else "for all units at once"
         log.info("Asking %s %s: %s pairs.", teacher.model, way, f"{pairs:,}")
         retry_round = manifest.retry_round if config.retry_failed else 0
-        setup = FeederSetup(config.out, manifest, plan.source, plan.sample, teacher.image, partition, retry_round)
+        setup = FeederSetup(
+            config.out, manifest, plan.source, plan.sample, teacher.image, partition, retry_round, revision
+        )
         bar = stack.enter_context(Bar(2 * pairs // partition.of, visible))
 
         def show(status: Status) -> None:
@@ -62,7 +72,7 @@ def ask_teacher(plan: Plan, visible: bool, watch: Watcher = lambda _: None) -> i
                 return EmbeddedTeacher(teacher.model)
             return VllmTeacher(urls, teacher, config.faults, config.concurrency, plan.source.has_images, server, ledger)
 
-        replies = run_to_end(annotate(setup, open_teacher, teacher, plan.prompts, config.min_usable > 0, show))
+        replies = run_to_end(annotate(setup, open_teacher, teacher, plan.prompts, config.min_usable > 0, show, judge))
         if manifest.retry_state == "asking":
             update_manifest(config.out, lambda _: {"retry_state": "asked"})
         return replies

@@ -93,3 +93,8 @@ def json_lines(path: Path) -> Iterator[tuple[int, Any]]:
                     yield number, parse_json(line)
                 except ValueError as error:
                     raise UsageError(f"{path}, line {number}, is not JSON: {error}") from None
+
+
+def public_name(name: str) -> str:
+    """Keep a hub id as it is, and cut a path down to its last part."""
+    return Path(name).name or name if name.count("/") > 1 or name.startswith(("/", ".", "~")) else name

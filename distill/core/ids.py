@@ -17,3 +17,8 @@ def digest_bytes(data: bytes) -> str:
 def input_id(role: str, text: str, image_digest: str | None, kind: str | None = None) -> str:
     """Give `kind` only where it sets this input apart from the usual one with the same text and image."""
     return digest("input", role, text, image_digest, *([kind] if kind else []))
+
+
+def subject_id(kind: str, shown_text: str, image: str | None) -> str:
+    """What a judge sees of an input. `image` is its digest, or its path where no digest is known."""
+    return digest("subject", kind, shown_text, image)

@@ -1,7 +1,8 @@
-"""Showing figures: a share's 95% interval, percentages, and tables for a terminal."""
+"""Showing figures: 95% intervals, percentages, and tables for a terminal."""
 
 import math
 from collections.abc import Sequence
+from statistics import fmean, stdev
 
 _Z = 1.959964  # 95%
 
@@ -12,6 +13,14 @@ def wilson(hits: int, total: int) -> tuple[float, float]:
     centre = (hits + _Z**2 / 2) / (total + _Z**2)
     half = _Z * math.sqrt(hits * (total - hits) / total + _Z**2 / 4) / (total + _Z**2)
     return round(max(0.0, centre - half), 6), round(min(1.0, centre + half), 6)
+
+
+def mean_interval(values: Sequence[float]) -> tuple[float, float]:
+    """Student's 95% interval for the mean of two or more values."""
+    free = len(values) - 1
+    t = _Z + (_Z**3 + _Z) / (4 * free) + (5 * _Z**5 + 16 * _Z**3 + 3 * _Z) / (96 * free**2)  # within 1% from 5 values
+    half = t * stdev(values) / math.sqrt(len(values))
+    return fmean(values) - half, fmean(values) + half
 
 
 def percent(hits: float | None, total: float = 1) -> str:

@@ -1,6 +1,6 @@
 """Parser and checks together: whether an attempt gives usable evidence."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -85,6 +85,18 @@ class Checker:
                     return Verdict(None, (fault,), None)
                 units.append(self._parser.parse_unit(answer, index, bool(reply.thinking)))
             evidence = self._parser.evidence(units, range(len(units)))
+            return Verdict(evidence, self._faults(evidence, source_text), None)
+        except Exception as error:
+            return Verdict(None, (_malformed(error),), None)
+
+    def edited(self, units: Sequence[str], changes: Mapping[int, str], source_text: str) -> Verdict:
+        """Check evidence in which the user has rewritten some units. `units` is empty if no reply has parsed."""
+        indices = range(len(self.schema.units))
+        if not units and len(changes) < len(indices):
+            return Verdict(None, (Fault("malformed", "no reply of the teacher's parses, so give every unit"),), None)
+        try:
+            texts = [self._parser.parse_unit(changes[at], at) if at in changes else units[at] for at in indices]
+            evidence = self._parser.evidence(texts, indices)
             return Verdict(evidence, self._faults(evidence, source_text), None)
         except Exception as error:
             return Verdict(None, (_malformed(error),), None)

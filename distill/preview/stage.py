@@ -25,7 +25,7 @@ from distill.store.history import PaidReply
 from distill.store.lock import locked
 from distill.store.manifest import Manifest, earlier_manifest, read_manifest
 from distill.store.run import ResolvedInput, Run
-from distill.targets.options import BuildOptions
+from distill.store.scores import SCORES
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def preview(config: Config, size: int, visible: bool = True) -> Preview:
     inputs: defaultdict[Stratum, list[ResolvedInput]] = defaultdict(list)
     # By text and image path, as the survey counts inputs. One that was never asked counts, at no cost.
     paid: defaultdict[Stratum, dict[object, list[PaidReply]]] = defaultdict(dict)
-    for pair in Run(folder, manifest.model_copy(update={"build": BuildOptions()})).pairs():
+    for pair in Run(folder, manifest.as_the_teacher_wrote()).pairs():
         for role, side in zip(ROLES, pair.pair.sides, strict=True):
             stratum = (pair.pair.subset, role, side.kind)
             replies = paid[stratum].setdefault((side.text, side.image_path), [])
@@ -87,25 +87,26 @@ def _own_folder(out: Path) -> Iterator[Path]:
         return
     with locked(out, "run"):
         folder = out / "preview"
-        for path in (folder, out / "replies"):
-            path.mkdir(exist_ok=True)
-        _link(folder / "replies", out / "replies")
+        folder.mkdir(exist_ok=True)
+        for shared in ("replies", SCORES):
+            (out / shared).mkdir(exist_ok=True)
+            _link(folder / shared, out / shared)
         log.info("%s holds a run, which stays as it is. The preview goes to %s, and shares its replies.", out, folder)
         yield folder
 
 
-def _link(link: Path, replies: Path) -> None:
+def _link(link: Path, shared: Path) -> None:
     if link.is_symlink():
         return
     if link.is_dir():  # a copy of the run has turned the link into a folder, whose files go back
         for file in link.iterdir():
-            twin = replies / file.name
+            twin = shared / file.name
             if twin.exists() and twin.stat().st_size >= file.stat().st_size:
                 file.unlink()
             else:
                 file.replace(twin)
         link.rmdir()
-    link.symlink_to(f"../{replies.name}")
+    link.symlink_to(f"../{shared.name}")
 
 
 def _earlier_speed(path: Path, recipes: list[str]) -> Speed | None:

@@ -15,6 +15,7 @@ from distill.report.html import write_page
 from distill.report.recall import Recall
 from distill.report.reopen import pairs_with_progress
 from distill.report.samples import StratifiedSample
+from distill.report.verdict import ScoredInputs, verdict
 from distill.runtime.scratch import IdCounter
 from distill.shards.matching import listed_by_all
 from distill.shards.origin import origin_of
@@ -31,6 +32,7 @@ class _RunView(NamedTuple):
 
     figures: Figures
     recall: Recall
+    scored: ScoredInputs
     shown: dict[str, ResolvedPair]
 
 
@@ -42,16 +44,22 @@ def compare_runs(runs: Sequence[Run], to: Path, images: Path | None, visible: bo
     names = _names(runs)
     kinds = [kind for kind in runs[0].manifest.recipes if kind in views[0].figures.kinds]
     kinds = [kind for kind in kinds if all(kind in run.manifest.recipes for run in runs)]
+    verdicts = [
+        verdict((names[0], name), (runs[0].manifest, run.manifest), (views[0].scored, view.scored))
+        for name, run, view in zip(names[1:], runs[1:], views[1:], strict=True)
+    ]
     result = {
         "shared": len(shared),
         "written_by_all": len(by_all),
         "runs": list(map(_run_as_json, names, runs, views)),
         "differences": differences(runs, kinds),
         "page": str(to),
+        "verdicts": [found.model_dump(mode="json") for found in verdicts],
     }
     subsets = list(dict.fromkeys(groups[pair.subset] for pair, _ in shown))
     values = result | {
         "names": names,
+        "verdicts": verdicts,
         "teachers": [origin_of(run.manifest).teacher for run in runs],
         "rows": comparison_rows(result),
         "views": views,
@@ -102,9 +110,10 @@ def _choose_pairs(
 
 def _view(run: Run, shared: IdCounter, by_all: IdCounter, shown: Container[str], visible: bool) -> _RunView:
     labels = run.manifest.unit_schema.labels
-    view = _RunView(Figures(labels, subset_groups(run.manifest.sizes)), Recall(labels), {})
+    view = _RunView(Figures(labels, subset_groups(run.manifest.sizes)), Recall(labels), ScoredInputs(), {})
     for resolved in pairs_with_progress(run, visible, shared):
         view.figures.add(resolved)
+        view.scored.add(resolved)
         if resolved.written and resolved.pair.id in by_all:
             view.recall.add(resolved)
         if resolved.pair.id in shown:

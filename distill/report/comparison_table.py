@@ -41,8 +41,8 @@ def comparison_rows(comparison: Mapping[str, Any]) -> dict[str, list[tuple[str, 
             row("inputs usable in the end", lambda run: _rate(run["inputs"]["usable"], run["inputs"]["total"])),
         ],
         "Recall@1 by BM25, a proxy (95% interval)": [
-            row("all units", _read_earlier_listings, None),
-            *(row(label, _read_earlier_listings, label) for label in labels),
+            row("all units", _recall, None),
+            *(row(label, _recall, label) for label in labels),
             row("chance", lambda run: Cell(percent(run["recall"]["chance"])) if run["recall"] else Cell()),
         ],
         "Words, median (95th percentile)": [row(label, _words, label) for label in labels],
@@ -72,7 +72,7 @@ def _of_first_tries(run: _Run, name: str) -> Cell:
     return _rate(run["inputs"][name], run["inputs"]["first_tries"])
 
 
-def _read_earlier_listings(run: _Run, label: str | None) -> Cell:
+def _recall(run: _Run, label: str | None) -> Cell:
     recall = run["recall"]
     found = recall and (recall["units"].get(label) if label else recall["overall"])
     return _rate(found["hits"], recall["queries"]) if found else Cell()

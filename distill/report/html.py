@@ -23,16 +23,10 @@ _CONTROL = regex.compile(r"[^\P{Cc}\n\t]")
 
 def write_page(to: Path, template: str, values: dict[str, Any], cards: Iterable[dict[str, Any]]) -> None:
     """Render `{template}.html`, with `{template}_pair.html` for each card that still fits into the size limit."""
-    script = (files("distill.report") / "pages/script.js").read_text("utf-8")
-    common = {
-        "style": Markup((files("distill.report") / "pages/style.css").read_text("utf-8")),
-        "script": Markup(script),
-        "script_hash": Markup(b64encode(sha256(script.encode()).digest()).decode()),
-        "gallery": _GALLERY,
-    }
-    frame = _environment().get_template(f"{template}.html").render(common | values)
+    common = inlined((files("distill.report") / "pages/script.js").read_text("utf-8")) | {"gallery": _GALLERY}
+    frame = environment().get_template(f"{template}.html").render(common | values)
     head, _, tail = frame.encode(errors="replace").partition(_GALLERY.encode())
-    card = _environment().get_template(f"{template}_pair.html")
+    card = environment().get_template(f"{template}_pair.html")
     room = _MAX_BYTES - len(head) - len(tail)
     with replacing(to) as file:
         file.write(head)
@@ -43,6 +37,15 @@ def write_page(to: Path, template: str, values: dict[str, Any], cards: Iterable[
         file.write(tail)
 
 
+def inlined(script: str, more_style: str = "") -> dict[str, Markup]:
+    """A page's style and its script. Its security policy lets no other script run than the one with this hash."""
+    return {
+        "style": Markup((files("distill.report") / "pages/style.css").read_text("utf-8") + more_style),
+        "script": Markup(script),
+        "script_hash": Markup(b64encode(sha256(script.encode()).digest()).decode()),
+    }
+
+
 def clip(text: object, most: int = 60) -> str:
     """Shorten a text. Every text from a source or a teacher passes through here, which keeps a page's size bounded."""
     whole = str(text)
@@ -51,14 +54,14 @@ def clip(text: object, most: int = 60) -> str:
 
 
 @cache
-def _environment() -> jinja2.Environment:
-    environment = jinja2.Environment(
+def environment() -> jinja2.Environment:
+    jinja = jinja2.Environment(
         loader=jinja2.FunctionLoader(lambda name: (files("distill.report") / "pages" / name).read_text("utf-8")),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"clip": clip, "percent": percent, "setting": setting_text, "n": "{:,.0f}".format}
-    environment.globals["wilson"] = wilson
-    return environment
+    jinja.filters |= {"clip": clip, "percent": percent, "setting": setting_text, "n": "{:,.0f}".format}
+    jinja.globals["wilson"] = wilson
+    return jinja

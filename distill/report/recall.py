@@ -8,17 +8,15 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
-import regex
 
 from distill.core.records import Input
 from distill.core.shares import wilson
 from distill.report.samples import LowestIds
 from distill.store.run import ResolvedPair
+from distill.support.alarm import words
 
 SAMPLE_PAIRS = 2000
 
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}"
-_TERM = regex.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+")
 _ROUNDING = 1e-9  # equal scores that were summed in another order are still a tie
 
 _Units = tuple[str, ...]
@@ -86,14 +84,14 @@ def _content(side: Input) -> Hashable:
 
 
 def _hits(pool: _Pool, units: slice) -> int:
-    corpus = [_terms(candidate[units]) for candidate in pool.candidates]
+    corpus = [words(candidate[units]) for candidate in pool.candidates]
     if not any(corpus):
         return 0
     index = _bm25s().BM25(dtype="float64")
     index.index(corpus, show_progress=False)
     hits = 0
     for query, positives in pool.queries:
-        if terms := _terms(query[units]):
+        if terms := words(query[units]):
             scores = index.get_scores(terms)
             hits += bool(scores[positives].max() > np.delete(scores, positives).max() + _ROUNDING)
     return hits
@@ -112,7 +110,3 @@ def _bm25s() -> Any:
         modules.update(before)
     logging.getLogger("bm25s").setLevel(logging.NOTSET)  # it sets itself to DEBUG, and would fill a notebook's log
     return bm25s
-
-
-def _terms(units: _Units) -> list[str]:
-    return _TERM.findall(" ".join(units).casefold())

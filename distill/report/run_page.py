@@ -6,6 +6,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from distill.core.errors import log
 from distill.core.records import ROLES
 from distill.report.figures import OUTCOMES, Figures, axis_end, outcome_of, subset_groups
 from distill.report.gallery import GALLERY_PAIRS, marked_targets, pictures, shown_variants, stratum_size
@@ -13,11 +14,13 @@ from distill.report.html import write_page
 from distill.report.recall import Recall
 from distill.report.reopen import pairs_with_progress
 from distill.report.samples import StratifiedSample
+from distill.report.support_panel import SupportPanel
 from distill.runtime.scratch import IdCounter
 from distill.shards.origin import origin_of
 from distill.shards.summary import InputCounts
 from distill.store.folder import REPORT
 from distill.store.run import ResolvedPair, Run
+from distill.support.alarm import alarm_text
 from distill.validation.uniformity import uniformity_p
 
 _MOST_UNITS_TESTED = 8  # beyond that the orders are too many to count one by one
@@ -53,14 +56,20 @@ def report_run(run: Run, images: Path | None, visible: bool) -> Path:
     manifest, labels = run.manifest, run.manifest.unit_schema.labels
     groups = subset_groups(manifest.sizes)
     figures, recall, orders = Figures(labels, groups), Recall(labels), MixedOrders(run)
+    support = SupportPanel(manifest, groups)
     strata: StratifiedSample[ResolvedPair] = StratifiedSample(stratum_size(groups.values()), OUTCOMES)
     for resolved in pairs_with_progress(run, visible):
         figures.add(resolved)
+        support.add(resolved)
         strata.offer(groups[resolved.pair.subset], outcome_of(resolved), resolved.pair.id, resolved)
         if resolved.written:
             recall.add(resolved)
             orders.add(resolved)
     shown = list(islice(strata, GALLERY_PAIRS))
+    recall_figures, weakest = recall.as_json(), support.least_supported()
+    if alarm := (signs := support.alarms(recall_figures)) and alarm_text(signs):
+        log.warning("%s", alarm)
+    pictured = [resolved.pair for resolved in (*shown, *(weak.resolved for weak in weakest))]
     values = {
         "name": run.folder.resolve().name,
         "origin": origin_of(manifest),
@@ -74,12 +83,15 @@ def report_run(run: Run, images: Path | None, visible: bool) -> Path:
         "cost": figures.total(),
         "rates": list(_rates(figures)),
         "refusals": sorted(figures.refusals.items(), key=lambda item: (-item[1].pairs, -item[1].first_tries)),
-        "recall": recall.as_json(),
+        "recall": recall_figures,
+        "alarm": alarm,
+        "support": support.report(),
+        "weakest": weakest,
         "orders": orders,
         "variants": shown_variants(run),
         "subsets": list(dict.fromkeys(groups.values())),
         "outcomes": OUTCOMES,
-        "pictures": pictures((resolved.pair for resolved in shown), [images or manifest.image_root]),
+        "pictures": pictures(pictured, [images or manifest.image_root]),
     }
     write_page(run.folder / REPORT, "report", values, (_card(run, resolved, groups) for resolved in shown))
     return run.folder / REPORT

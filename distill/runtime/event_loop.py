@@ -2,8 +2,8 @@
 
 import asyncio
 import threading
-from collections.abc import Awaitable, Coroutine, Iterable
-from concurrent.futures import Future, wait
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from concurrent.futures import Future, InvalidStateError, wait
 from contextlib import suppress
 from typing import Any, TypeVar, cast
 
@@ -56,3 +56,18 @@ async def all_of(work: Iterable[Awaitable[T]], mild_error: type[Exception]) -> l
     if errors := [result for result in results if isinstance(result, BaseException)]:
         raise min(errors, key=lambda error: isinstance(error, mild_error))
     return cast(list[T], results)
+
+
+def in_daemon_thread(work: Callable[[], T]) -> asyncio.Future[T]:
+    """Unlike `asyncio.to_thread`, it does not hold up an interrupted command, even in the middle of a download."""
+    result: Future[T] = Future()
+
+    def run() -> None:
+        with suppress(InvalidStateError):  # cancelled meanwhile
+            try:
+                result.set_result(work())
+            except Exception as error:
+                result.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return asyncio.wrap_future(result)

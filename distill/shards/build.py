@@ -53,7 +53,7 @@ def build_shards(run: Run, out: Path, schema: Schema, others: Sequence[Run], vis
                 write_json(folder / VARIANT_CARD, cards[variant].model_dump(exclude_none=True))
                 if tokenizer and variant.endswith("distributed"):  # the audit of their ids needs it
                     (folder / TOKENIZER).write_text(tokenizer.serialized, "utf-8")
-        summary = _with_thoughts(summarize(counters, run.manifest.sizes, list(cards)), maker.thoughts, run)
+        summary = _with_thoughts(summarize(counters, run.manifest, list(cards)), maker.thoughts, run)
         origin = origin_of(run.manifest)._replace(matched_with=[other.folder.resolve().name for other in others])
         write_json(draft / SUMMARY, summary._as_dict())
         write_json(draft / ORIGIN, origin._asdict())

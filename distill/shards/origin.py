@@ -1,10 +1,10 @@
 """Where a run's evidence came from: source, teacher and prompts, with no path or address of the machine."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from distill.annotate.repair import FAULT_NOTES
+from distill.core.files import public_name
 from distill.store.manifest import Manifest
 
 _TEACHER_KEYS = ("ask", "thinking", "sampling", "repair_sampling", "image")
@@ -29,6 +29,8 @@ def origin_of(manifest: Manifest) -> Origin:
         **{name: teacher[name] for name in _TEACHER_KEYS if name in teacher},
         "checks": manifest.checks.model_dump(mode="json"),
         "max_rung": manifest.build.max_rung,
+        **({"min_support": manifest.build.min_support} if manifest.build.min_support else {}),
+        **({"deciding_judge": manifest.deciding_judge.name} if manifest.deciding_judge else {}),
         **({"keep_unusable": manifest.keep_unusable} if manifest.imported else {"retry_rounds": manifest.retry_round}),
     }
     # A manifest without `asked` has only the pieces that stand around the input's text.
@@ -39,11 +41,6 @@ def origin_of(manifest: Manifest) -> Origin:
     model = next((public_name(recipe.parts["model"]) for recipe in recipes.values()), None)
     source = public_name(str(config.get("source", "")))
     return Origin(source, model, manifest.unit_schema.name, dict(_flat(settings)), prompts)
-
-
-def public_name(name: str) -> str:
-    """Keep a hub id as it is, and cut a path down to its last part."""
-    return PurePath(name).name or name if name.count("/") > 1 or name.startswith(("/", ".", "~")) else name
 
 
 def setting_text(value: object) -> str:

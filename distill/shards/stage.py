@@ -3,20 +3,23 @@
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from distill.core.errors import UsageError
+from distill.core.errors import UsageError, log
 from distill.core.settings import FrozenModel
 from distill.evidence.schema import Schema, load_schema
 from distill.shards.build import build_shards
+from distill.shards.edits import with_edits
 from distill.shards.rows import unit_indices
 from distill.shards.summary import Summary
 from distill.store.folder import is_run
 from distill.store.lock import locked
-from distill.store.manifest import Manifest, options_in_force, read_manifest, update_manifest
+from distill.store.manifest import Edits, Manifest, options_in_force, read_manifest, update_manifest
 from distill.store.mismatched_partitions import warn_of_mismatched_partitions
 from distill.store.run import Run
 from distill.targets.tokenizer import StudentTokenizer
+
+_DECIDING = ("max_rung", "min_support", "tokenizer")
 
 
 class BuildRequest(NamedTuple):
@@ -28,6 +31,7 @@ class BuildRequest(NamedTuple):
     images: Path | None = None
     schema: str | None = None
     match: Sequence[Path] = ()
+    edits: Path | Literal["none"] | None = None
 
 
 def build_run(folder: Path, request: BuildRequest, visible: bool) -> Summary:
@@ -40,15 +44,21 @@ def build_run(folder: Path, request: BuildRequest, visible: bool) -> Summary:
     if in_place and (request.match or schema != manifest.unit_schema):
         raise UsageError("--schema and --match need --out DIR: a run's own shards hold all its pairs and units.")
     run = _open(folder, manifest, schema, request)
-    # The other runs get the same max_rung, tokenizer and checks, so that matching keeps the same pairs both ways.
-    deciding = {name: value for name, value in request.options.items() if name in ("max_rung", "tokenizer")}
+    # The other runs get the same deciding options and checks, so that matching keeps the same pairs both ways.
+    deciding = {name: value for name, value in request.options.items() if name in _DECIDING}
     for_others = BuildRequest(deciding | {"variants": None}, request.checks)
     others = [_open(other, read_manifest(other), schema, for_others) for other in request.match]
     with locked(out, "build"):
         summary = build_shards(run, out, schema, others, visible)
         if in_place:
             update_manifest(folder, partial(_changes_to_record, manifest, run.manifest))
-    if summary.pairs.pending:
+    if summary.support and (unscored := summary.support.unscored_pairs):
+        log.warning(
+            "%s pairs lack a score, so --min-support leaves them pending. Run `distill verify`, and build again; "
+            "or turn it off with --min-support 0.",
+            f"{unscored:,}",
+        )
+    elif summary.pairs.pending:
         warn_of_mismatched_partitions(folder, manifest)
     return summary
 
@@ -58,8 +68,16 @@ def _open(folder: Path, manifest: Manifest, schema: Schema, request: BuildReques
     tokenizer = StudentTokenizer.load(options.tokenizer, schema.tokens) if options.tokenizer else None
     new_tokens = tuple(token for token in schema.tokens if token not in manifest.unit_schema.tokens)
     image_root = str(request.images.absolute()) if request.images else manifest.image_root
-    changes = {"build": options, "checks": manifest.checks._with(request.checks), "image_root": image_root}
-    return Run(folder, manifest.model_copy(update=changes), tokenizer, new_tokens)
+    checks = manifest.checks._with(request.checks)
+    changes: dict[str, object] = {"build": options, "checks": checks, "image_root": image_root}
+    if options.min_support and (request.options.get("min_support") or not manifest.deciding_judge):
+        if not manifest.judge:
+            raise UsageError(f"--min-support needs scores, and {folder} has none. Run `distill verify` on it first.")
+        changes["deciding_judge"] = manifest.judge
+    if request.edits:
+        changes["edits"] = Edits()
+    run = Run(folder, manifest.model_copy(update=changes), tokenizer, new_tokens)
+    return with_edits(run, request.edits) if isinstance(request.edits, Path) else run
 
 
 def _changes_to_record(before: Manifest, built: Manifest, latest: Manifest) -> dict[str, object]:
@@ -71,6 +89,9 @@ def _changes_to_record(before: Manifest, built: Manifest, latest: Manifest) -> d
     return {
         "build": merge(before.build, built.build, latest.build),
         "checks": merge(before.checks, built.checks, latest.checks),
-        "image_root": (built if latest.image_root == before.image_root else latest).image_root,
+        **{
+            name: getattr(built if getattr(latest, name) == getattr(before, name) else latest, name)
+            for name in ("image_root", "deciding_judge", "edits")
+        },
         "retry_state": "built" if before.retry_state == latest.retry_state == "asked" else latest.retry_state,
     }

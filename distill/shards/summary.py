@@ -2,12 +2,16 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from typing import Any
 
+from distill.core.judge_settings import THRESHOLD
 from distill.core.settings import FORMAT_VERSION, FrozenModel
 from distill.evidence.checks import word_overlap
 from distill.evidence.think_tags import without_thinking
 from distill.store.history import PaidReply
+from distill.store.manifest import Edits, Manifest
 from distill.store.run import ResolvedInput, ResolvedPair
+from distill.store.vetoes import EXCLUDED
 
 
 class PairCounts(FrozenModel):
@@ -43,6 +47,21 @@ class ThoughtCounts(FrozenModel):
     empty: int
 
 
+class SupportCounts(FrozenModel):
+    judge: str
+    scored_inputs: int
+    unsupported_inputs: int
+    """Those with a unit under 0.5, whether their pairs are written or not."""
+    unscored_pairs: int
+    """Those that `--min-support` leaves pending."""
+
+
+class EditCounts(FrozenModel):
+    inputs: int
+    units: int
+    excluded_pairs: int
+
+
 class SubsetSummary(FrozenModel):
     pairs: PairCounts
     inputs: InputCounts
@@ -59,6 +78,8 @@ class Summary(SubsetSummary, _Versioned):  # in this order, the version is the f
     variants: list[str]
     subsets: dict[str, SubsetSummary]
     chains_of_thought: ThoughtCounts | None = None
+    support: SupportCounts | None = None
+    edits: EditCounts | None = None
 
 
 class Counters:
@@ -79,6 +100,8 @@ class Counters:
         self._counts["written"] += pair.written
         if pair.dropped:
             self._reasons[pair.dropped[1].reason] += 1
+        elif any(side.ruling.awaits_score for side in pair.inputs):
+            self._counts["unscored_pairs"] += 1
         for side in pair.inputs:
             if not side.repeated:
                 self.add_input(side)
@@ -92,6 +115,12 @@ class Counters:
             if side.input.kind == "text":
                 counts["text_only"] += 1
                 self._overlap += word_overlap(side.units, side.input.text)
+        if support := side.ruling.support:
+            counts["scored_inputs"] += 1
+            counts["unsupported_inputs"] += support.weakest < THRESHOLD
+        if side.ruling.edited:
+            counts["edited_inputs"] += 1
+            counts["edited_units"] += len(side.ruling.edited)
         if first := outcome.first_try:
             counts["first_tries"] += 1
             counts["usable_first_try"] += first.usable
@@ -118,11 +147,24 @@ class Counters:
             tokens=TokenCounts(prompt=counts["prompt"], completion=counts["completion"]),
         )
 
+    def rulings(self, manifest: Manifest) -> dict[str, Any]:
+        """The summary's `support` and `edits`, where the run has any."""
+        counts, found = self._counts, dict[str, Any]()
+        if manifest.judge:
+            figures = {name: counts[name] for name in ("scored_inputs", "unsupported_inputs", "unscored_pairs")}
+            found["support"] = SupportCounts(judge=manifest.judge.name, **figures)
+        if manifest.edits != Edits():
+            found["edits"] = EditCounts(
+                inputs=counts["edited_inputs"], units=counts["edited_units"], excluded_pairs=self._reasons[EXCLUDED]
+            )
+        return found
 
-def summarize(subsets: Mapping[str, Counters], sizes: Mapping[str, int], variants: list[str]) -> Summary:
-    whole = Counters(subsets.values()).summary(sum(sizes.values()))
+
+def summarize(subsets: Mapping[str, Counters], manifest: Manifest, variants: list[str]) -> Summary:
+    total, sizes = Counters(subsets.values()), manifest.sizes
+    whole = total.summary(sum(sizes.values()))
     by_subset = {name: counters.summary(sizes[name]) for name, counters in subsets.items()}
-    return Summary(**dict(whole), variants=variants, subsets=by_subset)
+    return Summary(**dict(whole), variants=variants, subsets=by_subset, **total.rulings(manifest))
 
 
 def _hit_the_cap(stored: PaidReply) -> bool:

@@ -1,4 +1,4 @@
-"""All that is stored about one input. `outcome` is the one place that decides which reply counts."""
+"""All that is stored about one input. `outcome` finds its first usable attempt, which `vetoes.py` may overrule."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -46,6 +46,13 @@ class Outcome:
     first_try: Verdict | None = None
     attempt: tuple[int, int] | None = None
     """The (round, rung) that the verdict is on."""
+    replies: Attempt = field(default_factory=dict)
+    """The replies that the verdict is on. Where single units were revised, they come from several attempts."""
+
+    @property
+    def units(self) -> tuple[str, ...]:
+        """Empty where no reply parses."""
+        return self.verdict.evidence.units if self.verdict and self.verdict.evidence else ()
 
 
 def history_of(lines: Iterable[bytes]) -> History:
@@ -74,15 +81,16 @@ def outcome(history: History, checker: Checker, source_text: str, max_rung: int 
                 continue
         first_try = verdict if rung == 0 else first_try
         if verdict.usable:
-            return Outcome("usable", verdict, rung, (), first_try, (number, rung))
+            return Outcome("usable", verdict, rung, (), first_try, (number, rung), history.attempts[number, rung])
         last, key = verdict, (number, rung)
     gave_up = history.gave_up.get(history.latest_round)
+    replies = history.attempts[key] if key else {}
     ran_out = gave_up and gave_up.reason != CRASHES_SERVER
     if last and key and (exhausted or (ran_out and key[0] == history.latest_round)):
-        return Outcome("dropped", last, 0, last.faults, first_try, key)
+        return Outcome("dropped", last, 0, last.faults, first_try, key, replies)
     if gave_up:
-        return Outcome("dropped", last, 0, (gave_up,), first_try, key)
-    return Outcome("pending", last, 0, (), first_try, key)
+        return Outcome("dropped", last, 0, (gave_up,), first_try, key, replies)
+    return Outcome("pending", last, 0, (), first_try, key, replies)
 
 
 def _verdicts(history: History, checker: Checker, source_text: str) -> Iterator[tuple[int, int, Verdict]]:

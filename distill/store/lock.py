@@ -3,6 +3,7 @@
 import errno
 import fcntl
 import os
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -27,6 +28,15 @@ class Partition(NamedTuple):
 
     number: int = 0
     of: int = 1
+
+    @classmethod
+    def of_text(cls, text: str | None) -> "Partition":
+        """From I/N. Raises ValueError."""
+        if not (found := re.fullmatch(r"(\d{1,6})/(\d{1,6})", text or "0/1")):
+            raise ValueError(f"a partition is I/N, such as 0/4, and not {text!r}")
+        if int(found[1]) >= int(found[2]):
+            raise ValueError(f"partition I/N counts from 0, so {text} does not exist")
+        return cls(int(found[1]), int(found[2]))
 
     @property
     def range(self) -> range:

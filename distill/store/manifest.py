@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, JsonValue
 
 from distill.core.errors import UsageError
 from distill.core.files import read_json, require_utf8, write_json
+from distill.core.judge_settings import JudgeRecord
 from distill.core.settings import FrozenModel, require_known_version
 from distill.core.teacher_settings import TeacherConfig
 from distill.evidence.checker import Checker
@@ -18,6 +19,7 @@ from distill.store.lock import one_at_a_time
 from distill.targets.options import BuildOptions
 
 _RUN_FORMAT = 2
+OUTLIVE_A_RUN = ("judge", "deciding_judge", "edits")  # fields that a later run or import takes over as they are
 
 
 class Recipe(FrozenModel):
@@ -29,6 +31,15 @@ class Recipe(FrozenModel):
     """The fixed wording of this kind's prompts, which the echo check compares evidence with."""
     asked: tuple[str, ...] = ()
     """The first try's wording, to be shown: the blocks `system` and `user`, or a question for each unit."""
+
+
+class Edits(FrozenModel):
+    """The user's corrections."""
+
+    units: dict[str, dict[str, str]] = {}
+    """By input id, then by label: the new text."""
+    excluded: tuple[str, ...] = ()
+    """Pair ids."""
 
 
 class Manifest(FrozenModel):
@@ -60,6 +71,18 @@ class Manifest(FrozenModel):
     """None for imported targets."""
     build: BuildOptions = BuildOptions()
     """The build options in force."""
+    judge: JudgeRecord | None = None
+    """The latest judge, whose scores are reported. It decides nothing."""
+    deciding_judge: JudgeRecord | None = None
+    """The judge of the last `run --verify` or `--min-support`. The attempt that it scores best counts."""
+    edits: Edits = Edits()
+    """The edits in force."""
+
+    def as_the_teacher_wrote(self) -> Self:
+        """Without the build options, scores and edits, which may change or drop the teacher's evidence."""
+        return self.model_copy(
+            update={"build": BuildOptions(), "judge": None, "deciding_judge": None, "edits": Edits()}
+        )
 
     def checker(self) -> Checker:
         prompts = sorted({text for recipe in self.recipes.values() for text in recipe.prompts})
@@ -77,7 +100,7 @@ def read_manifest(folder: Path) -> Manifest:
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
-    write_json(folder / MANIFEST, manifest.model_dump(mode="json"))
+    write_json(folder / MANIFEST, manifest.model_dump(mode="json") | {"format_version": _RUN_FORMAT})
 
 
 def update_manifest(folder: Path, changes: Callable[[Manifest], dict[str, Any]]) -> None:

@@ -15,6 +15,7 @@ from distill.store.history import History, Outcome, outcome
 from distill.store.listing import read_listing
 from distill.store.manifest import Manifest
 from distill.store.replies import ReplyIndex
+from distill.store.vetoes import NO_RULING, Ruling, Vetoes
 from distill.targets.options import BuildOptions
 from distill.targets.tokenizer import StudentTokenizer
 
@@ -27,17 +28,17 @@ class ResolvedInput:
     outcome: Outcome
     repeated: bool
     """An earlier pair had this input too."""
+    ruling: Ruling = NO_RULING
 
     @property
     def units(self) -> tuple[str, ...]:
         """Empty where no reply parses."""
-        verdict = self.outcome.verdict
-        return verdict.evidence.units if verdict and verdict.evidence else ()
+        return self.outcome.units
 
     @property
     def replies(self) -> list[Reply]:
         """The replies of the attempt that counts, or else of the last attempt."""
-        attempt = self.history.attempts[self.outcome.attempt] if self.outcome.attempt else {}
+        attempt = self.outcome.replies
         return [attempt[None]] if None in attempt else [attempt[unit] for unit in range(len(attempt))]
 
     @property
@@ -56,8 +57,8 @@ class ResolvedPair:
 
     @property
     def pending(self) -> bool:
-        waiting = len(self.inputs) < len(ROLES) or any(side.outcome.status == "pending" for side in self.inputs)
-        return waiting and not self.dropped
+        waiting = (side.outcome.status == "pending" or side.ruling.awaits_score for side in self.inputs)
+        return not self.dropped and (len(self.inputs) < len(ROLES) or any(waiting))
 
     @property
     def written(self) -> bool:
@@ -82,16 +83,21 @@ class Run:
     def size(self) -> int:
         return sum(self.manifest.sizes.values())
 
+    def listed(self) -> Iterator[tuple[Pair, Pair]]:
+        """Each pair twice: with the ids that its rows get, and with those that its replies are stored under."""
+        query_ids = IdCounter()
+        for stored in read_listing(self.folder, self.manifest.selection):
+            yield _with_distinct_query_id(stored, query_ids), stored
+
     def pairs(self, only: Container[str] | None = None) -> Iterator[ResolvedPair]:
         """In source order. With `only`, the run is read as if it had no pairs but those with these ids."""
         manifest, checker = self.manifest, self.manifest.checker()
         max_rung = 0 if manifest.imported else self.options.max_rung  # an imported target cannot be repaired
         tokens = [*self.new_tokens, *(self.tokenizer.special_tokens if self.tokenizer else ())]
         reserved = regex.compile("|".join(map(regex.escape, tokens))) if tokens else None
-        seen, query_ids = IdCounter(), IdCounter()
+        seen, vetoes = IdCounter(), Vetoes(self.folder, manifest, checker, max_rung)
         with ReplyIndex(self.folder, [recipe.id for recipe in manifest.recipes.values()]) as index:
-            for listed in read_listing(self.folder, manifest.selection):
-                pair = _with_distinct_query_id(listed, query_ids)
+            for pair, listed in self.listed():
                 if only is not None and pair.id not in only:
                     continue
                 inputs = []
@@ -100,11 +106,14 @@ class Run:
                     if side.id is None or stored.id is None:
                         continue
                     history = index.history(index.entries(manifest.recipes[side.kind].id, stored.id))
-                    result = outcome(history, checker, side.text, max_rung)
-                    inputs.append(ResolvedInput(role, side, history, result, bool(seen.add(side.id))))
+                    result, ruling = vetoes.on_input(side, history, outcome(history, checker, side.text, max_rung))
+                    inputs.append(ResolvedInput(role, side, history, result, bool(seen.add(side.id)), ruling))
                     if result.status == "dropped" and not (manifest.keep_unusable and can_be_kept(result.verdict)):
                         faults.append((role, result.faults[0]))
-                resolved = ResolvedPair(pair, tuple(inputs), faults[0] if faults else None)
+                    elif ruling.veto:
+                        faults.append((role, ruling.veto))
+                excluded = vetoes.on_pair(pair.id)
+                resolved = ResolvedPair(pair, tuple(inputs), (None, excluded) if excluded else next(iter(faults), None))
                 yield _dropped_if_it_holds(reserved, resolved) if reserved and resolved.written else resolved
 
 

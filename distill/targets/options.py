@@ -21,6 +21,8 @@ class BuildOptions(FrozenModel):
     """Put each image's bytes into the shards."""
     max_rung: int | None = Field(default=None, ge=0)
     """Use no evidence from a later step of the repair. 0 keeps first tries only."""
+    min_support: float = Field(default=0, ge=0, le=1)
+    """Drop a pair if a judge finds less support than this for one of its units. 0 drops none."""
     share_order: bool = False
     """Give both sides of a pair one permutation."""
     allow_identity: bool = True

@@ -28,6 +28,8 @@ class Request:
     sampling: Sampling
     seed: int
     grammar: str | None = None
+    logprobs: bool = False
+    """Skip the thinking, and get the log-probabilities of the answer's first token."""
 
     def parts(self, image: Mapping[str, object]) -> list[Mapping[str, object]]:
         """The content of the user turn, with `image` as its image part. Templates join parts with no separator."""
@@ -42,6 +44,8 @@ class Answer(NamedTuple):
     server: Any = None
     """For the teacher's own use, as is the time."""
     sent_at: float = 0
+    logprobs: Sequence[tuple[str, float]] | None = None
+    """Where they were asked for: the likeliest first tokens. None if the server gives no log-probabilities."""
 
 
 class Example(NamedTuple):

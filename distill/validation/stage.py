@@ -16,7 +16,6 @@ from distill.sources.authors import is_json_array
 from distill.store.folder import is_run
 from distill.store.manifest import read_manifest
 from distill.store.run import Run
-from distill.targets.options import BuildOptions
 from distill.targets.variants import DEFAULT_VARIANT, split_variant
 from distill.validation.audit import audit
 from distill.validation.rates import CheckedTarget, Validation, count_rates
@@ -38,7 +37,7 @@ def validate_path(
         manifest = read_manifest(path)
         _require_schema(schema, manifest.unit_schema.tokens, path)
         # These are the teacher's rates, so the last build's options do not count.
-        manifest = manifest.model_copy(update={"checks": manifest.checks._with(checks), "build": BuildOptions()})
+        manifest = manifest.as_the_teacher_wrote().model_copy(update={"checks": manifest.checks._with(checks)})
         report = _rates(from_run(Run(path, manifest), counters := Counters()), path, problems)
         inputs = counters.summary().inputs
         report = report.model_copy(update={"inputs": inputs, "text_overlap": inputs.text_overlap})

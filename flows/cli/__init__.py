@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from distill.core.errors import log
 
-from . import asking, shards, student
+from . import asking, shards, student, support
 
 app = typer.Typer(
     help="Evidence targets for EviAlign: from MMEB pairs, through a teacher, to matched Arrow datasets.",
@@ -19,7 +19,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for commands in (asking, shards, student):
+for commands in (asking, support, shards, student):
     app.add_typer(commands.app)
 
 

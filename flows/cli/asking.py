@@ -39,7 +39,7 @@ def demo(out: Annotated[Path, Option(metavar="DIR", help="The run folder.")] = P
 
 @app.command("preview", help="Try a teacher on a sample (--limit, by default 100), and project the cost of the whole.")
 @app.command()
-@flag.with_flags(flag.CHECK_FLAGS | flag.BUILD_FLAGS)
+@flag.with_flags(flag.JUDGE_FLAGS | flag.CHECK_FLAGS | flag.BUILD_FLAGS)
 def run(
     context: typer.Context,
     source: Annotated[str | None, Argument(help=flag.SOURCE_HELP)] = None,
@@ -67,6 +67,7 @@ def run(
     retry_failed: Annotated[bool | None, Option("--retry-failed", help="Give dropped inputs another round.")] = None,
     outage_wait: Annotated[float | None, Option(metavar="SECONDS", help="Before exit 3. By default 900.")] = None,
     min_usable: Annotated[float | None, Option(metavar="X", help="Exit 1 under this share. By default 0.9.")] = None,
+    verify: Annotated[bool | None, Option("--verify", help="Ask again for the units that a judge doubts.")] = None,
     **shared: Any,
 ) -> None:
     """Ask the teacher for every input's evidence, then build the shards."""
@@ -115,15 +116,17 @@ def serve(
 
 def _config(flags: dict[str, Any]) -> "distill.Config":
     plain = "source out teacher serve vllm images split limit sample_seed schema prompts ask concurrency partition"
+    plain += " qry_kind retry_failed min_usable verify revise_under"
     try:
         vllm_args = flags["vllm_args"] and shlex.split(flags["vllm_args"])
     except ValueError as error:
         raise distill.UsageError(f"--vllm-args: {error}.") from None
     return distill.Config.load(
         flags["config"],
-        **given(**{name: flags[name] for name in [*plain.split(), "qry_kind", "retry_failed", "min_usable"]}),
+        **given(**{name: flags[name] for name in plain.split()}),
         **given(endpoints=flags["endpoint"] or None, subsets=names(flags["subsets"]), vllm_args=vllm_args or None),
         **given(columns=flag.columns_option(flags["columns"])),
+        judge=given(name=flags["judge"], endpoints=flags["judge_endpoint"] or None, calibration=flags["calibration"]),
         checks=check_options(flags),
         faults=given(outage_wait_s=flags["outage_wait"]),
         build=build_options(flags),

@@ -22,6 +22,12 @@ CHECK_FLAGS: SharedFlags = {
     "skip_checks": (str, Option(metavar="A,B", help="Content checks to turn off; '' for none.")),
     "language": (str, Option(metavar="CODE", help="The language of the evidence. By default en.")),
 }
+JUDGE_FLAGS: SharedFlags = {
+    "judge": (str, Option(metavar="NAME", help="Named as a teacher is. By default the server's, or the embedded one.")),
+    "judge_endpoint": (list[str], Option(metavar="URL", help="A vLLM server of the judge. May be repeated.")),
+    "calibration": (Path, Option(metavar="FILE.json", help="The judge's, from `distill calibrate`.")),
+    "revise_under": (float, Option(metavar="X", help="With --verify: ask again under this support. By default 0.5.")),
+}
 VARIANT_FLAGS: SharedFlags = {
     "variants": (
         str,
@@ -37,7 +43,8 @@ VARIANT_FLAGS: SharedFlags = {
 BUILD_FLAGS: SharedFlags = {
     **VARIANT_FLAGS,
     "embed_images": (bool, _build("--embed-images/--no-embed-images", help="Put images into the shards.")),
-    "max_rung": (int, _build(help="Use no later step of the repair. 0 keeps first tries only; 3 all.")),
+    "max_rung": (int, _build(help="Use no later step of the repair. 0 keeps first tries only; 5 all.")),
+    "min_support": (float, _build(metavar="X", help="Drop pairs with a unit that a judge scores lower. At first 0.")),
     "share_order": (bool, _build("--share-order/--no-share-order", help="One permutation for both sides.")),
     "allow_identity": (bool, _build("--identity/--no-identity", help="Mixed may draw the schema's order.")),
     "trailing_keeps_tokens": (

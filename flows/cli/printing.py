@@ -5,6 +5,7 @@ from typing import Any
 
 from distill.core.shares import aligned, wilson
 from distill.report.comparison_table import comparison_rows
+from distill.report.verdict import Verdict
 from distill.shards.origin import setting_text
 from distill.shards.summary import InputCounts, Summary
 from distill.validation.audit import Audit
@@ -17,6 +18,12 @@ def summary_text(summary: Summary) -> str:
     lines = [f"pairs      {pairs}", *_input_lines(summary.inputs)]
     if summary.reasons:
         lines.append(f"dropped    {_counts(summary.reasons)} (see rejects.jsonl)")
+    if (support := summary.support) and support.scored_inputs:
+        unsupported = _share(support.unsupported_inputs, support.scored_inputs)
+        lines.append(f"support    {unsupported} of {support.scored_inputs:,} scored inputs have an unsupported unit")
+    if edits := summary.edits:
+        excluded = f"{edits.excluded_pairs:,} pair(s) excluded"
+        lines.append(f"edits      {edits.units:,} unit(s) of {edits.inputs:,} input(s) changed, {excluded}")
     if tokens.completion:
         lines.append(f"cost       {summary.requests:,} replies, {tokens.completion:,} generated tokens")
     if thoughts := summary.chains_of_thought:
@@ -60,6 +67,16 @@ def comparison_text(comparison: Mapping[str, Any]) -> str:
     for title, rows in ({"What differs": differences or [("nothing", [])]} | sections).items():
         lines += [title, *(line(*row) for row in rows)]
     return "\n".join(lines)
+
+
+def verdicts_text(comparison: Mapping[str, Any]) -> str:
+    lines = []
+    for verdict in map(Verdict.model_validate, comparison["verdicts"]):
+        rows = verdict.rows()
+        heading = [f"{verdict.other} less {verdict.first}, on {verdict.inputs:,} inputs", verdict.first, verdict.other]
+        lines += aligned([(*heading, "difference (95% interval)"), *rows]) if rows else []
+        lines += [*verdict.notes, f"Verdict: {verdict.text}", ""]
+    return "\n".join(lines).rstrip()
 
 
 def _input_lines(inputs: InputCounts) -> list[str]:

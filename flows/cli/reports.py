@@ -34,10 +34,11 @@ def compare(
 ) -> None:
     """Set teachers or prompts side by side, on the pairs that their runs share."""
     with stopping():
-        from .printing import comparison_text
+        from .printing import comparison_text, verdicts_text
 
         comparison = distill.compare(*folders, to=to, images=images)
     if as_json:
         print(json.dumps(comparison, indent=2))
     else:
-        print(comparison_text(comparison), f"Evidence side by side: {comparison['page']}", sep="\n\n")
+        page = f"Evidence side by side: {comparison['page']}"
+        print(comparison_text(comparison), page, verdicts_text(comparison), sep="\n\n")

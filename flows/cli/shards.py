@@ -30,11 +30,14 @@ def build(
     match: Annotated[
         list[Path] | None, Option(metavar="DIR", help="With --out: keep only pairs that this run has. May be repeated.")
     ] = None,
+    edits: Annotated[
+        str | None, Option(metavar="FILE.jsonl", help="Corrections, as `review` saves them. They stay until `none`.")
+    ] = None,
     **shared: Any,
 ) -> None:
     """Make shards from the stored replies. Needs no teacher."""
     with stopping():
-        chosen = given(out=out, images=images, schema=schema, match=match) | build_options(shared)
+        chosen = given(out=out, images=images, schema=schema, match=match, edits=edits) | build_options(shared)
         summary = distill.build(folder, checks=check_options(shared), **chosen)
     show_summary(summary, out or folder, reported=False)
 

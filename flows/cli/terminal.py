@@ -35,9 +35,9 @@ def require_share(usable: int, total: int, least: float, what: str) -> None:
 
 
 @contextmanager
-def stopping(resumable: bool = False) -> Iterator[None]:
+def stopping(resumable: bool = False, kept: str = "replies") -> Iterator[None]:
     """Turn an error or a signal into one line and its exit status."""
-    resume = " The replies so far are kept: run the same command again to resume." if resumable else ""
+    resume = f" The {kept} so far are kept: run the same command again to resume." if resumable else ""
     try:
         yield
     except distill.DistillError as error:

@@ -7,7 +7,6 @@ from io import BytesIO
 from pathlib import Path
 
 import pytest
-from browser import CHROMIUM, chromium
 from PIL import Image
 from samples import ROOT, TOKENS, R, caption_rows, picture, row, shard_rows, snapshot, target, write_lines
 from standins.server import completion, error, evidence_for
@@ -17,14 +16,6 @@ from distill import UsageError, compare, write_report
 from distill.targets.variants import VARIANTS
 
 HOSTILE = "</pre><script>window.harmed = 1</script><img src=x onerror='harmed = 1'> {{ 7 * 7 }} <!-- gallery -->"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not CHROMIUM:
-        pytest.skip("needs chromium on PATH")
-    with chromium() as started:
-        yield started
 
 
 def uneven(call):

@@ -22,17 +22,21 @@ class Call:
     headers: dict
 
     @property
+    def parts(self):
+        return self.body["messages"][0]["content"]
+
+    @property
     def opening(self):
         """The fixed wording. A question about one unit has none."""
-        return "".join(part.get("text", "") for part in self.body["messages"][-1]["content"][:-1]).strip()
+        return "".join(part.get("text", "") for part in self.parts[:-1]).strip()
 
     @property
     def text(self):
-        return self.body["messages"][-1]["content"][-1]["text"]
+        return self.parts[-1]["text"]
 
     @property
     def image(self):
-        urls = [part["image_url"]["url"] for part in self.body["messages"][-1]["content"] if "image_url" in part]
+        urls = [part["image_url"]["url"] for part in self.parts if "image_url" in part]
         return urls[0] if urls else None
 
     @property
@@ -50,8 +54,8 @@ class Call:
         return sha256(json.dumps(self.body, sort_keys=True).encode()).hexdigest()
 
 
-def evidence_for(call):
-    """Usable evidence that depends on all that was asked, seed included."""
+def evidence_for(call, **changes):
+    """Usable evidence that depends on all that was asked, seed included. `detail="…"` sets that unit's text."""
     names = iter(sha256((call.key + str(n)).encode()).hexdigest() for n in range(99))
 
     def phrase():
@@ -59,7 +63,11 @@ def evidence_for(call):
         return f"{WORDS[int(name[0], 16)]} kettle {name[1:7]} on a {WORDS[int(name[7], 16)]} hob"
 
     units = re.findall(r"^(\[[^]]+\]) .* (<\S+>)$", call.opening, re.MULTILINE)
-    return "\n".join(f"{label} {phrase()} {token}" for label, token in units) or phrase()
+    lines = (
+        f"{label} {changes.get(label[1:-1].lower(), made)} {token}"
+        for (label, token), made in zip(units, iter(phrase, None), strict=False)
+    )
+    return "\n".join(lines) or phrase()
 
 
 def completion(content, finish_reason="stop", thinking_tokens=None, **message):

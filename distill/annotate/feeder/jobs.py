@@ -1,7 +1,7 @@
 """Jobs, which the feeder hands to the asker, and the jobs that serve as control inputs."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from io import BytesIO
 from typing import NamedTuple
@@ -33,6 +33,11 @@ class Job(NamedTuple):
     round: int = 0
     history: History | None = None
     """None for an input that was never asked."""
+    is_usable: bool = False
+    """Then only `--verify` has work for it."""
+    subject: str = ""
+    """With `--verify`: the id that its scores are stored under."""
+    raw_scores: Mapping[str, float] = {}
 
 
 class EarlierSuccesses:

@@ -14,8 +14,9 @@ from pybase64 import b64encode
 
 from distill.annotate.feeder.finished_rows import DONE, OPEN, FinishedRows
 from distill.annotate.feeder.jobs import EarlierSuccesses, Job
+from distill.annotate.revision import RevisionPolicy
 from distill.core.errors import log
-from distill.core.ids import digest_bytes
+from distill.core.ids import digest_bytes, subject_id
 from distill.core.records import Input, Pair
 from distill.core.teacher_settings import ImageSettings
 from distill.images.fitting import as_jpeg
@@ -29,6 +30,7 @@ from distill.store.listing import DigestCache, ListingWriter, read_all_listings
 from distill.store.lock import Partition
 from distill.store.manifest import Manifest
 from distill.store.replies import ReplyIndex, noted_usable
+from distill.store.scores import SCORES, ScoreIndex
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class FeederSetup:
     partition: Partition
     retry_round: int
     """Inputs that were dropped in an earlier round are asked again in this one. With 0, none is."""
+    revision: RevisionPolicy | None = None
 
 
 class Feeder:
@@ -52,6 +55,7 @@ class Feeder:
         self._recipes = setup.manifest.recipes
         self._checker = setup.manifest.checker()
         self._images = ImageFolder(setup.source.image_root)
+        self._scores = ScoreIndex(setup.run / SCORES, setup.revision.judge.id) if setup.revision else None
         self._digests = DigestCache()
         self._handed_over = IdCounter()
         self._changed_images = 0
@@ -127,7 +131,7 @@ class Feeder:
         return job if job and not self._handed_over.add(job.input_id + self._recipes[job.kind].id) else None
 
     def _side(self, found: SourceInput, state: int) -> tuple[Input, Job | None]:
-        _, text, path, kind, shown, fault, _ = found
+        _, text, path, kind, _, fault, _ = found
         if fault:
             return Input(text, kind, path, fault=fault), None
         stamp = image_digest = jpeg = None
@@ -137,14 +141,13 @@ class Feeder:
                 known_stamp, image_digest = self._digests.get(path)
                 if stamp == known_stamp:
                     input_id = found.id(image_digest)
-                    if not self._work_needed(kind, input_id, text):
+                    if not self._job(found, input_id, image_digest):
                         return Input(text, kind, path, input_id, stamp, image_digest), None
                 jpeg, image_digest = self._read(path, stamp, image_digest, state)
             except ImageFault as error:
                 return Input(text, kind, path, fault=error.about(path)), None
         input_id = found.id(image_digest)
-        work = self._work_needed(kind, input_id, text)
-        job = Job(input_id, kind, text, shown, jpeg and b64encode(jpeg), *work) if work else None
+        job = self._job(found, input_id, image_digest, jpeg and b64encode(jpeg))
         return Input(text, kind, path, input_id, stamp, image_digest), job
 
     def _seems_readable(self, side: Input) -> bool:
@@ -166,8 +169,24 @@ class Feeder:
                 log.warning("%s has changed. The inputs of changed images are asked again.", path)
         return jpeg, image_digest
 
+    def _job(
+        self, found: SourceInput, input_id: str, image_digest: str | None, jpeg_base64: bytes | None = None
+    ) -> Job | None:
+        """None for an input that needs nothing."""
+        kind, text, shown = found.kind, found.text, found.shown_text
+        work = self._work_needed(kind, input_id, text)
+        if not (self._scores and self._setup.revision):
+            return Job(input_id, kind, text, shown, jpeg_base64, *work) if work else None
+        raw_scores = self._scores.of(subject := subject_id(kind, shown, image_digest))
+        if work:
+            return Job(input_id, kind, text, shown, jpeg_base64, *work, False, subject, raw_scores)
+        history = self._index.history(self._index.entries(self._recipes[kind].id, input_id))
+        history.paid.clear()
+        step = self._setup.revision.next_step(history, raw_scores, self._checker, kind, text)
+        return Job(input_id, kind, text, shown, jpeg_base64, 0, history, True, subject, raw_scores) if step else None
+
     def _work_needed(self, kind: str, input_id: str, text: str) -> tuple[int, History | None] | None:
-        """The round to work on and what is stored, or None for an input that needs nothing."""
+        """The round to work on and what is stored, or None for an input that is usable or dropped."""
         entries = self._index.entries(self._recipes[kind].id, input_id)
         if not entries:
             return 0, None

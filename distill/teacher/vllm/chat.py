@@ -59,10 +59,11 @@ def fields(request: Request, dialect: Dialect) -> dict[str, object]:
     return sent
 
 
-def body(request: Request, sent: dict[str, object]) -> bytes:
+def body(request: Request, sent: dict[str, object], prefill: str = "") -> bytes:
     url = orjson.Fragment(b'"data:image/jpeg;base64,%b"' % (request.jpeg_base64 or b""))
     content = request.parts({"type": "image_url", "image_url": {"url": url}})
-    return orjson.dumps({**sent, "messages": [{"role": "user", "content": content}]})
+    started = [{"role": "assistant", "content": prefill}] if prefill else []
+    return orjson.dumps({**sent, "messages": [{"role": "user", "content": content}, *started]})
 
 
 def read_reply(response: dict[str, Any], starts_thinking: bool) -> Reply:

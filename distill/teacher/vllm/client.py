@@ -32,6 +32,7 @@ _LAST_CHECK_S = 2
 class _Trouble:
     """What one request has met so far."""
 
+    preferred: Endpoint | None = None
     strikes: Counter[Endpoint] = field(default_factory=Counter)
     last_tries: list[Endpoint] = field(default_factory=list)
     """Where it must still fail to be unanswerable: on each other server, then on one that has answered another."""
@@ -71,9 +72,10 @@ class VllmTeacher:
     def status(self) -> str:
         return self._outages.status
 
-    async def ask(self, attempt: AttemptKey, request: Request) -> Answer:
+    async def ask(self, attempt: AttemptKey, request: Request, after: Answer | None = None) -> Answer:
+        """The first try goes to the server that gave the answer `after`, since that one has their prefix cached."""
         self._needed.set()
-        trouble = _Trouble()
+        trouble = _Trouble(preferred=after.server if after and len(self._servers) > 1 else None)
         try:
             return await self._try(attempt, request, trouble)
         except ServerFault as fault:
@@ -166,6 +168,9 @@ class VllmTeacher:
 
     async def _slot(self, attempt: AttemptKey, request: Request, trouble: _Trouble) -> tuple[Endpoint, float]:
         """A server for the request, and how many requests it may have meanwhile."""
+        preferred, trouble.preferred = trouble.preferred, None
+        if preferred and preferred.up and not preferred.paused and not self._ledger.crashes(attempt):
+            return await self._slots.take_first(0, preferred), math.inf
         while (crashes := self._ledger.crashes(attempt)) < len(_MOST_IN_FLIGHT):
             while trouble.last_tries and not trouble.last_tries[0].up:
                 del trouble.last_tries[0]

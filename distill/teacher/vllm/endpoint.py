@@ -8,7 +8,7 @@ from time import monotonic
 
 from distill.core.teacher_settings import TeacherConfig
 from distill.teacher.interface import Answer, Request
-from distill.teacher.vllm import chat, load, probe
+from distill.teacher.vllm import chat, load, logprobs, probe
 from distill.teacher.vllm.faults import FaultSettings
 from distill.teacher.vllm.http import Http, NotFound, ServerFault, Throttled, Transient
 from distill.teacher.vllm.weights import Weights
@@ -74,12 +74,13 @@ class Endpoint:
         return next(iter(self._sent_at.values()), math.inf) < time
 
     async def send(self, request: Request) -> Answer:
-        sent, sent_at = chat.fields(request, self.dialect), monotonic()
+        dialect, thinking, sent_at = self.dialect, self._teacher.thinking, monotonic()
+        sent, prefill = logprobs.fields(dialect, thinking) if request.logprobs else (chat.fields(request, dialect), "")
         deadline = asyncio.timeout(self._faults.request_timeout_s)
         try:
             async with deadline:
                 self._sent_at[deadline] = sent_at
-                response = await self.http.json(chat.PATH, chat.body(request, sent))
+                response = await self.http.json(chat.PATH, chat.body(request, sent, prefill))
         except TimeoutError:
             raise Transient("timed out") from None
         except Throttled as fault:
@@ -88,13 +89,14 @@ class Endpoint:
             raise
         finally:
             self._sent_at.pop(deadline, None)
-        reply = chat.read_reply(response, self._teacher.thinking == "opened_by_template" and not request.grammar)
+        reply = chat.read_reply(response, thinking == "opened_by_template" and not (request.grammar or prefill))
+        first_tokens = logprobs.first_tokens(response) if request.logprobs else None
         self.limit.replied()
         self._progress_at = now = monotonic()
         self._slowest_reply_s = max(self._slowest_reply_s, now - sent_at)
         self._refusing_since, self.refused_at = None, 0
         self._down_since = self._down_since and now
-        return Answer(reply, sent, self, sent_at)
+        return Answer(reply, sent, self, sent_at, first_tokens)
 
     async def is_well_after(self, fault: ServerFault) -> bool:
         """Whether a probe, sent from now on, succeeds. Only then can the fault be the request's own."""

@@ -1,0 +1,54 @@
+"""What a report says of the truth of evidence: the judge's figures, the least supported inputs, and the alarm."""
+
+import heapq
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from distill.report.samples import LowestIds
+from distill.sources.texts import shown_text
+from distill.store.manifest import Manifest
+from distill.store.run import ResolvedInput, ResolvedPair
+from distill.store.scores import subject_of
+from distill.support.alarm import Sampled, alarm_of_recall, alarms_of_inputs
+from distill.support.figures import SupportFigures, SupportReport
+
+_SHOWN_INPUTS = 12
+_SAMPLED_INPUTS = 800
+
+
+class WeakInput(NamedTuple):
+    resolved: ResolvedPair
+    side: ResolvedInput
+
+
+class SupportPanel:
+    def __init__(self, manifest: Manifest, groups: Mapping[str, str]) -> None:
+        self._manifest, self._groups = manifest, groups
+        self._figures = SupportFigures(manifest.unit_schema.labels)
+        self._weakest: list[tuple[float, str, WeakInput]] = []
+        self._sample: LowestIds[ResolvedInput] = LowestIds(_SAMPLED_INPUTS)
+
+    def add(self, resolved: ResolvedPair) -> None:
+        for side in resolved.inputs:
+            if side.repeated:
+                continue
+            self._figures.add(self._groups[resolved.pair.subset], side)
+            if side.outcome.status == "usable":
+                self._sample.offer(str(side.input.id), side)
+            if support := side.ruling.support:
+                push = heapq.heappush if len(self._weakest) < _SHOWN_INPUTS else heapq.heappushpop
+                push(self._weakest, (-support.weakest, str(side.input.id), WeakInput(resolved, side)))
+
+    def report(self) -> SupportReport | None:
+        judge = self._manifest.judge
+        return self._figures.report(judge, self._manifest.teacher) if judge and self._weakest else None
+
+    def least_supported(self) -> list[WeakInput]:
+        return [weak for _, _, weak in sorted(self._weakest, reverse=True)]
+
+    def alarms(self, recall: Mapping[str, Any] | None) -> list[str]:
+        # An image that is both a query and a candidate may well get the same evidence twice.
+        sides = {subject_of(side.input): side for side in self._sample}.values()
+        sample = (Sampled(side.input.kind, shown_text(side.input.text, side.input.kind), side.units) for side in sides)
+        of_recall = alarm_of_recall(recall["overall"]["hits"], recall["queries"], recall["chance"]) if recall else ()
+        return [*of_recall, *alarms_of_inputs(sample)]

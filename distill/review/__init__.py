@@ -1,0 +1,1 @@
+"""`review`: an offline page for correcting evidence."""

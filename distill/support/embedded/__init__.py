@@ -1,0 +1,1 @@
+"""The default judge, which runs in this process. Start at `judge.py`."""

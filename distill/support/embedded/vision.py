@@ -1,0 +1,1 @@
+MATCHING_MODEL = "google/siglip2-base-patch16-224"
