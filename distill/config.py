@@ -5,7 +5,6 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from distill.core.judge_settings import THRESHOLD
 from distill.core.settings import FrozenModel, merged, read_toml
 from distill.core.teacher_settings import without_secrets
 from distill.evidence.checks import CheckSettings
@@ -67,8 +66,8 @@ class Config(FrozenModel):
     """Score each unit with a judge, and ask again for those that it doubts."""
     judge: JudgeSettings = JudgeSettings()
     """The judge for `verify`."""
-    revise_under: float = Field(default=THRESHOLD, ge=0, le=1)
-    """With `verify`, a unit with less support than this is asked for again."""
+    revise_under: float | None = Field(default=None, ge=0, le=1)
+    """With `verify`, a unit with less support is asked for again. By default 0.5; 0.95 where SmolVLM judges itself."""
     checks: CheckSettings = CheckSettings()
     """The content checks."""
     faults: FaultSettings = FaultSettings()
@@ -117,7 +116,7 @@ class Config(FrozenModel):
             raise ValueError("give --serve or --endpoint, not both")
         if self.vllm_args and not self.serve:
             raise ValueError("--vllm-args needs --serve")
-        if not self.verify and (self.judge != JudgeSettings() or self.revise_under != THRESHOLD):
+        if not self.verify and (self.judge != JudgeSettings() or self.revise_under is not None):
             raise ValueError("a judge is used only with --verify")
         Partition.of_text(self.partition)
         return self

@@ -8,12 +8,15 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from distill.annotate.repair import LADDER
-from distill.core.judge_settings import JudgeRecord
+from distill.core.judge_settings import THRESHOLD, JudgeRecord
 from distill.evidence.checker import Attempt, Checker
 from distill.store.history import History, outcome
 from distill.store.rivals import Rivals, support_by
 
 REVISION_RUNGS = range(len(LADDER), len(LADDER) + 2)
+
+# SmolVLM believes what it has written about an image: nine in ten of its false units score over 0.5.
+_WHEN_JUDGING_ITSELF = 0.95
 
 _WHOLE_NOTE = (
     "A check doubts these lines of your last answer:\n{lines}\n"
@@ -40,7 +43,8 @@ class Revision(NamedTuple):
 @dataclass(frozen=True)
 class RevisionPolicy:
     judge: JudgeRecord
-    revise_under: float
+    revise_under: float | None
+    judges_itself: bool
 
     def next_step(
         self, history: History, raw_scores: Mapping[str, float], checker: Checker, kind: str, text: str
@@ -54,12 +58,17 @@ class RevisionPolicy:
         for rung in REVISION_RUNGS:
             best = rivals.best(support_of, max_rung=rung - 1)
             supports = ((unit, support_of(claim)) for unit, claim in enumerate(best.units) if claim)
-            doubted = [unit for unit, support in supports if (support or 0) < self.revise_under]
+            doubted = [unit for unit, support in supports if (support or 0) < self._least_support(kind)]
             notes = _notes(doubted, best.units, checker.schema.labels, by_unit=None not in best.replies)
             stored = history.attempts.get((first.attempt[0], rung), {})
             if lacking := {unit: note for unit, note in notes.items() if unit not in stored}:
                 return Revision(first.attempt[0], rung, lacking, best.replies)
         return None
+
+    def _least_support(self, kind: str) -> float:
+        if self.revise_under is not None:
+            return self.revise_under
+        return _WHEN_JUDGING_ITSELF if self.judges_itself and self.judge.embedded and kind != "text" else THRESHOLD
 
 
 def _notes(doubted: Sequence[int], units: Sequence[str], labels: Sequence[str], by_unit: bool) -> dict[int | None, str]:

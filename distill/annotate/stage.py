@@ -15,7 +15,7 @@ from distill.runtime.tether import free_port
 from distill.store.lock import Partition, locked, one_at_a_time
 from distill.store.manifest import Manifest, earlier_manifest, update_manifest, write_manifest
 from distill.support.choice import choose_judge, say_what_limits
-from distill.teacher.embedded import EmbeddedTeacher
+from distill.teacher.embedded.teacher import EmbeddedTeacher
 from distill.teacher.interface import Ledger, Teacher
 from distill.teacher.vllm.client import VllmTeacher
 from distill.teacher.vllm.command import serve_command
@@ -46,7 +46,9 @@ def ask_teacher(plan: Plan, visible: bool, watch: Watcher = lambda _: None) -> i
         else:
             teacher = plan.teacher.resolve()
         judge = choose_judge(config.judge, config.faults, plan.source.has_images) if config.verify else None
-        revision = RevisionPolicy(judge.record, config.revise_under) if judge else None
+        revision = (
+            RevisionPolicy(judge.record, config.revise_under, judge.record.is_model_of(teacher)) if judge else None
+        )
         with one_at_a_time(config.out, "manifest"):
             earlier = earlier_manifest(config.out, imported=False)
             manifest = next_manifest(plan, teacher, earlier, lock.others_have_begun())

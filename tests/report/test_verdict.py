@@ -35,7 +35,7 @@ def scored(run, verify, teacher, tmp_path):
 
 def test_planted_objects_lose_and_another_seed_ties(scored, cli, browser):
     runs = scored("sound", noisy(1)), scored("planted", noisy(1, planted=0.4)), scored("reseeded", noisy(2))
-    worse, tied = distill.compare(runs)["verdicts"]
+    worse, tied = distill.compare(*runs)["verdicts"]
     assert (worse["better"], worse["inputs"]) == ("sound", 30) and worse["support"]["interval"][1] < 0
     assert worse["tokens"] == {"first": 60, "other": 60, "difference": 0, "interval": [0, 0]}
     assert tied["better"] is None and tied["text"].startswith("no clear difference")
@@ -50,7 +50,7 @@ def test_saying_less_does_not_win(scored):
         units = {"entity": "objects", "attribute": "a place", "relation": "things happen", "detail": "some marks"}
         return evidence_for(call, **units, summary="A scene of something")
 
-    (found,) = distill.compare([scored("full", noisy(1)), scored("vague", vague)])["verdicts"]
+    (found,) = distill.compare(scored("full", noisy(1)), scored("vague", vague))["verdicts"]
     assert found["support"]["interval"][0] > 0 and found["specific_words"]["other"] == 0
     assert found["better"] is None and "it says less" in found["text"]
 
@@ -58,7 +58,7 @@ def test_saying_less_does_not_win(scored):
 def test_there_is_no_verdict_without_one_judge_of_both(scored, run, verify, judge, tmp_path):
     first, other = scored("first", noisy(1)), tmp_path / "other"
     run(source=tmp_path / "many", out=other)
-    assert "Run `distill verify` on other" in distill.compare([first, other])["verdicts"][0]["text"]
+    assert "Run `distill verify` on other" in distill.compare(first, other)["verdicts"][0]["text"]
     judge.model = "another"
     verify(other)
-    assert "different judges" in distill.compare([first, other])["verdicts"][0]["text"]
+    assert "different judges" in distill.compare(first, other)["verdicts"][0]["text"]

@@ -52,7 +52,7 @@ def test_work_from_the_keyboard_outlives_a_reload_and_builds(browser, page, out,
     wait_for((saved := tmp_path / "edits.jsonl").exists)
     edit, exclusion = (
         {"input": before[4]["qry_id"], "units": {"Detail": "six jugs"}},
-        {"pair": before[1]["id"], "exclude": True},
+        {"pair": before[1]["pair_id"], "exclude": True},
     )
     assert read_lines(saved) == [edit, exclusion]
     cli("build", out, "--edits", saved, "--min-support", 0.5, "--min-usable", 0.5)

@@ -20,14 +20,14 @@ def test_an_edit_reaches_every_variant_and_changes_no_id_or_order(run, out, edit
     run(build={"tokenizer": tokenizer})
     before = {variant: shard_rows(out, variant) for variant in VARIANTS}
     rows = before["semantic-boundary"]
-    path = edits({"input": rows[1]["pos_id"], "units": {"detail": NEW}}, {"pair": rows[5]["id"], "exclude": True})
+    path = edits({"input": rows[1]["pos_id"], "units": {"detail": NEW}}, {"pair": rows[5]["pair_id"], "exclude": True})
     summary = distill.build(out, edits=path)
     assert summary["edits"] == {"inputs": 1, "units": 1, "excluded_pairs": 1} and summary["reasons"] == {"excluded": 1}
     assert summary["pairs"] == {"read": 6, "written": 5, "dropped": 1, "pending": 0}
     for variant, old in before.items():
         new = shard_rows(out, variant)
         assert new[:1] + new[2:] == old[:1] + old[2:5] and NEW in new[1]["pos_target"]
-        assert all(new[1][name] == old[1][name] for name in ("id", "qry_id", "pos_id", "pos_order", "qry_target"))
+        assert all(new[1][name] == old[1][name] for name in ("pair_id", "qry_id", "pos_id", "pos_order", "qry_target"))
     assert distill.validate(out)["audit"]["passed"]
     assert "1 unit" in (out / "README.md").read_text()
     path.unlink()
@@ -64,5 +64,5 @@ def test_a_bad_line_is_named_and_nothing_is_built(run, out, edits, line, said):
     rows, before = shard_rows(out), contents(out / "shards")
     line = {"input": rows[1]["qry_id"]} | line if "units" in line else line
     with pytest.raises(UsageError, match=f"line 2: .*{said}"):
-        distill.build(out, edits=edits({"pair": rows[0]["id"], "exclude": True}, line))
+        distill.build(out, edits=edits({"pair": rows[0]["pair_id"], "exclude": True}, line))
     assert contents(out / "shards") == before and distill.build(out)["pairs"]["written"] == 2

@@ -6,8 +6,6 @@ import pytest
 from samples import caption_rows, row, snapshot, target, write_lines
 from standins.server import WORDS, evidence_for
 
-import distill
-
 ALARM = "does not seem to depend on its input"
 THINGS = "otter falcon badger walrus heron lizard donkey beaver parrot rabbit spider turtle".split()
 
@@ -21,14 +19,12 @@ def captions(tmp_path):
     return write_lines(tmp_path / "captions.jsonl", rows)
 
 
-def test_one_answer_for_all_inputs_sets_it_off(run, teacher, source, out, caplog):
+def test_one_answer_for_all_inputs_sets_it_off(run, cli, teacher, source, out, caplog):
     teacher.script = lambda call: target()
     run()
     assert ALARM in caplog.text and "6 of 6 sampled targets for inputs of kind image are near-copies" in caplog.text
     assert ALARM in (out / "report.html").read_text()
-    caplog.clear()
-    distill.preview(distill.Config.load(source=source, out=out.with_name("preview"), endpoints=[teacher.url]))
-    assert ALARM in caplog.text
+    assert ALARM in cli("preview", source, "--out", "preview", "--endpoint", teacher.url).stderr
 
 
 def test_varied_evidence_about_other_things_sets_it_off(run, teacher, captions, caplog):

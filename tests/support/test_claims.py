@@ -77,7 +77,7 @@ def test_a_calibration_flags_one_true_claim_in_twenty(verify, judge, claims, tmp
     with pytest.raises(UsageError, match="calibrates another judge"):
         verify(path, scores=scores, calibration=to)
     to.write_text(json.dumps(json.loads(to.read_text()) | {"format_version": 99}))
-    with pytest.raises(UsageError, match="format 99"):
+    with pytest.raises(UsageError, match="format version 99"):
         verify(path, scores=scores, calibration=to)
 
 

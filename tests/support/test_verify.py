@@ -56,9 +56,9 @@ def test_the_judge_sees_one_input_with_its_image_first_and_the_claim_last(run, v
         assert (call.body["max_tokens"], call.body["logprobs"], call.body["top_logprobs"]) == (1, True, 20)
 
 
-def test_min_support_drops_a_pair_from_every_variant_with_its_own_reason(run, verify, teacher, out):
+def test_min_support_drops_a_pair_from_every_variant_with_its_own_reason(run, verify, teacher, out, tokenizer):
     teacher.script = invents(1, 4)
-    run()
+    run(build={"tokenizer": tokenizer})
     before = {variant: shard_rows(out, variant) for variant in VARIANTS}
     with pytest.raises(UsageError, match="Run `distill verify` on it first"):
         distill.build(out, min_support=0.5)
@@ -112,7 +112,8 @@ def test_scores_belong_to_their_judge_and_outlive_a_new_run(run, verify, judge):
     run()
     verify()
     judge.model, judge.script = "sterner", lambda call: says(0.2)
-    assert [verify()[name] for name in ("judge", "new_scores")] == ["sterner", 60]
+    report = verify()
+    assert (report["judge"], report["new_scores"], report["inputs"]["unsupported"]) == ("sterner", 60, 12)
     judge.model = "judge"
     run()
     report = verify()

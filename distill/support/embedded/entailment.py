@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from distill.support.embedded.splitting import content_words, parts
-from distill.teacher.smolvlm import load_network
+from distill.teacher.embedded.smolvlm import load_network
 
 MODEL = "facebook/bart-large-mnli"
 

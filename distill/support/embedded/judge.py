@@ -8,11 +8,12 @@ from distill.core.ids import digest
 from distill.core.judge_settings import JudgeRecord
 from distill.evidence.text import escape_tokens
 from distill.runtime.event_loop import in_daemon_thread
-from distill.support.embedded import entailment, vision
+from distill.support.embedded import entailment
 from distill.support.embedded.changes import read_change
 from distill.support.embedded.splitting import content_words, phrases
+from distill.support.embedded.vision import image_scores
 from distill.support.interface import Keep, Subject
-from distill.teacher.smolvlm import smolvlm
+from distill.teacher.embedded.smolvlm import smolvlm
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolVLM-500M-Instruct"
 
@@ -20,7 +21,7 @@ _METHOD = 1  # Raise it with any change to a score in this folder, so that store
 
 
 def embedded_record(model: str) -> JudgeRecord:
-    judge_id = digest("embedded judge", _METHOD, model, vision.MATCHING_MODEL, entailment.MODEL)
+    judge_id = digest("embedded judge", _METHOD, model, entailment.MODEL)
     return JudgeRecord(id=judge_id, model=model, embedded=True)
 
 
@@ -30,8 +31,8 @@ class EmbeddedJudge:
     capacity = 1
 
     def __init__(self, model: str) -> None:
-        self._model = smolvlm(model)
-        self._image, self._text = vision.Vision(self._model), entailment.Entailment()
+        self._model, self._text = smolvlm(model), entailment.Entailment()
+        self._is_closed = False
 
     async def score(self, subject: Subject, claims: Sequence[str], keep: Keep) -> None:
         try:
@@ -44,17 +45,19 @@ class EmbeddedJudge:
         pass
 
     async def close(self) -> None:
-        pass
+        self._is_closed = True
 
     def _scores(self, subject: Subject, claims: Sequence[str]) -> list[float]:
         import torch
 
         claims = [escape_tokens(claim, ()) for claim in claims]
         with self._model.lock, torch.inference_mode():
+            if self._is_closed:  # while this thread waited for the lock
+                return []
             if not subject.jpeg_base64:
                 return self._text.scores(subject.text, claims)
             if subject.kind == "image":
-                return self._image.scores(subject.jpeg_base64, claims)
+                return image_scores(self._model, subject.jpeg_base64, claims)
             if subject.kind == "change":
                 return self._of_wanted_result(subject.jpeg_base64, subject.text, claims)
             return self._of_either(subject.jpeg_base64, subject.text, claims)
@@ -62,7 +65,7 @@ class EmbeddedJudge:
     def _of_either(self, jpeg_base64: bytes, text: str, claims: Sequence[str]) -> list[float]:
         """One phrase of a claim may rest on the image, and another on the text."""
         asked = list(dict.fromkeys(piece for claim in claims for piece in (claim, *phrases(claim))))
-        both = map(max, self._image.scores(jpeg_base64, asked), self._text.scores(text, asked))
+        both = map(max, image_scores(self._model, jpeg_base64, asked), self._text.scores(text, asked))
         best = dict(zip(asked, both, strict=True))
         return [max(best[claim], min(best[phrase] for phrase in phrases(claim))) for claim in claims]
 

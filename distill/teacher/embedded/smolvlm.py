@@ -19,14 +19,17 @@ def smolvlm(name: str) -> "SmolVlm":
 
 
 def load_network(auto_class: Any, name: str) -> Any:
-    """Ready for inference, on a GPU where there is one."""
+    """Ready for inference: on a GPU where there is one, and in half precision where the processor has it."""
     import torch
     from transformers.utils.logging import disable_progress_bar
 
     disable_progress_bar()
+    if torch.cuda.is_available():
+        device, dtype = "cuda", torch.bfloat16 if torch.cuda.is_bf16_supported(False) else torch.float16
+    else:
+        device, dtype = "cpu", torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
     # Left to itself, transformers may fetch compiled kernels from the hub.
-    network = auto_class.from_pretrained(name, dtype=torch.float32, use_kernels=False)
-    return network.to("cuda" if torch.cuda.is_available() else "cpu").eval()
+    return auto_class.from_pretrained(name, dtype=dtype, use_kernels=False).to(device).eval()
 
 
 def opened(jpeg_base64: bytes) -> Image.Image:
@@ -54,17 +57,21 @@ class SmolVlm:
 
         return load_network(AutoModelForImageTextToText, self.name)
 
-    def prompt(self, parts: Sequence[Mapping[str, object]]) -> str:
-        """The user's turn and the start of the assistant's, with a token for each of the image's vectors."""
+    def prompt(self, parts: Sequence[Mapping[str, object]]) -> list[int]:
+        """The user's turn and the start of the assistant's, as token ids. An image has one for each of its vectors."""
         messages = [{"role": "user", "content": parts}]
         prompt: str = self.processor.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
-        return prompt.replace(self.processor.image_token, self._image_tokens)
+        return self.ids(prompt.replace(self.processor.image_token, self._image_tokens))
 
-    def embeddings(self, ids: Any, jpeg_base64: bytes | None) -> Any:
-        """Of a batch of token ids, in which each row shows the image once."""
-        embeddings = self.network.get_input_embeddings()(ids)
+    def ids(self, text: str) -> list[int]:
+        return list(self.processor.tokenizer.encode(text, add_special_tokens=False, verbose=False))
+
+    def embeddings(self, ids: Sequence[int], jpeg_base64: bytes | None) -> Any:
+        import torch
+
+        embeddings = self.network.get_input_embeddings()(tokens := torch.tensor(ids, device=self.network.device))
         if jpeg_base64:
-            embeddings[ids == self.processor.image_token_id] = self._encoded(jpeg_base64).repeat(len(ids), 1)
+            embeddings[tokens == self.processor.image_token_id] = self._encoded(jpeg_base64)
         return embeddings
 
     @cached_property

@@ -1,0 +1,1 @@
+"""A SmolVLM in this process, with no server. Start at `teacher.py`."""
