@@ -8,7 +8,7 @@ from contextlib import suppress
 import psutil
 import pytest
 from distill.flows.demo import demo_config
-from samples import DISTILL, gone, records, shard_rows, wait_for
+from samples import DISTILL, ROOT, gone, read_lines, records, shard_rows, wait_for, write_lines
 from servers import SMOLVLM, executable, vllm
 
 import distill
@@ -76,3 +76,16 @@ def test_asked_for_all_units_at_once_it_climbs_every_rung_and_ends_usable(server
     assert {record["rung"] for record in stored} == {0, 1, 2, 3}
     assert all("note" in record["sent"] for record in stored if record["rung"] == 1)
     assert all("structured_outputs" in record["sent"] for record in stored if record["rung"] == 2)
+
+
+def test_as_a_judge_it_tells_a_true_claim_from_a_false_one_and_scores_a_run(server, out, tmp_path):
+    lines = [{"image": "chelsea.jpg", "claim": claim} for claim in ("a cat", "a school bus")]
+    claims, scores = write_lines(tmp_path / "claims.jsonl", lines), tmp_path / "scores.jsonl"
+    distill.verify(claims, scores=scores, endpoints=[server], images=ROOT / "flows/demo_data")
+    true, false = (line["support"] for line in read_lines(scores))
+    assert true > 0.8 and false < 0.2
+    summary = distill.run(
+        config(server, out, subsets=["text_to_image"], limit=1, verify=True, judge={"endpoints": [server]})
+    )
+    report = distill.verify(out, endpoints=[server])
+    assert summary["support"]["scored_inputs"] == 2 and report["judge_is_teacher"] and report["new_scores"] == 0
