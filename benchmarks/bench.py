@@ -14,16 +14,15 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import data
-from harness import DISTILL, HERE, measure, row, server
+from harness import DISTILL, HERE, TOKENIZER, measure, row, server
+from waiting import embedded, rebuilding, start
 
 from distill.core.records import Reply
 from distill.evidence.checker import Checker
 from distill.evidence.checks import CheckSettings
 from distill.evidence.schema import load_schema
-from distill.shards.arrow import read_batches
 from distill.sources.mmeb import IN_DOMAIN
 
-TOKENIZER = "HuggingFaceTB/SmolVLM-256M-Instruct"
 REQUESTS = 10_000
 
 
@@ -36,7 +35,7 @@ def throughput(work, options):
         "off": lambda url: (options.peer_python, HERE / "peer.py", url, rows, out, "off"),
     }
     rates = {name: [] for name in commands}
-    for _ in range(3):
+    for _ in range(5):
         for name, command in commands.items():
             with server() as teacher:
                 measure(*command(teacher.url))
@@ -48,8 +47,8 @@ def throughput(work, options):
     row(
         "Requests/s, against datatrove with checkpoints",
         f"{ours:,.0f} against {on:,.0f}: {ours / on:.1f} ×",
-        "4 ×",
-        ours >= 4 * on,
+        "6 ×",
+        ours >= 6 * on,
     )
     row(
         "The same, datatrove without checkpoints",
@@ -142,9 +141,9 @@ def parsing(work, options):
 
 
 def scale(work, options):
-    small, _ = _commands_at(work / "small", options.pairs // 10)
+    small = _commands_at(work / "small", options.pairs // 10)
     shutil.rmtree(work / "small")
-    large, run = _commands_at(work / "large", options.pairs)
+    large = _commands_at(work / "large", options.pairs)
     for name, cost in large.items():
         peak, base = cost.peak_mb, small[name].peak_mb
         measure_name = f"Peak memory of `{name}` at {options.pairs:,} pairs"
@@ -154,11 +153,6 @@ def scale(work, options):
             "under 1 GB; 2 ×",
             peak < 1000 and peak <= 2 * base,
         )
-    build_s, tokenizer_s = large["build"].seconds, _tokenizer_seconds(run)
-    validate_s = measure(DISTILL, "validate", run / "shards/semantic-boundary").seconds
-    ratio = build_s / (tokenizer_s + validate_s)
-    result = f"{build_s:,.0f} s against {tokenizer_s:,.0f} s + {validate_s:,.0f} s: {ratio:.2f} ×"
-    row("`build` of six variants, against tokenizer plus `validate`", result, "1.5 ×", ratio <= 1.5)
 
 
 def resume(work, options):
@@ -198,41 +192,17 @@ def _commands_at(work, pairs):
     costs["validate"] = measure(DISTILL, "validate", run, "--min-usable", 1)
     costs["export"] = measure(DISTILL, "export", run, "--to", work / "export/train.json", "--block-size", 64)
     shutil.rmtree(work / "export")
-    return costs, run
-
-
-def _tokenizer_seconds(run):
-    """For the four texts of each input that a build must encode. Trailing shares Boundary's.
-
-    All batches are alike, so every tenth is timed, and the sum is scaled up.
-    """
-    from transformers import AutoTokenizer
-
-    tokens = load_schema("k5").tokens
-    tokenizer = AutoTokenizer.from_pretrained(TOKENIZER)
-    tokenizer.add_tokens(list(tokens))
-    seconds = rows = timed_rows = 0
-    for organization in ("semantic", "mixed"):
-        for number, batch in enumerate(read_batches(run / f"shards/{organization}-boundary")):
-            rows += batch.num_rows
-            if number % 10:
-                continue
-            timed_rows += batch.num_rows
-            bare = texts = batch["qry_target"].to_pylist() + batch["pos_target"].to_pylist()
-            for token in tokens:
-                bare = [text.replace(f" {token}", "") for text in bare]
-            started = time.perf_counter()
-            tokenizer(texts)
-            tokenizer(bare)
-            seconds += time.perf_counter() - started
-    return seconds * rows / timed_rows
+    return costs
 
 
 def main():
-    parts = {part.__name__: part for part in (throughput, slots, endpoints, parsing, resume, scale)}
+    parts = {
+        part.__name__: part
+        for part in (throughput, slots, endpoints, parsing, start, embedded, resume, scale, rebuilding)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)}; by default all")
-    parser.add_argument("--pairs", type=int, default=500_000, help="for `resume` and `scale`")
+    parser.add_argument("--pairs", type=int, default=500_000, help="for `resume`, `scale` and `rebuilding`")
     parser.add_argument("--peer-python", default=sys.executable, help="a Python that has datatrove")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(parts):

@@ -2,6 +2,7 @@
 
 import random
 import zipfile
+from functools import partial
 from importlib.resources import files
 from io import BytesIO
 
@@ -40,8 +41,11 @@ def jpegs(size):
     buffer = BytesIO()
     with (files("distill.flows") / "demo_data/coffee.jpg").open("rb") as file:
         Image.open(file).resize(size).save(buffer, "JPEG", quality=85)
-    data = buffer.getvalue()
-    return lambda name: data[:2] + b"\xff\xfe" + (len(name) + 2).to_bytes(2) + name.encode() + data[2:]
+    return partial(with_comment, buffer.getvalue())
+
+
+def with_comment(jpeg, comment):
+    return jpeg[:2] + b"\xff\xfe" + (len(comment) + 2).to_bytes(2) + comment.encode() + jpeg[2:]
 
 
 def photo_requests(folder, count):

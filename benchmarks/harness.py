@@ -15,6 +15,8 @@ import psutil
 
 HERE = Path(__file__).parent
 DISTILL = Path(sys.executable).with_name("distill")
+TOKENIZER = "HuggingFaceTB/SmolVLM-256M-Instruct"
+FIRST_RELEASE = "4a2b0a5"
 ENVIRONMENT = {name: value for name, value in os.environ.items() if name != "PREFECT_API_URL"}
 ENVIRONMENT |= {"HF_HUB_DISABLE_TELEMETRY": "1", "NO_PROXY": "127.0.0.1"}
 
@@ -40,6 +42,24 @@ def server(*settings):
     command = [sys.executable, HERE / "server.py", *map(str, settings)]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         yield Server(f"http://127.0.0.1:{int(process.stdout.readline())}", process)
+
+
+def release(work):
+    """The command `distill` as the first release had it, from this clone's history."""
+    package = work / "release/distill"
+    package.mkdir(parents=True)
+    for folder, to in (("distill", package), *((name, package / name) for name in ("flows", "prompts", "schemas"))):
+        to.mkdir(exist_ok=True)
+        archive = subprocess.check_output(["git", "archive", f"{FIRST_RELEASE}:{folder}"], cwd=HERE.parent)
+        subprocess.run(["tar", "-x", "-C", to], input=archive, check=True)
+    return (
+        "env",
+        f"PYTHONPATH={package.parent}",
+        sys.executable,
+        "-P",
+        "-c",
+        "from distill.flows.cli import main; main()",
+    )
 
 
 def measure(*command, until=None):

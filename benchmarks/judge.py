@@ -1,6 +1,6 @@
 """Measures a judge on test photographs and texts, or calibrates the default one on training photographs and texts.
 
-    python benchmarks/judge.py measure PHOTOS [--endpoint URL]
+    python benchmarks/judge.py measure|time PHOTOS [--endpoint URL]
     python benchmarks/judge.py calibrate PHOTOS
 
 docs/support.md describes the folder PHOTOS. The scores are kept in --work, so an interrupted command resumes.
@@ -29,8 +29,9 @@ COMPARISONS = {
     "a contradiction of a text": ("text true", "contradicted"),
     "an image and its text: an object in neither": ("image_text true", "image_text false"),
     "a change: an object that is removed or absent": ("change true", "change false"),
+    "SmolVLM's own false units, on training photographs": ("unit true", "unit false"),
 }
-TRUE = {true for true, _ in COMPARISONS.values()} | {"named", "unit true"}
+TRUE = {true for true, _ in COMPARISONS.values()} | {"named"}
 
 
 def lines(path):
@@ -82,6 +83,11 @@ def text_claims(split):
             yield from ((group, {"text": text["text"], "claim": claim}) for claim in text[key])
 
 
+def own_units():
+    """What SmolVLM-500M wrote as a teacher, about training photographs."""
+    return [(f"unit {str(unit.pop('label')).lower()}", unit) for unit in lines(HERE / "unit_claims.jsonl")]
+
+
 def claims_of(folder, split):
     draw, twins, everything = random.Random(0), defaultdict(list), lines(folder / "captions.jsonl")
     for twin in lines(folder / "claims.jsonl"):
@@ -90,13 +96,13 @@ def claims_of(folder, split):
     photos = [photo for photo in everything if photo["split"] == split]
     if split == "test":
         return [*image_claims(photos, twins, things, draw), *composed_claims(photos, things, draw), *text_claims(split)]
-    # Real units, a caption's twins, and single objects. A caption of another photograph is too easy to set a slope.
-    units = [(f"unit {str(unit.pop('label')).lower()}", unit) for unit in lines(HERE / "unit_claims.jsonl")]
-    with_units = {unit["image"] for _, unit in units}
+    # Captions, their twins, and single objects. SmolVLM's own units are left out: it favours them, so they would set
+    # the threshold too high for any other teacher. A caption of another photograph is too easy to set a slope.
+    with_units = {unit["image"] for _, unit in own_units()}
     photos = sorted(photos, key=lambda photo: (photo["image"] not in with_units, not twins[photo["image"]]))[:100]
     two_twins = defaultdict(list, {image: found[:2] for image, found in twins.items()})
     of_images = [c for c in image_claims(photos, two_twins, things, draw) if c[0] not in ("present", "other caption")]
-    return [*units, *of_images, *composed_claims(photos, things, draw), *text_claims(split)]
+    return [*of_images, *composed_claims(photos, things, draw), *text_claims(split)]
 
 
 def written(path, claims):
@@ -105,7 +111,7 @@ def written(path, claims):
 
 
 def measure(photos, work, judge):
-    claims = claims_of(photos, "test")
+    claims = claims_of(photos, "test") + own_units()
     distill.verify(written(work / "test.jsonl", claims), scores=work / "scores.jsonl", images=photos, **judge)
     groups = defaultdict(list)
     for (group, _), line in zip(claims, lines(work / "scores.jsonl"), strict=True):
@@ -117,6 +123,9 @@ def measure(photos, work, judge):
         print(f"| {name} | {len(true)}, {len(false)} | {auc(true, false):.3f} | {flagged} |")
     print(f"Flagged among the objects that a caption names: {np.mean(np.array(groups['named']) < 0.5):.0%}")
 
+
+def time_it(photos, work, judge):
+    claims = claims_of(photos, "test")
     timed = [claim for claim in claims if claim[0] in ("caption", "other caption", "absent")][:300]
     with tempfile.TemporaryDirectory() as scratch:
         started = time.monotonic()
@@ -126,14 +135,16 @@ def measure(photos, work, judge):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("task", choices=["measure", "calibrate"])
+    parser.add_argument("task", choices=["measure", "time", "calibrate"])
     parser.add_argument("photos", type=Path)
     parser.add_argument("--work", type=Path, default=Path("outputs/judge"))
     parser.add_argument("--endpoint", help="Measure the judge that this server runs.")
     given = parser.parse_args()
     given.work.mkdir(parents=True, exist_ok=True)
-    if given.task == "measure":
-        measure(given.photos, given.work, {"endpoints": [given.endpoint]} if given.endpoint else {})
+    if given.task != "calibrate":
+        (measure if given.task == "measure" else time_it)(
+            given.photos, given.work, {"endpoints": [given.endpoint]} if given.endpoint else {}
+        )
     else:
         labelled, to = written(given.work / "train.jsonl", claims_of(given.photos, "train")), given.work / BUNDLED.name
         print(json.dumps(distill.calibrate(labelled, to, images=given.photos), indent=2))

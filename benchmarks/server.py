@@ -63,6 +63,8 @@ class Engine:
         send(next(self.replies))
         self.stats["replies"] += 1
         self.stats["last_reply"] = time.time()
+        if self.stats["replies"] == 100:
+            self.stats["hundredth_reply"] = time.time()
 
     def admit(self):
         while self.waiting and self.running < self.slots:

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
         write_review,
     )
     from distill.preview.check import check
+    from distill.store.status import status
 
 __all__ = [
     "Config",
@@ -37,11 +38,14 @@ __all__ = [
     "export",
     "import_records",
     "run",
+    "status",
     "validate",
     "verify",
     "write_report",
     "write_review",
 ]
+
+_HOMES = {"check": "distill.preview.check", "status": "distill.store.status"}
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
@@ -49,5 +53,5 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 def __getattr__(name: str) -> object:
     """The pipeline is imported on first use, which keeps `--help` and the feeder's start quick."""
     if name in __all__:
-        return getattr(import_module("distill.preview.check" if name == "check" else "distill.pipeline"), name)
+        return getattr(import_module(_HOMES.get(name, "distill.pipeline")), name)
     raise AttributeError(f"module 'distill' has no attribute {name!r}")

@@ -58,6 +58,8 @@ class Config(FrozenModel):
     """Requests in flight to each endpoint. By default sized from its /metrics."""
     partition: str | None = Field(default=None, pattern=r"^\d{1,6}/\d{1,6}$")
     """I/N, with I from 0: ask for this share of the inputs only, and build nothing."""
+    thinking_budget: int | None = Field(default=None, ge=1, le=1_000_000)
+    """In tokens, in place of the teacher's own. `max_tokens` is raised if the answer would not fit after it."""
     retry_failed: bool = False
     """Give dropped inputs another round."""
     min_usable: float = Field(default=0.9, ge=0, le=1)
@@ -67,7 +69,7 @@ class Config(FrozenModel):
     judge: JudgeSettings = JudgeSettings()
     """The judge for `verify`."""
     revise_under: float | None = Field(default=None, ge=0, le=1)
-    """With `verify`, a unit with less support is asked for again. By default 0.5; 0.95 where SmolVLM judges itself."""
+    """With `verify`, a unit with less support is asked for again. By default 0.5; 0.97 where SmolVLM judges itself."""
     checks: CheckSettings = CheckSettings()
     """The content checks."""
     faults: FaultSettings = FaultSettings()

@@ -58,6 +58,7 @@ def build(
     match: str | Path | Sequence[str | Path] = (),
     checks: Mapping[str, Any] | None = None,
     edits: str | Path | None = None,
+    seeds: Sequence[int] = (),
     progress: bool = True,
     **options: Any,
 ) -> dict[str, Any]:
@@ -65,12 +66,12 @@ def build(
 
     Options left out keep their last values. With `out`, the run's own shards and options stay as they are.
     `schema` keeps only its own units of the evidence, and `match` only the pairs that those runs have too.
-    `edits` is an edits file, or "none" to take back the last one.
+    `edits` is an edits file, or "none" to take back the last one. Each of `seeds` gets a Mixed replicate.
     """
     matches = [_path(other) for other in ([match] if isinstance(match, str | Path) else match)]
     units = str(schema) if schema else None
     request = BuildRequest(options, checks or {}, _optional_path(out), _optional_path(images), units, matches)
-    request = request._replace(edits="none" if edits == "none" else _optional_path(edits))
+    request = request._replace(edits="none" if edits == "none" else _optional_path(edits), seeds=list(seeds))
     return build_run(_path(folder), request, progress)._as_dict()
 
 

@@ -13,6 +13,8 @@ from pathlib import Path
 from distill.core.errors import DiskError, UsageError, first_line, log
 from distill.runtime.tether import NeverReady, free_port, tethered, wait_until_healthy
 
+from . import empty_database
+
 NO_TELEMETRY = {
     "DO_NOT_TRACK": "1",
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
@@ -79,6 +81,8 @@ def temporary_server() -> Iterator[tuple[str, Callable[[], None]]]:
         "PREFECT__SERVER_EPHEMERAL": "1",
         "PREFECT__SERVER_FINAL": "1",
     }
+    if is_migrated := empty_database.restore(home):
+        environment["PREFECT_SERVER_DATABASE_MIGRATE_ON_START"] = "0"
     with tethered(command, environment, home / "server.log", scratch=home) as server:
 
         def wait() -> None:
@@ -86,6 +90,8 @@ def temporary_server() -> Iterator[tuple[str, Callable[[], None]]]:
                 wait_until_healthy(server, f"{url}/health", _START_S)
             except NeverReady as error:
                 raise DiskError(f"Prefect's temporary server did not start ({error}). Is {home.parent} full?") from None
+            if not is_migrated:
+                empty_database.remember(home)
 
         yield url, wait
 

@@ -1,5 +1,6 @@
 """Asking for one input until it is usable or dropped: ask, store the reply, check it, and try the next repair."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -55,6 +56,8 @@ class Asker:
         self._checker = manifest.checker()
         self._store = store
         self._on_reply = on_reply
+        self.refusals: Counter[str] = Counter()
+        """The first tries that have failed, by their first fault."""
         self._ladder = [rung._replace(by_unit=rung.by_unit or config.ask == "units") for rung in LADDER]
         self._sampling = [_sampling(config, rung) for rung in self._ladder]
         self._revision_sampling = {
@@ -74,6 +77,9 @@ class Asker:
             result = await self._try_rungs(job, progress)
             if await progress.all_stand(decisive=isinstance(result, Fault)):
                 break
+        first = progress.results.get(0)
+        if fault := next(iter(first.faults), None) if isinstance(first, Verdict) else first:
+            self.refusals[fault.reason] += 1
         if isinstance(result, Fault):
             self._store.gave_up(self._recipes[job.kind].id, job.input_id, job.round, result)
         for rung in progress.attempts.keys() & progress.results.keys():

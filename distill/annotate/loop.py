@@ -4,7 +4,7 @@ import asyncio
 import gc
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import aclosing, contextmanager, nullcontext
+from contextlib import ExitStack, aclosing, contextmanager, nullcontext
 
 from distill.annotate.asker import Asker
 from distill.annotate.feeder.jobs import Job, stock_jobs
@@ -12,6 +12,7 @@ from distill.annotate.feeder.process import batches
 from distill.annotate.feeder.reader import FeederSetup
 from distill.annotate.progress import Progress, Watcher
 from distill.annotate.prompts import Prompt
+from distill.annotate.pulse import Pulse
 from distill.annotate.reviser import Reviser
 from distill.core.errors import TeacherError, log
 from distill.core.records import Fault, Reply
@@ -119,7 +120,7 @@ async def annotate(
         nonlocal active
         async with asyncio.TaskGroup() as inputs, aclosing(batches(setup)) as stream:
             async for batch in stream:
-                progress.read(len(batch.jobs), batch.skipped)
+                progress.read(batch)
                 for warning in batch.warnings:
                     log.warning("%s", warning)
                 for job in batch.proven:
@@ -153,9 +154,10 @@ async def annotate(
             await asyncio.to_thread(store.sync)
 
     progress = Progress(2 * sum(setup.manifest.sizes.values()), setup.partition.of)
-    with ReplyWriter(setup.run, setup.partition.label) as store, _seldom_collecting():
+    with ExitStack() as after_the_store, ReplyWriter(setup.run, setup.partition.label) as store, _seldom_collecting():
         teacher = open_teacher(store)
         asker = Asker(teacher, config, prompts, setup.manifest, store, on_reply)
+        after_the_store.enter_context(Pulse(setup, store.path, progress, asker.refusals))
         for job in stock_jobs():
             teacher.learn(asker.first_try(job), proven=False)
         try:
@@ -171,7 +173,7 @@ async def annotate(
                     task.cancel()
         finally:
             late_error = await teacher.close()
-    if late_error:
-        raise late_error
+        if late_error:
+            raise late_error
     watch(status := progress.status())
     return status.requests

@@ -52,7 +52,7 @@ def quick_plan(config: Config) -> Plan:
     earlier = earlier_manifest(config.out, imported=False)
     schema = load_schema(config.unit_schema)
     prompts = render_prompts(schema, config.checks.language, config.prompts)
-    teacher = TeacherChoice.of(config.teacher, config.ask)
+    teacher = TeacherChoice.of(config.teacher, config.ask, config.thinking_budget)
     _require_reachable(teacher, config)
     build = options_in_force(earlier, config.build)
     if config.verify:
@@ -61,6 +61,8 @@ def quick_plan(config: Config) -> Plan:
         raise UsageError("--min-support needs scores: add --verify, or leave it for a build after `distill verify`.")
     if not (config.endpoints or config.serve) and any(split_variant(name).thinks for name in build.chosen_variants()):
         raise UsageError("The cot variants need a teacher that thinks, and the embedded one does not.")
+    if config.thinking_budget and not (config.endpoints or config.serve):
+        raise UsageError("A thinking budget needs a teacher that thinks, and the embedded one does not.")
     if config.checks.language != "en":
         log.warning(
             "In %s, the checks `refusal` and `leaked_thinking` know only the commonest wordings, and `empty`, `echo` "

@@ -4,11 +4,12 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
-from time import monotonic
+from time import monotonic, time
 from typing import NamedTuple
 
 from tqdm import tqdm
 
+from distill.annotate.feeder.process import Batch
 from distill.core.records import Reply
 
 _LOG_EVERY_S = 30  # where standard error is a file
@@ -38,15 +39,19 @@ def combined(statuses: Iterable[Status]) -> Status:
 class Progress:
     def __init__(self, sides: int, partitions: int) -> None:
         self._unread, self._partitions = sides, partitions
-        self._jobs = self._settled = self._usable = self._requests = self._tokens = 0
-        self._started_at = self._replied_at = 0.0
+        self._unchecked = self._jobs = self._settled = self._usable = self._requests = self._tokens = 0
+        self._clock_at_start = self._replied_at = 0.0
+        self.started_at = time()
+        self.source_faults: dict[str, int] = {}
 
-    def read(self, jobs: int, skipped: int) -> None:
+    def read(self, batch: Batch) -> None:
         """Count inputs from the feeder. Those that need no request leave the total, so that the time left is right."""
         if not self._jobs:
-            self._started_at = self._replied_at = monotonic()
-        self._jobs += jobs
-        self._unread -= jobs + skipped
+            self._clock_at_start = self._replied_at = monotonic()
+            self.started_at = time()
+        self._jobs += len(batch.jobs)
+        self._unread -= len(batch.jobs) + batch.skipped
+        self._unchecked, self.source_faults = batch.unchecked, batch.source_faults
 
     def reply(self, reply: Reply) -> None:
         self._requests += 1
@@ -58,7 +63,8 @@ class Progress:
         self._usable += usable
 
     def status(self, waiting_for: str = "") -> Status:
-        to_ask, seconds = self._jobs + self._unread // self._partitions, self._replied_at - self._started_at
+        to_ask = self._jobs + max(0, self._unread - self._unchecked) // self._partitions
+        seconds = max(0, self._replied_at - self._clock_at_start)
         return Status(to_ask, self._settled, self._usable, self._requests, self._tokens, seconds, waiting_for)
 
 

@@ -15,8 +15,8 @@ from distill.store.rivals import Rivals, support_by
 
 REVISION_RUNGS = range(len(LADDER), len(LADDER) + 2)
 
-# SmolVLM believes what it has written about an image: nine in ten of its false units score over 0.5.
-_WHEN_JUDGING_ITSELF = 0.95
+# SmolVLM believes what it has written about an image: nearly all of its false units score over 0.5.
+_WHEN_JUDGING_ITSELF = 0.97
 
 _WHOLE_NOTE = (
     "A check doubts these lines of your last answer:\n{lines}\n"
@@ -24,7 +24,9 @@ _WHOLE_NOTE = (
     "Correct or leave out the rest."
 )
 # A teacher that is asked unit by unit is usually small, and repeats whatever it is shown. So this quotes nothing.
-_UNIT_NOTE = "A check doubts your last answer for {label}. Say only what you are sure of."
+_UNIT_NOTE = "A check doubts your last answer for {label}. {advice}"
+_ADVICE_FOR_AN_IMAGE = "Look again, and mention only what is large and clear."
+_ADVICE_FOR_A_TEXT = "Use only the words of the text."
 
 
 class Unscored(NamedTuple):
@@ -59,7 +61,7 @@ class RevisionPolicy:
             best = rivals.best(support_of, max_rung=rung - 1)
             supports = ((unit, support_of(claim)) for unit, claim in enumerate(best.units) if claim)
             doubted = [unit for unit, support in supports if (support or 0) < self._least_support(kind)]
-            notes = _notes(doubted, best.units, checker.schema.labels, by_unit=None not in best.replies)
+            notes = _notes(doubted, best.units, checker.schema.labels, kind, by_unit=None not in best.replies)
             stored = history.attempts.get((first.attempt[0], rung), {})
             if lacking := {unit: note for unit, note in notes.items() if unit not in stored}:
                 return Revision(first.attempt[0], rung, lacking, best.replies)
@@ -71,9 +73,12 @@ class RevisionPolicy:
         return _WHEN_JUDGING_ITSELF if self.judges_itself and self.judge.embedded and kind != "text" else THRESHOLD
 
 
-def _notes(doubted: Sequence[int], units: Sequence[str], labels: Sequence[str], by_unit: bool) -> dict[int | None, str]:
+def _notes(
+    doubted: Sequence[int], units: Sequence[str], labels: Sequence[str], kind: str, by_unit: bool
+) -> dict[int | None, str]:
     """A revision has the form of the attempt that it revises."""
     if by_unit:
-        return {unit: _UNIT_NOTE.format(label=labels[unit]) for unit in doubted}
+        advice = _ADVICE_FOR_A_TEXT if kind == "text" else _ADVICE_FOR_AN_IMAGE
+        return {unit: _UNIT_NOTE.format(label=labels[unit], advice=advice) for unit in doubted}
     lines = "\n".join(f"- {labels[unit]}: {units[unit]}" for unit in doubted)
     return {None: _WHOLE_NOTE.format(lines=lines)} if doubted else {}

@@ -31,6 +31,12 @@ def percent(hits: float | None, total: float = 1) -> str:
     return ">99.9%" if 0.9995 <= share < 1 else "<0.1%" if 0 < share < 0.0005 else f"{share:.1%}"
 
 
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.{0 if seconds >= 10 else 1}f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 3600 else f"{seconds / 3600:,.1f} h"
+
+
 def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     """The lines of a table for a terminal: names to the left, and figures to the right."""
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))

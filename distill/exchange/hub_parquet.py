@@ -12,7 +12,7 @@ from distill.shards.arrow import data_files, read_file
 from distill.shards.dataset_card import dataset_card, may_write
 from distill.shards.origin import Origin
 from distill.shards.summary import Summary
-from distill.shards.variant_folder import VariantCard, build_of
+from distill.shards.variant_folder import PARQUET_CARD, VariantCard, build_of
 from distill.store.folder import MANIFEST, ORIGIN, README, SUMMARY
 from distill.targets.variants import ALL_VARIANTS
 
@@ -26,7 +26,7 @@ def write_parquet(cards: dict[Path, VariantCard], to: Path) -> int:
     summary = Summary(**read_json(build / SUMMARY)) if build and (build / SUMMARY).is_file() else None
     origin = Origin(**read_json(build / ORIGIN)) if build and (build / ORIGIN).is_file() else None
     with draft_folder(to / ".exporting") as draft:
-        rows = [_convert(folder, draft / card.variant) for folder, card in cards.items()]
+        rows = [_convert(folder, card, draft / card.variant) for folder, card in cards.items()]
         (draft / README).write_bytes(dataset_card(list(cards.values()), summary, origin, for_hub=True))
         (to / README).unlink(missing_ok=True)
         for variant in ALL_VARIANTS:
@@ -37,7 +37,7 @@ def write_parquet(cards: dict[Path, VariantCard], to: Path) -> int:
     return rows[0]
 
 
-def _convert(folder: Path, to: Path) -> int:
+def _convert(folder: Path, card: VariantCard, to: Path) -> int:
     to.mkdir(parents=True)
     paths, rows = data_files(folder), 0
     for number, path in enumerate(paths):
@@ -49,6 +49,7 @@ def _convert(folder: Path, to: Path) -> int:
             for batch in chain([first], batches):
                 writer.write_batch(batch)
                 rows += batch.num_rows
+            writer.add_key_value_metadata({PARQUET_CARD: card.model_dump_json(exclude_none=True)})
     return rows
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from distill.annotate.plan import Plan, make_plan
 from distill.annotate.progress import Status
@@ -12,6 +13,7 @@ from distill.annotate.stage import ask_teacher
 from distill.config import Config
 from distill.core.errors import UsageError, file_errors, log
 from distill.core.files import read_json, write_json
+from distill.core.ids import digest
 from distill.core.records import ROLES
 from distill.core.settings import FORMAT_VERSION, require_known_version
 from distill.preview.projection import Estimate, Speed, hours, speed, total
@@ -26,6 +28,10 @@ from distill.store.lock import locked
 from distill.store.manifest import Manifest, earlier_manifest, read_manifest
 from distill.store.run import ResolvedInput, Run
 from distill.store.scores import SCORES
+from distill.support.choice import check_judge
+from distill.support.figures import SupportReport
+from distill.support.settings import JudgeSettings
+from distill.support.stage import VerifyRequest, verify_run
 
 
 @dataclass(frozen=True)
@@ -39,21 +45,28 @@ class Preview:
     speed: Speed | None
     projection: dict[str, Estimate]
     """Empty where the teacher gave no reply."""
+    support: SupportReport | None
 
 
 @file_errors()
-def preview(config: Config, size: int, visible: bool = True) -> Preview:
-    """`size` pairs from those that a run of `config` would take."""
+def preview(
+    config: Config, size: int, judge: JudgeSettings | None = None, visible: bool = True, whole: Survey | None = None
+) -> Preview:
+    """`size` pairs from those that a run of `config` would take. `whole` saves reading the source again."""
     if size < 1 or config.partition:
         raise UsageError("A preview takes a --limit of at least 1, and no --partition.")
     plan = make_plan(config)
-    whole = survey(plan.source, plan.sample, size, visible)
+    if judge:
+        check_judge(judge)
+    whole = whole or survey(plan.source, plan.sample, size, visible)
     if not whole.inputs:
         raise UsageError(f"No pair of {config.source} has two sides. `distill check` says why.")
     with _own_folder(config.out) as folder:
         plan = plan.model_copy(update={"sample": whole.sample, "config": config.model_copy(update={"out": folder})})
         timeline: list[Status] = []
         ask_teacher(plan, visible, timeline.append)
+        judge = judge or (config.judge if config.verify else None)
+        support = verify_run(folder, VerifyRequest(judge, config.faults), visible) if judge else None
         summary = build_run(folder, BuildRequest(), visible)
         report_run(reopen(folder), None, visible)
     manifest = read_manifest(folder)
@@ -69,13 +82,15 @@ def preview(config: Config, size: int, visible: bool = True) -> Preview:
                     inputs[stratum].append(asked)
                     replies += asked.history.paid
     recipes = sorted(recipe.id for recipe in manifest.recipes.values())
-    measured = filter(None, (speed(timeline), _earlier_speed(folder / PREVIEW, recipes)))
+    speeds, key = _earlier_speeds(folder / PREVIEW), digest("recipes", recipes)
+    measured = filter(None, (speed(timeline), Speed(**speeds[key]) if key in speeds else None))
     rate = max(measured, key=lambda found: found.tokens, default=None)  # a repeated preview may have asked very little
     projection = _project(paid, whole, rate, _bytes_for_each_pair(folder, summary)) if summary.requests else {}
     record = {"format_version": FORMAT_VERSION, "recipes": recipes, "speed": rate and rate._asdict()}
+    record |= {"speeds": speeds | ({key: rate._asdict()} if rate else {})}
     record |= {"pairs": whole.pairs, "inputs": whole.inputs.total()}
     write_json(folder / PREVIEW, record | {"projection": {name: each._asdict() for name, each in projection.items()}})
-    return Preview(folder, plan, manifest, summary, inputs, whole, rate, projection)
+    return Preview(folder, plan, manifest, summary, inputs, whole, rate, projection, support)
 
 
 @contextmanager
@@ -109,12 +124,15 @@ def _link(link: Path, shared: Path) -> None:
     link.symlink_to(f"../{shared.name}")
 
 
-def _earlier_speed(path: Path, recipes: list[str]) -> Speed | None:
+def _earlier_speeds(path: Path) -> dict[str, Any]:
+    """By a hash of the recipes. An older file has only its own."""
     if not path.is_file():
-        return None
+        return {}
     record = read_json(path)
     require_known_version(record.get("format_version"), path)
-    return Speed(**record["speed"]) if record["speed"] and record["recipes"] == recipes else None
+    return dict(
+        record.get("speeds", {digest("recipes", record["recipes"]): record["speed"]} if record["speed"] else {})
+    )
 
 
 def _project(

@@ -6,7 +6,7 @@ from statistics import median_low
 
 from distill.annotate.prompts import TEXT_MARKER
 from distill.core.records import KINDS
-from distill.core.shares import wilson
+from distill.core.shares import duration, wilson
 from distill.evidence.text import escape_tokens
 from distill.evidence.think_tags import without_thinking
 from distill.preview.projection import Estimate
@@ -49,12 +49,14 @@ def _examples(preview: Preview) -> Iterator[str]:
 
 def _rates(preview: Preview) -> Iterator[str]:
     pairs, inputs = preview.summary.pairs, preview.summary.inputs
+    scored = preview.support and preview.support.inputs
     yield f"== A sample of {pairs.read:,} pair(s), with 95% intervals"
     for name, hits, total in (
         ("pairs written", pairs.written, pairs.read),
         ("usable in the end", inputs.usable, inputs.total),
         ("usable, first try", inputs.usable_first_try, inputs.first_tries),
         ("well-formed, first try", inputs.well_formed_first_try, inputs.first_tries),
+        *([("has an unsupported unit", scored.unsupported, scored.scored)] if scored else []),
     ):
         if total and hits is not None:
             low, high = wilson(hits, total)
@@ -82,7 +84,10 @@ def _projection(preview: Preview) -> Iterator[str]:
         return
     whole = preview.survey
     yield f"== Projected for {whole.pairs:,} pairs with {whole.inputs.total():,} inputs of distinct text or path"
-    forms: dict[str, tuple[str, Callable[[float], str]]] = {"hours": ("time", _time), "disk_bytes": ("disk", _size)}
+    forms: dict[str, tuple[str, Callable[[float], str]]] = {
+        "hours": ("time", lambda hours: duration(3600 * hours)),
+        "disk_bytes": ("disk", _size),
+    }
     for name, estimate in preview.projection.items():
         label, form = forms.get(name, (name.replace("_", " "), _count))
         yield f"{label:24}{_with_range(estimate, form)}"
@@ -117,10 +122,6 @@ def _with_range(estimate: Estimate, form: Callable[[float], str]) -> str:
 
 def _count(value: float) -> str:
     return f"{value / 1e6:,.1f} million" if value >= 1e6 else f"{value:,.0f}"
-
-
-def _time(hours: float) -> str:
-    return f"{hours:,.1f} h" if hours >= 1 else f"{60 * hours:.1f} min"
 
 
 def _size(size: float) -> str:

@@ -60,7 +60,7 @@ def compare_runs(runs: Sequence[Run], to: Path, images: Path | None, visible: bo
     values = result | {
         "names": names,
         "verdicts": verdicts,
-        "teachers": [origin_of(run.manifest).teacher for run in runs],
+        "teachers": [origin_of(run).teacher for run in runs],
         "rows": comparison_rows(result),
         "views": views,
         "top": axis_end(lengths for view in views for lengths in view.figures.words.values()),

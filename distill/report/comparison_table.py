@@ -13,6 +13,8 @@ class Cell(NamedTuple):
     note: str = ""
     rate: tuple[int, int] | None = None
     """(hits, total)"""
+    value: float | None = None
+    """Of a cell that is no rate."""
 
 
 def comparison_rows(comparison: Mapping[str, Any]) -> dict[str, list[tuple[str, list[Cell]]]]:
@@ -25,11 +27,11 @@ def comparison_rows(comparison: Mapping[str, Any]) -> dict[str, list[tuple[str, 
 
     def reasons(key: str) -> list[tuple[str, list[Cell]]]:
         names = sorted({name for run in runs for name in run[key]})
-        return [row(name, lambda run, name: Cell(f"{run[key].get(name, 0):,}"), name) for name in names]
+        return [row(name, lambda run, name: _number(run[key].get(name, 0), ","), name) for name in names]
 
     def per_pair(run: _Run, kind: str) -> Cell:
         note = "estimated" if run["thinking_estimated"] and kind in ("thinking", "answers") else ""
-        return Cell(f"{run['tokens'][kind] / shared:,.1f}", note) if run["tokens"]["completion"] else Cell()
+        return _number(run["tokens"][kind] / shared, ",.1f", note) if run["tokens"]["completion"] else Cell()
 
     thinks = any(run["tokens"]["thinking"] for run in runs)
     sections = {
@@ -43,11 +45,13 @@ def comparison_rows(comparison: Mapping[str, Any]) -> dict[str, list[tuple[str, 
         "Recall@1 by BM25, a proxy (95% interval)": [
             row("all units", _recall, None),
             *(row(label, _recall, label) for label in labels),
-            row("chance", lambda run: Cell(percent(run["recall"]["chance"])) if run["recall"] else Cell()),
+            row("chance", lambda run: _number(run["recall"]["chance"], ".1%") if run["recall"] else Cell()),
         ],
         "Words, median (95th percentile)": [row(label, _words, label) for label in labels],
         "Cost of a pair": [
-            row("replies", lambda run: Cell(f"{run['requests'] / shared:,.2f}") if run["tokens"]["prompt"] else Cell()),
+            row(
+                "replies", lambda run: _number(run["requests"] / shared, ",.2f") if run["tokens"]["prompt"] else Cell()
+            ),
             row("prompt tokens", per_pair, "prompt"),
             row("generated tokens", per_pair, "completion"),
             *(row(f"… {kind}", per_pair, kind) for kind in ("thinking", "answers", "repairs")[not thinks :]),
@@ -59,6 +63,10 @@ def comparison_rows(comparison: Mapping[str, Any]) -> dict[str, list[tuple[str, 
         title: [named_row for named_row in rows if set(named_row[1]) != {Cell()}] for title, rows in sections.items()
     }
     return {title: rows for title, rows in telling.items() if rows}
+
+
+def _number(value: float, form: str, note: str = "") -> Cell:
+    return Cell(f"{value:{form}}", note, value=round(value, 6))
 
 
 def _rate(hits: int | None, total: int) -> Cell:
@@ -80,4 +88,4 @@ def _recall(run: _Run, label: str | None) -> Cell:
 
 def _words(run: _Run, label: str) -> Cell:
     words = run["words"].get(label)
-    return Cell(f"{words['median']:,}", f"{words['p95']:,}") if words and words["count"] else Cell()
+    return _number(words["median"], ",", f"{words['p95']:,}") if words and words["count"] else Cell()

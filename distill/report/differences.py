@@ -31,7 +31,7 @@ def differences(runs: Sequence[Run], kinds: Sequence[str]) -> dict[str, list[Any
 
 def prompt_changes(runs: Sequence[Run], kinds: Sequence[str]) -> Iterator[tuple[str, int, list[tuple[str, str]]]]:
     """(kind, run, its prompt word by word against the first run's), where they differ."""
-    prompts = [origin_of(run.manifest).prompts for run in runs]
+    prompts = [origin_of(run).prompts for run in runs]
     for kind in kinds:
         hashes = [run.manifest.recipes[kind].parts.get("prompt") for run in runs]
         texts = ["\n\n".join(item.get(kind, ()))[: _DIFF_CHARS // len(runs)] for item in prompts]
@@ -41,7 +41,7 @@ def prompt_changes(runs: Sequence[Run], kinds: Sequence[str]) -> Iterator[tuple[
 
 
 def _described(run: Run, kinds: Sequence[str]) -> dict[str, Any]:
-    manifest, origin = run.manifest, origin_of(run.manifest)
+    manifest, origin = run.manifest, origin_of(run)
     described = {name: getattr(origin, name) for name in ("teacher", "source", "schema")}
     described["units"] = [f"{unit.label} {unit.token}" for unit in manifest.unit_schema.units]
     described["tokenizer"] = run.options.public_tokenizer_name()

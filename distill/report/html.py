@@ -13,7 +13,7 @@ import regex
 from markupsafe import Markup
 
 from distill.core.files import replacing
-from distill.core.shares import percent, wilson
+from distill.core.shares import duration, percent, wilson
 from distill.shards.origin import setting_text
 
 _MAX_BYTES = 9_000_000
@@ -63,5 +63,6 @@ def environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     jinja.filters |= {"clip": clip, "percent": percent, "setting": setting_text, "n": "{:,.0f}".format}
+    jinja.filters["duration"] = duration
     jinja.globals["wilson"] = wilson
     return jinja

@@ -72,7 +72,7 @@ def report_run(run: Run, images: Path | None, visible: bool) -> Path:
     pictured = [resolved.pair for resolved in (*shown, *(weak.resolved for weak in weakest))]
     values = {
         "name": run.folder.resolve().name,
-        "origin": origin_of(manifest),
+        "origin": origin_of(run),
         "options": run.options,
         "tokenizer": run.options.public_tokenizer_name(),
         "labels": labels,

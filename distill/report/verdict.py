@@ -89,13 +89,22 @@ class Verdict(FrozenModel):
     tokens: Difference | None = None
     notes: list[str] = []
 
-    def rows(self) -> list[tuple[str, str, str, str]]:
-        named = (
+    def short(self) -> str:
+        """Of the other run, against the first."""
+        if self.better:
+            return "better" if self.better == self.other else "worse"
+        return "none" if not self.support else "no winner" if self.support.sign else "no clear difference"
+
+    def measures(self) -> tuple[tuple[str, Difference | None, str], ...]:
+        """Each with its name and its number format."""
+        return (
             ("support of the weakest unit", self.support, ".3f"),
             ("specific words, supported", self.specific_words, ".1f"),
             ("generated tokens", self.tokens, ",.1f"),
         )
-        return [(name, f"{d.first:{form}}", f"{d.other:{form}}", d.text(form)) for name, d, form in named if d]
+
+    def rows(self) -> list[tuple[str, str, str, str]]:
+        return [(name, f"{d.first:{f}}", f"{d.other:{f}}", d.text(f)) for name, d, f in self.measures() if d]
 
 
 def verdict(names: Sequence[str], manifests: Sequence[Manifest], inputs: Sequence[ScoredInputs]) -> Verdict:

@@ -1,11 +1,10 @@
 """A build: shards, rejects, summary and dataset card, as a pure function of a run folder."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import BinaryIO
 
 import orjson
 from tqdm import tqdm
@@ -16,11 +15,11 @@ from distill.evidence.schema import Schema
 from distill.shards.arrow import ShardWriter
 from distill.shards.dataset_card import dataset_card, may_write
 from distill.shards.matching import matched
-from distill.shards.origin import origin_of
+from distill.shards.origin import Origin, origin_of
 from distill.shards.rows import RowMaker
 from distill.shards.summary import Counters, Summary, ThoughtCounts, summarize
-from distill.shards.variant_folder import TOKENIZER, VariantCard
-from distill.store.folder import ORIGIN, README, REJECTS, SUMMARY, VARIANT_CARD, require_replaceable
+from distill.shards.variant_folder import TOKENIZER, FirstTries, VariantCard
+from distill.store.folder import ORIGIN, README, REJECTS, SUMMARY, VARIANT_CARD, replicate_folder, require_replaceable
 from distill.store.run import ResolvedPair, Run
 from distill.targets.variants import split_variant
 
@@ -28,63 +27,99 @@ _BATCH_PAIRS = 500
 _BATCH_PAIRS_WITH_IMAGES = 32
 
 
-def build_shards(run: Run, out: Path, schema: Schema, others: Sequence[Run], visible: bool) -> Summary:
-    """Write the units of `schema` to `out`, for the pairs that the `others` would write too."""
-    require_replaceable(out)
-    options, tokenizer = run.options, run.tokenizer
-    if not tokenizer and not options.variants:
-        log.info("Without --tokenizer, only the four variants that need none are built.")
-    maker = RowMaker(run.manifest, schema, options, tokenizer)
-    counters = {subset: Counters() for subset in run.manifest.sizes}
-    cards = {variant: _card(variant, schema, run) for variant in options.chosen_variants()}
-    with draft_folder(out / ".building") as draft:  # so that a failed build leaves the last one as it was
-        with ExitStack() as stack:
-            folders = {variant: draft / "shards" / variant for variant in cards}
-            writers = {
-                variant: stack.enter_context(ShardWriter(folder, maker.arrow_schema, int(options.max_shard_mb * 1e6)))
-                for variant, folder in folders.items()
-            }
-            pairs = matched(run, others) if others else run.pairs()
-            bar = tqdm(pairs, "building", run.size, unit="pair", delay=2, disable=None if visible else True)
-            usable = _written(stack.enter_context(bar), counters, stack.enter_context((draft / REJECTS).open("wb")))
-            _write(usable, _BATCH_PAIRS_WITH_IMAGES if options.embed_images else _BATCH_PAIRS, maker, writers)
-            for variant, folder in folders.items():
-                writers[variant].finish(f"EviAlign evidence targets: {variant}, schema {schema.name}.")
-                write_json(folder / VARIANT_CARD, cards[variant].model_dump(exclude_none=True))
-                if tokenizer and variant.endswith("distributed"):  # the audit of their ids needs it
-                    (folder / TOKENIZER).write_text(tokenizer.serialized, "utf-8")
-        summary = _with_thoughts(summarize(counters, run.manifest, list(cards)), maker.thoughts, run)
-        origin = origin_of(run.manifest)._replace(matched_with=[other.folder.resolve().name for other in others])
+class _Output:
+    """One folder that a build fills: its own, or a replicate's. It is a draft until `publish`."""
+
+    def __init__(self, run: Run, out: Path, schema: Schema, stack: ExitStack) -> None:
+        require_replaceable(out)
+        self._run, self._out, self._schema = run, out, schema
+        self._draft = stack.enter_context(draft_folder(out / ".building"))  # a failed build leaves the last as it was
+        self.maker = RowMaker(run.manifest, schema, run.options, run.tokenizer)
+        most_bytes = int(run.options.max_shard_mb * 1e6)
+        self._writers = {
+            variant: stack.enter_context(
+                ShardWriter(self._draft / "shards" / variant, self.maker.arrow_schema, most_bytes)
+            )
+            for variant in run.options.chosen_variants()
+        }
+        self.rejects = stack.enter_context((self._draft / REJECTS).open("wb"))
+
+    def write(self, pairs: Sequence[ResolvedPair]) -> None:
+        for variant, rows in self.maker.batches(pairs):
+            self._writers[variant].write(rows)
+
+    def finish(self, counters: Mapping[str, Counters], origin: Origin) -> Summary:
+        run, draft = self._run, self._draft
+        summary = _with_thoughts(summarize(counters, run.manifest, list(self._writers)), self.maker.thoughts, run)
+        cards = [_card(variant, self._schema, run, summary) for variant in self._writers]
+        for card, writer in zip(cards, self._writers.values(), strict=True):
+            writer.finish(f"EviAlign evidence targets: {card.variant}, schema {self._schema.name}.")
+            write_json((folder := draft / "shards" / card.variant) / VARIANT_CARD, card.model_dump(exclude_none=True))
+            if run.tokenizer and card.variant.endswith("distributed"):  # the audit of their ids needs it
+                (folder / TOKENIZER).write_text(run.tokenizer.serialized, "utf-8")
+        self.rejects.close()
         write_json(draft / SUMMARY, summary._as_dict())
         write_json(draft / ORIGIN, origin._asdict())
-        (draft / README).write_bytes(dataset_card(list(cards.values()), summary, origin, for_hub=False))
-        _move_into_place(draft, out)
+        (draft / README).write_bytes(dataset_card(cards, summary, origin, for_hub=False))
+        return summary
+
+    def publish(self) -> None:
+        """The old summary is removed first and the new one comes last, so a summary always describes the shards."""
+        out, draft = self._out, self._draft
+        card = [README] if may_write(out / README) else []
+        if not card:
+            log.info("%s is yours, so no dataset card takes its place.", out / README)
+        (out / SUMMARY).unlink(missing_ok=True)
+        if (out / "shards").exists():
+            (out / "shards").rename(draft / "replaced")
+        for name in (ORIGIN, "shards", REJECTS, *card, SUMMARY):  # the first marks the folder as a build
+            (draft / name).replace(out / name)
+
+
+def build_shards(
+    run: Run, out: Path, schema: Schema, others: Sequence[Run], seeds: Sequence[int], visible: bool
+) -> Summary:
+    """Write the units of `schema` to `out`, for the pairs that the `others` would write too, and a replicate a seed."""
+    if not run.tokenizer and not run.options.variants:
+        log.info("Without --tokenizer, only the four variants that need none are built.")
+    runs = {out: run} | {replicate_folder(out, seed): _replicate(run, seed) for seed in seeds}
+    counters = {subset: Counters() for subset in run.manifest.sizes}
+    with ExitStack() as stack:
+        outputs = [_Output(its_run, folder, schema, stack) for folder, its_run in runs.items()]
+        pairs = matched(run, others) if others else run.pairs()
+        with tqdm(pairs, "building", run.size, unit="pair", delay=2, disable=None if visible else True) as bar:
+            written = _written(bar, counters, outputs)
+            while batch := list(
+                islice(written, _BATCH_PAIRS_WITH_IMAGES if run.options.embed_images else _BATCH_PAIRS)
+            ):
+                for output in outputs:
+                    output.write(batch)
+        origin = origin_of(run)._replace(matched_with=[other.folder.resolve().name for other in others])
+        summary, *_ = [output.finish(counters, origin) for output in outputs]
+        for output in outputs:
+            output.publish()
     return summary
 
 
-def _write(pairs: Iterator[ResolvedPair], size: int, maker: RowMaker, writers: dict[str, ShardWriter]) -> None:
-    """The tokenizer and the disk release the GIL, so each batch is written while the next is read."""
-
-    def write(batch: list[ResolvedPair]) -> None:
-        for variant, rows in maker.batches(batch):
-            writers[variant].write(rows)
-
-    with ThreadPoolExecutor(1) as thread:
-        batch = list(islice(pairs, size))
-        while batch:
-            writing = thread.submit(write, batch)
-            batch = list(islice(pairs, size))
-            writing.result()
+def _replicate(run: Run, seed: int) -> Run:
+    """The other variants do not depend on the seed."""
+    if not (mixed := [name for name in run.options.chosen_variants() if split_variant(name).organization == "mixed"]):
+        raise UsageError("--seeds makes replicates of the Mixed variants, and --variants has none.")
+    options = run.options._with({"seed": seed, "variants": mixed})
+    return replace(run, manifest=run.manifest.model_copy(update={"build": options}))
 
 
-def _written(pairs: Iterable[ResolvedPair], counters: dict[str, Counters], rejects: BinaryIO) -> Iterator[ResolvedPair]:
-    """The pairs to write. On the way, every pair is counted, and a dropped one gets its line in `rejects`."""
+def _written(
+    pairs: Iterable[ResolvedPair], counters: dict[str, Counters], outputs: Sequence[_Output]
+) -> Iterator[ResolvedPair]:
+    """The pairs to write. On the way, every pair is counted, and a dropped one gets its line in the rejects."""
     for resolved in pairs:
         counters[resolved.pair.subset].add_pair(resolved)
         if resolved.dropped:
             (side, fault), pair = resolved.dropped, resolved.pair
             place = {"pair_id": pair.id, "dataset_name": pair.subset, "row": pair.row, "side": side}
-            rejects.write(orjson.dumps(place | {"reason": fault.reason, "detail": fault.detail}) + b"\n")
+            for output in outputs:
+                output.rejects.write(orjson.dumps(place | {"reason": fault.reason, "detail": fault.detail}) + b"\n")
         elif resolved.written:
             yield resolved
 
@@ -98,19 +133,7 @@ def _with_thoughts(summary: Summary, counts: dict[str, int], run: Run) -> Summar
     return summary.model_copy(update={"chains_of_thought": ThoughtCounts(**counts)}) if counts["inputs"] else summary
 
 
-def _move_into_place(draft: Path, out: Path) -> None:
-    """The old summary is removed first and the new one comes last, so a summary always describes the shards."""
-    card = [README] if may_write(out / README) else []
-    if not card:
-        log.info("%s is yours, so no dataset card takes its place.", out / README)
-    (out / SUMMARY).unlink(missing_ok=True)
-    if (out / "shards").exists():
-        (out / "shards").rename(draft / "replaced")
-    for name in (ORIGIN, "shards", REJECTS, *card, SUMMARY):  # the first marks the folder as a build
-        (draft / name).replace(out / name)
-
-
-def _card(variant: str, schema: Schema, run: Run) -> VariantCard:
+def _card(variant: str, schema: Schema, run: Run, summary: Summary) -> VariantCard:
     options, kind = run.options, split_variant(variant)
     shaping = {"seed", "share_order", "allow_identity"} if kind.organization == "mixed" else set()
     if kind.readout == "trailing" and kind.has_spans:
@@ -118,4 +141,6 @@ def _card(variant: str, schema: Schema, run: Run) -> VariantCard:
     values = options.model_dump(include=shaping)
     if run.tokenizer:
         values |= {"tokenizer": options.public_tokenizer_name(), "token_ids": run.tokenizer.token_ids}
+    if not run.manifest.imported:
+        values["teacher_first_tries"] = FirstTries.of(summary.inputs)
     return VariantCard(variant=variant, schema=schema, checks=run.manifest.checks, **values)

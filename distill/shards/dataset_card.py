@@ -7,7 +7,7 @@ from pathlib import Path
 import jinja2
 import regex
 
-from distill.core.shares import percent
+from distill.core.shares import duration, percent
 from distill.shards.origin import Origin, setting_text
 from distill.shards.summary import Summary
 from distill.shards.variant_folder import VariantCard
@@ -25,7 +25,9 @@ def dataset_card(cards: Sequence[VariantCard], summary: Summary | None, origin: 
     environment = jinja2.Environment(
         undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True
     )
-    environment.filters.update(code=_code, block=_block, percent=percent, n="{:,}".format, setting=setting_text)
+    environment.filters.update(
+        code=_code, block=_block, percent=percent, n="{:,}".format, setting=setting_text, duration=duration
+    )
     template = environment.from_string((files("distill.shards") / "dataset_card.md").read_text("utf-8"))
     values = {"cards": cards, "summary": summary, "origin": origin, "for_hub": for_hub}
     return template.render(values, mark=_MARK, kind_of=split_variant, most=_NAMED_SUBSETS).encode(errors="replace")

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 from distill.annotate.repair import FAULT_NOTES
 from distill.core.files import public_name
-from distill.store.manifest import Manifest
+from distill.store.heartbeat import asking_seconds, read_heartbeats
+from distill.store.run import Run
 
 _TEACHER_KEYS = ("ask", "thinking", "sampling", "repair_sampling", "image")
 _SOURCE_KEYS = ("split", "subsets", "limit", "sample_seed")
@@ -19,9 +20,11 @@ class Origin(NamedTuple):
     settings: dict[str, object]
     prompts: dict[str, list[str]]
     matched_with: Sequence[str] = ()
+    asking_seconds: float | None = None
 
 
-def origin_of(manifest: Manifest) -> Origin:
+def origin_of(run: Run) -> Origin:
+    manifest = run.manifest
     config, recipes = manifest.config, {} if manifest.imported else manifest.recipes
     teacher = manifest.teacher.model_dump(mode="json") if manifest.teacher else {}
     settings = {
@@ -40,7 +43,8 @@ def origin_of(manifest: Manifest) -> Origin:
     }
     model = next((public_name(recipe.parts["model"]) for recipe in recipes.values()), None)
     source = public_name(str(config.get("source", "")))
-    return Origin(source, model, manifest.unit_schema.name, dict(_flat(settings)), prompts)
+    seconds = asking_seconds(read_heartbeats(run.folder, manifest))
+    return Origin(source, model, manifest.unit_schema.name, dict(_flat(settings)), prompts, asking_seconds=seconds)
 
 
 def setting_text(value: object) -> str:

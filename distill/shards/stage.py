@@ -20,6 +20,7 @@ from distill.store.run import Run
 from distill.targets.tokenizer import StudentTokenizer
 
 _DECIDING = ("max_rung", "min_support", "tokenizer")
+_MOST_SEEDS = 100  # each keeps its files open
 
 
 class BuildRequest(NamedTuple):
@@ -32,6 +33,7 @@ class BuildRequest(NamedTuple):
     schema: str | None = None
     match: Sequence[Path] = ()
     edits: Path | Literal["none"] | None = None
+    seeds: Sequence[int] = ()
 
 
 def build_run(folder: Path, request: BuildRequest, visible: bool) -> Summary:
@@ -43,13 +45,15 @@ def build_run(folder: Path, request: BuildRequest, visible: bool) -> Summary:
     unit_indices(manifest.unit_schema, schema)  # raises if the run lacks a unit of this schema
     if in_place and (request.match or schema != manifest.unit_schema):
         raise UsageError("--schema and --match need --out DIR: a run's own shards hold all its pairs and units.")
+    if len(request.seeds) > _MOST_SEEDS:
+        raise UsageError(f"--seeds takes at most {_MOST_SEEDS} seeds at a time.")
     run = _open(folder, manifest, schema, request)
     # The other runs get the same deciding options and checks, so that matching keeps the same pairs both ways.
     deciding = {name: value for name, value in request.options.items() if name in _DECIDING}
     for_others = BuildRequest(deciding | {"variants": None}, request.checks)
     others = [_open(other, read_manifest(other), schema, for_others) for other in request.match]
     with locked(out, "build"):
-        summary = build_shards(run, out, schema, others, visible)
+        summary = build_shards(run, out, schema, others, request.seeds, visible)
         if in_place:
             update_manifest(folder, partial(_changes_to_record, manifest, run.manifest))
     if summary.support and (unscored := summary.support.unscored_pairs):

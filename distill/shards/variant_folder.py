@@ -1,6 +1,7 @@
 """What a variant's folder holds: its columns, and the card that says how it was built."""
 
 from pathlib import Path
+from typing import Self
 
 import orjson
 import pyarrow as pa
@@ -12,10 +13,12 @@ from distill.core.records import ROLES
 from distill.core.settings import FORMAT_VERSION, FrozenModel, require_known_version
 from distill.evidence.checks import CheckSettings
 from distill.evidence.schema import Schema
-from distill.store.folder import REJECTS, VARIANT_CARD
+from distill.shards.summary import InputCounts, Summary
+from distill.store.folder import ORIGIN, REJECTS, SUMMARY, VARIANT_CARD
 from distill.targets.variants import OTHER_ARMS, split_variant
 
 TOKENIZER = "tokenizer.json"
+PARQUET_CARD = b"evialign"  # the key under which an exported file holds its card
 
 _SIDE_COLUMNS = {
     "id": (pa.string(), "The input's id. Equal ids in a batch are false negatives."),
@@ -35,6 +38,23 @@ COLUMNS = {
 }
 
 
+class FirstTries(FrozenModel):
+    """The teacher's format rate: its first try at each distinct input, as it wrote it."""
+
+    well_formed: int
+    total: int
+
+    @classmethod
+    def of(cls, inputs: InputCounts) -> Self | None:
+        """None for a teacher that was asked unit by unit, and so wrote no boundary tokens."""
+        well_formed = inputs.well_formed_first_try
+        return None if well_formed is None else cls(well_formed=well_formed, total=inputs.first_tries)
+
+    @property
+    def rate(self) -> float:
+        return self.well_formed / self.total
+
+
 class VariantCard(FrozenModel):
     """How a variant was built. It has only the options that shape it, so a new seed leaves a Semantic one as it is."""
 
@@ -48,6 +68,7 @@ class VariantCard(FrozenModel):
     share_order: bool | None = None
     allow_identity: bool | None = None
     trailing_keeps_tokens: bool | None = None
+    teacher_first_tries: FirstTries | None = None
 
     @property
     def written_tokens(self) -> tuple[str, ...]:
@@ -92,4 +113,12 @@ def read_card(folder: Path) -> VariantCard:
     require_known_version(values.get("format_version"), folder)
     card = VariantCard._from(values, str(folder / VARIANT_CARD))
     split_variant(card.variant)
-    return card
+    return card if card.teacher_first_tries else card.model_copy(update={"teacher_first_tries": _from_summary(folder)})
+
+
+def _from_summary(variant: Path) -> FirstTries | None:
+    """The cards of older shards lack the teacher's rate, but the summary beside them has it."""
+    if (build := build_of(variant)) and (build / SUMMARY).is_file() and (build / ORIGIN).is_file():
+        inputs = Summary(**read_json(build / SUMMARY)).inputs
+        return FirstTries.of(inputs) if read_json(build / ORIGIN).get("teacher") else None
+    return None

@@ -11,11 +11,16 @@ ORIGIN = "origin.json"
 README = "README.md"
 REPORT = "report.html"
 PREVIEW = "preview.json"
+STATUS = "status"
 VARIANT_CARD = "variant.json"
 
 
 def is_run(folder: Path) -> bool:
     return (folder / MANIFEST).is_file()
+
+
+def replicate_folder(out: Path, seed: int) -> Path:
+    return out / "replicates" / f"seed{seed}"
 
 
 def require_replaceable(out: Path) -> None:

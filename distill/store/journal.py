@@ -32,10 +32,11 @@ def decode(line: bytes) -> dict[str, Any] | None:
     return record
 
 
-def scan(path: Path) -> Iterator[tuple[int, int, dict[str, Any]]]:
+def scan(path: Path, start: int = 0) -> Iterator[tuple[int, int, dict[str, Any]]]:
     """(offset, length, record) of each sound record."""
-    damaged = offset = 0
+    damaged, offset = 0, start
     with path.open("rb", buffering=1 << 17) as file:
+        file.seek(start)
         for line in file:
             if (record := decode(line)) is not None:
                 yield offset, len(line), record

@@ -59,12 +59,7 @@ class Lock(NamedTuple):
 
     def others_have_begun(self) -> bool:
         """Whether other partitions are asking already."""
-        os.lseek(self.descriptor, _BEGUN, os.SEEK_SET)
-        try:
-            os.lockf(self.descriptor, os.F_TEST, _SPACE)
-        except OSError as error:
-            return error.errno in (errno.EACCES, errno.EAGAIN)
-        return False
+        return _is_taken(self.descriptor, _BEGUN, _SPACE)
 
     def begin(self) -> None:
         with suppress(OSError):  # a file system without locks has been warned of
@@ -89,6 +84,16 @@ def locked(folder: Path, work: str, partition: Partition = WHOLE) -> Iterator[Lo
         here.release()
 
 
+def is_held(folder: Path, work: str, partition: Partition = WHOLE) -> bool:
+    """Whether some process holds any of that share. Asking takes no lock, and so gets in nobody's way."""
+    path = folder.resolve() / f".{work}.lock"
+    if path in _held_here and _held_here[path].locked():
+        return True
+    with suppress(OSError), path.open("rb") as file:
+        return _is_taken(file.fileno(), _CLAIMED + partition.range.start, len(partition.range))
+    return False
+
+
 @contextmanager
 def one_at_a_time(folder: Path, work: str) -> Iterator[None]:
     """A lock for work that takes a moment. Unlike `locked`, it waits for its turn."""
@@ -97,6 +102,15 @@ def one_at_a_time(folder: Path, work: str) -> Iterator[None]:
         with suppress(OSError):  # a file system without locks has been warned of
             fcntl.lockf(file, fcntl.LOCK_EX)
         yield
+
+
+def _is_taken(descriptor: int, start: int, length: int) -> bool:
+    os.lseek(descriptor, start, os.SEEK_SET)
+    try:
+        os.lockf(descriptor, os.F_TEST, length)
+    except OSError as error:
+        return error.errno in (errno.EACCES, errno.EAGAIN)
+    return False
 
 
 def _take(descriptor: int, share: range) -> bool:

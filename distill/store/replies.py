@@ -32,7 +32,7 @@ class ReplyWriter(AbstractContextManager["ReplyWriter"]):
     def __init__(self, run: Path, writer: str) -> None:
         self._journal = next_journal(run / "replies", writer)
         self._waiting: list[bytes] = []
-        self.sync = self._journal.sync
+        self.path, self.sync = self._journal.path, self._journal.sync
         # Crashes are stored too, since a server that an input kills may be restarted only after the run has stopped.
         self._crash_journal = next_journal(run / "crashes", writer)
         records = (record for path in journal_files(run / "crashes") for _, _, record in scan(path))

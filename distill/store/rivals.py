@@ -9,6 +9,8 @@ from distill.store.history import History, Outcome
 
 SupportOf = Callable[[str], float | None]  # of a unit's text; None if it has no score
 
+_FULL_UNIT = 40  # characters
+
 
 def support_by(judge: JudgeRecord, kind: str, raw_scores: Mapping[str, float]) -> SupportOf:
     return lambda claim: judge.support(kind, raw_scores[claim]) if claim in raw_scores else None
@@ -32,7 +34,8 @@ class Rivals:
                 replies = best.replies | change if by_unit else change
                 if (verdict := self.checker.attempt(replies, self.source_text)) and verdict.usable:
                     rival = replace(best, verdict=verdict, rung=key[1], attempt=key, replies=replies)
-                    best = rival if _rank(rival, support_of) > _rank(best, support_of) else best
+                    if _rank(rival, support_of) > _rank(best, support_of) and not _is_curt(rival, best, support_of):
+                        best = rival
         return best
 
     def claims(self) -> list[str]:
@@ -52,3 +55,10 @@ def _rank(outcome: Outcome, support_of: SupportOf) -> list[float]:
     """An empty unit beats an unsupported one and loses to a supported one, so that saying nothing does not win."""
     supports = (support_of(text) if text else THRESHOLD for text in outcome.units)
     return sorted(-1 if support is None else support for support in supports)
+
+
+def _is_curt(rival: Outcome, best: Outcome, support_of: SupportOf) -> bool:
+    """Whether it halves supported units. "Dog." is safer than a sentence about the dog, but no better evidence."""
+    changed = [(old, new) for old, new in zip(best.units, rival.units, strict=True) if old and old != new]
+    supported = [(old, new) for old, new in changed if (support_of(old) or 0) >= THRESHOLD]
+    return sum(2 * min(len(new), _FULL_UNIT) - min(len(old), _FULL_UNIT) for old, new in supported) < 0

@@ -1,10 +1,15 @@
 """The student's tokenizer, with the boundary tokens added."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, Self
 
+import orjson
+
 from distill.core.errors import UsageError, first_line
+from distill.targets.word_cache import WordCache, cuts_before_spaces
 
 
 class StudentTokenizer:
@@ -19,6 +24,7 @@ class StudentTokenizer:
         self.token_ids: list[int] = [self._backend.token_to_id(token) for token in tokens]
         added = self._backend.get_added_tokens_decoder().values()
         self.special_tokens = sorted({token.content for token in added if token.special} - set(tokens))
+        self._words = WordCache(self._encode) if cuts_before_spaces(orjson.loads(self._backend.to_str())) else None
 
     @classmethod
     def load(cls, name: str, tokens: Sequence[str]) -> Self:
@@ -44,8 +50,30 @@ class StudentTokenizer:
             raise UsageError(f"{file} is missing or damaged: {first_line(error)}") from error
 
     def ids(self, texts: Sequence[str]) -> list[list[int]]:
+        return self._words.ids(texts) if self._words else self._encode(texts)
+
+    def with_ends(self, texts: Sequence[str]) -> Iterator[tuple[list[int], Callable[[int], int]]]:
+        """Each text's ids, and a function from an id's index to where in the text it ends."""
+        quick = [text for text in texts if text.isascii()] if self._words else []
+        by_text = dict(zip(quick, self.ids(quick), strict=True))
+        encodings = iter(self._backend.encode_batch([t for t in texts if t not in by_text], add_special_tokens=False))
+        for text in texts:
+            # In ASCII, a byte-level token has as many characters as it covers, unless the vocabulary lacks a byte.
+            if (ids := by_text.get(text)) is not None:
+                ends = list(accumulate(map(self._lengths.__getitem__, ids), initial=0))
+                if ends[-1] == len(text):
+                    yield ids, ends[1:].__getitem__
+                    continue
+            encoding = next(encodings) if ids is None else self._backend.encode(text, add_special_tokens=False)
+            yield encoding.ids, partial(_end_of, encoding)
+
+    @cached_property
+    def _lengths(self) -> dict[int, int]:
+        return {token_id: len(token) for token, token_id in self._backend.get_vocab().items()}
+
+    def _encode(self, texts: Sequence[str]) -> list[list[int]]:
         return [encoding.ids for encoding in self._backend.encode_batch_fast(texts, add_special_tokens=False)]
 
-    def with_offsets(self, texts: Sequence[str]) -> list[Any]:
-        """Encodings with `ids` and `token_to_chars`."""
-        return list(self._backend.encode_batch(texts, add_special_tokens=False))
+
+def _end_of(encoding: Any, index: int) -> int:
+    return int(encoding.token_to_chars(index)[1])

@@ -1,7 +1,7 @@
 """Variants: the six of the study and the paper's other arms, each an organization with a readout."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from distill.core.errors import UsageError
 from distill.evidence.schema import Schema
@@ -66,8 +66,8 @@ def targets(
         assert tokenizer is not None
         texts = ["\n".join(spans) for spans in ordered_spans]
         made["distributed"] = [
-            _spread(text, encoding, tokens, tokenizer.token_ids)
-            for text, encoding in zip(texts, tokenizer.with_offsets(texts), strict=True)
+            distributed(text, ids, end_of, tokens, tokenizer.token_ids)
+            for text, (ids, end_of) in zip(texts, tokenizer.with_ends(texts), strict=True)
         ]
     return {readout: made[readout] for readout in readouts}
 
@@ -80,7 +80,3 @@ def _encoded(texts: Sequence[str], tokenizer: StudentTokenizer | None, last_read
         Target(text, ids, [ids.index(token_id) for token_id in read])
         for text, ids in zip(texts, tokenizer.ids(texts), strict=True)
     ]
-
-
-def _spread(text: str, encoding: Any, tokens: Sequence[str], token_ids: Sequence[int]) -> Target:
-    return distributed(text, encoding.ids, lambda at: encoding.token_to_chars(at)[1], tokens, token_ids)

@@ -12,6 +12,8 @@ from distill.core.errors import UsageError
 from distill.core.settings import merged, read_toml
 from distill.core.teacher_settings import TeacherConfig
 
+_ANSWER_TOKENS = 1024
+
 
 def presets() -> dict[str, dict[str, Any]]:
     folder = files("distill.teacher") / "presets"
@@ -26,9 +28,12 @@ class TeacherChoice:
     preset: str | None
     overrides: Mapping[str, Any]
     """The user's own settings, which are laid over the preset's."""
+    thinking_budget: int | None = None
 
     @classmethod
-    def of(cls, teacher: str | Mapping[str, Any] | None, ask: str | None = None) -> Self:
+    def of(
+        cls, teacher: str | Mapping[str, Any] | None, ask: str | None = None, thinking_budget: int | None = None
+    ) -> Self:
         if not isinstance(teacher, str):
             values = dict(teacher or {})
         elif teacher.lower().endswith(".toml"):
@@ -37,7 +42,7 @@ class TeacherChoice:
             values = {"preset" if teacher in presets() else "model": teacher}
         if (preset := values.pop("preset", None)) not in (None, *presets()):
             raise UsageError(f"No preset {preset!r}. The presets are {', '.join(presets())}.")
-        choice = cls(preset, values | ({"ask": ask} if ask else {}))
+        choice = cls(preset, values | ({"ask": ask} if ask else {}), thinking_budget)
         choice.resolve("unknown").sampling_for_repairs()  # a wrong setting is refused now, not at the first repair
         return choice
 
@@ -55,4 +60,9 @@ class TeacherChoice:
         matching = (preset for preset in known.values() if regex.search(preset["model_pattern"], names, regex.I))
         base = known[self.preset] if self.preset else next(matching, {})
         served = {"model": served_names[0]} if served_names else {}
-        return TeacherConfig._from(merged(base, self.overrides) | served, "teacher")
+        teacher = TeacherConfig._from(merged(base, self.overrides) | served, "teacher")
+        if not (budget := self.thinking_budget):
+            return teacher
+        room = {"max_tokens": max(teacher.sampling.max_tokens, budget + _ANSWER_TOKENS)}
+        sampling = teacher.sampling._with({"thinking_budget_tokens": budget, **room})
+        return teacher.model_copy(update={"sampling": sampling})

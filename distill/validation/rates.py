@@ -3,11 +3,13 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from distill.core.records import Fault
 from distill.core.settings import FrozenModel
 from distill.core.shares import wilson
 from distill.shards.summary import InputCounts
+from distill.shards.variant_folder import FirstTries
 from distill.validation.audit import Audit
 
 
@@ -19,6 +21,8 @@ class CheckedTarget:
     well_formed: bool | None
     faults: Sequence[Fault]
     text_overlap: float | None = None
+    is_pending: bool = False
+    """Its repair is unfinished, so only its first try counts. Leaving that out would flatter the teacher."""
 
 
 class Rates(FrozenModel):
@@ -33,6 +37,10 @@ class Rates(FrozenModel):
 
 
 class Validation(Rates):
+    counted: Literal["inputs", "targets"] = "targets"
+    """A run's inputs, whose `well_formed` is the teacher's first try; or targets, as a file or a build holds them."""
+    teacher_first_tries: FirstTries | None = None
+    teacher_well_formed_rate: float | None = None
     text_overlap: float | None
     subsets: dict[str, Rates]
     sides: dict[str, Rates]
@@ -48,8 +56,8 @@ class _Counters:
         self.reasons: Counter[str] = Counter()
 
     def add(self, target: CheckedTarget) -> None:
-        self.total += 1
-        self.usable += not target.faults
+        self.total += not target.is_pending
+        self.usable += not (target.faults or target.is_pending)
         self.with_form += target.well_formed is not None
         self.well_formed += bool(target.well_formed)
         for fault in target.faults:

@@ -10,16 +10,18 @@ from distill.core.files import replacing
 from distill.evidence.checker import Checker
 from distill.evidence.checks import CheckSettings
 from distill.evidence.schema import DEFAULT_SCHEMA, load_schema
+from distill.shards.arrow import read_rows
 from distill.shards.summary import Counters
-from distill.shards.variant_folder import find_variants, pick_variant
+from distill.shards.variant_folder import FirstTries, find_variants, pick_variant
 from distill.sources.authors import is_json_array
 from distill.store.folder import is_run
 from distill.store.manifest import read_manifest
 from distill.store.run import Run
 from distill.targets.variants import DEFAULT_VARIANT, split_variant
 from distill.validation.audit import audit
+from distill.validation.exports import exported_rows, exported_variants
 from distill.validation.rates import CheckedTarget, Validation, count_rates
-from distill.validation.targets import TargetChecker, from_authors, from_generations, from_run, from_shards
+from distill.validation.targets import COLUMNS, TargetChecker, from_authors, from_generations, from_rows, from_run
 
 
 def validate_path(
@@ -41,18 +43,26 @@ def validate_path(
         report = _rates(from_run(Run(path, manifest), counters := Counters()), path, problems)
         inputs = counters.summary().inputs
         report = report.model_copy(update={"inputs": inputs, "text_overlap": inputs.text_overlap})
-    elif cards:
-        fitting = pick_variant(cards, variant or DEFAULT_VARIANT)
+        if manifest.imported:
+            tries = None
+        else:
+            report, tries = report.model_copy(update={"counted": "inputs"}), FirstTries.of(inputs)
+    elif found := cards or exported_variants(path):
+        fitting = pick_variant(found, variant or DEFAULT_VARIANT)
         if variant and not fitting:
-            raise UsageError(f"{path} holds {', '.join(card.variant for card in cards.values())}, not {variant}.")
-        folder = fitting or next(iter(cards))
-        card = cards[folder]
+            raise UsageError(f"{path} holds {', '.join(card.variant for card in found.values())}, not {variant}.")
+        folder = fitting or next(
+            (at for at, card in found.items() if card.variant.endswith("boundary")), next(iter(found))
+        )
+        card = found[folder]
         _require_schema(schema, card.unit_schema.tokens, path)
         checker = TargetChecker(Checker(card.unit_schema, card.checks._with(checks)), card.variant, card.written_tokens)
-        report = _rates(from_shards(folder, checker), path, problems)
+        rows = (read_rows if cards else exported_rows)(folder, *COLUMNS)
+        report, tries = _rates(from_rows(rows, checker), path, problems), card.teacher_first_tries
     else:
         raise UsageError(f"{path} holds neither a run nor shards{f' of {variant}' if variant else ''}.")
-    return report.model_copy(update={"audit": audit(list(cards)) if cards else None})
+    of_teacher = {"teacher_first_tries": tries, "teacher_well_formed_rate": tries.rate if tries else None}
+    return report.model_copy(update={"audit": audit(list(cards)) if cards else None, **of_teacher})
 
 
 def _from_file(

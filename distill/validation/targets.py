@@ -1,7 +1,8 @@
 """Targets from wherever they lie, checked one by one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from distill.core.errors import UsageError
 from distill.core.files import json_lines
@@ -10,12 +11,13 @@ from distill.evidence.checker import Checker
 from distill.evidence.checks import word_overlap
 from distill.evidence.parser import well_formed
 from distill.evidence.think_tags import without_thinking
-from distill.shards.arrow import read_rows
 from distill.shards.summary import Counters
 from distill.sources.authors import read_records
 from distill.store.run import Run
 from distill.targets.variants import split_variant
 from distill.validation.rates import CheckedTarget
+
+COLUMNS = ("dataset_name", *(f"{role}_{name}" for role in ROLES for name in ("target", "text", "image_path")))
 
 
 class TargetChecker:
@@ -78,22 +80,21 @@ def from_generations(path: Path, field: str, checker: TargetChecker) -> Iterator
         yield checker.item(index, str(subset or ""), str(side or ""), reply)
 
 
-def from_shards(folder: Path, checker: TargetChecker) -> Iterator[CheckedTarget]:
-    columns = [f"{role}_{name}" for role in ROLES for name in ("target", "text", "image_path")]
-    for number, (subset, *values) in enumerate(read_rows(folder, "dataset_name", *columns)):
+def from_rows(rows: Iterable[Sequence[Any]], checker: TargetChecker) -> Iterator[CheckedTarget]:
+    """Each row has the `COLUMNS`."""
+    for number, (subset, *values) in enumerate(rows):
         for place, (target, text, image_path) in enumerate((values[:3], values[3:])):
             yield checker.item(2 * number + place, subset, ROLES[place], Reply(target), text, image_path is None)
 
 
 def from_run(run: Run, counters: Counters) -> Iterator[CheckedTarget]:
-    """Each settled input once: well-formed on its first try, usable after repair. `counters` gets every input."""
+    """Each input once: well-formed on its first try, usable after repair. `counters` gets every input."""
     for pair in run.pairs():
         for place, side in enumerate(pair.inputs):
             if side.repeated:
                 continue
             counters.add_input(side)
             first, index = side.outcome.first_try, 2 * pair.pair.position + place
-            if side.outcome.status != "pending":
-                yield CheckedTarget(
-                    index, pair.pair.subset, side.role, first.well_formed if first else None, side.outcome.faults
-                )
+            formed, is_pending = first.well_formed if first else None, side.outcome.status == "pending"
+            if first or not is_pending:
+                yield CheckedTarget(index, pair.pair.subset, side.role, formed, side.outcome.faults, None, is_pending)

@@ -5,13 +5,14 @@ import logging
 import os
 import signal
 import sys
+from typing import Annotated
 
 import typer
 from tqdm import tqdm
 
 from distill.core.errors import log
 
-from . import asking, shards, student, support
+from . import asking, reports, shards, sources, status, student, support, validation
 
 app = typer.Typer(
     help="Evidence targets for EviAlign: from MMEB pairs, through a teacher, to matched Arrow datasets.",
@@ -19,8 +20,39 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for commands in (asking, support, shards, student):
-    app.add_typer(commands.app)
+
+_BY_TASK = {
+    "Make targets": "demo check preview serve run status build",
+    "Measure them": "validate report compare",
+    "Find false evidence": "verify review calibrate",
+    "Import and export": "import export",
+    "Train a student": "train evaluate study",
+}
+_COMMANDS = {
+    command.name or getattr(command.callback, "__name__", ""): command
+    for module in (asking, reports, shards, sources, status, student, support, validation)
+    for command in module.app.registered_commands
+}
+for task, names in _BY_TASK.items():
+    for name in names.split():
+        app.registered_commands.append(command := _COMMANDS.pop(name))
+        command.rich_help_panel = task
+assert not _COMMANDS, "every command needs a task"
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"evialign-distill {version('evialign-distill')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
 
 
 class _AboveTheBar(logging.Handler):

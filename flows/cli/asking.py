@@ -9,14 +9,13 @@ import typer
 from typer import Argument, Option
 
 import distill
+from distill.core.errors import log
 
 from . import options as flag
-from . import sources
 from .options import build_options, check_options, given, names
 from .terminal import require_share, show_summary, stopping
 
 app = typer.Typer()
-app.add_typer(sources.app)
 
 _PREVIEW_PAIRS = 100
 
@@ -60,6 +59,8 @@ def run(
     schema: flag.SchemaName = None,
     prompts: Annotated[Path | None, Option(metavar="DIR", help="Templates in place of the bundled ones.")] = None,
     ask: Annotated[str | None, Option(metavar="all|units", help="All units in one reply, or one by one.")] = None,
+    thinking_budget: Annotated[int | None, Option(metavar="N", help="End the thinking after N tokens.")] = None,
+    budgets: Annotated[str | None, Option(metavar="A,B", help="Of a preview: compare these thinking budgets.")] = None,
     concurrency: Annotated[int | None, Option(metavar="N", help="For each server. By default from /metrics.")] = None,
     partition: Annotated[str | None, Option(metavar="I/N", help="Ask for one share only, I from 0.")] = None,
     ray: Annotated[str | None, Option(metavar="ADDRESS", help="Run partitions on Ray: an address, or local.")] = None,
@@ -77,6 +78,8 @@ def run(
             return _preview(flags)
         from ..start import start
 
+        if budgets is not None:
+            raise distill.UsageError("--budgets is for `preview`. A run takes one: --thinking-budget N.")
         if not config and not (source and out):
             raise distill.UsageError("Give a SOURCE and --out DIR, or a --config file that holds them.")
         settings = _config(flags)
@@ -97,6 +100,7 @@ def serve(
     vllm: Vllm = None,
     host: Annotated[str, Option(help="Anyone who can reach it can use it, unless VLLM_API_KEY is set.")] = "127.0.0.1",
     port: Annotated[int, Option(min=1, max=65535)] = 8000,
+    fp8: Annotated[bool, Option("--fp8", help="8-bit weights and cache. Its effect on quality is untested.")] = False,
     print_only: Annotated[bool, Option("--print", help="Print the command instead. Needs no vLLM.")] = False,
 ) -> None:
     """Start vLLM for a teacher, on all visible GPUs. Further arguments go to vLLM."""
@@ -106,7 +110,9 @@ def serve(
 
         resolved = TeacherChoice.of(teacher).resolve()
         executable = str(Path(vllm).expanduser()) if vllm and vllm[0] == "~" else vllm or "vllm"
-        command = serve_command(resolved, executable, port, [*context.args, "--host", host])
+        command = serve_command(resolved, executable, port, [*context.args, "--host", host], fp8)
+        if fp8:
+            log.warning("With --fp8 the teacher may answer differently, and its quality is untested. Compare a sample.")
         if print_only:
             print(*(f"{name}={value}" for name, value in ENVIRONMENT.items()), shlex.join(command))
             return
@@ -116,7 +122,7 @@ def serve(
 
 def _config(flags: dict[str, Any]) -> "distill.Config":
     plain = "source out teacher serve vllm images split limit sample_seed schema prompts ask concurrency partition"
-    plain += " qry_kind retry_failed min_usable verify revise_under"
+    plain += " qry_kind retry_failed min_usable verify revise_under thinking_budget"
     try:
         vllm_args = flags["vllm_args"] and shlex.split(flags["vllm_args"])
     except ValueError as error:
@@ -126,26 +132,51 @@ def _config(flags: dict[str, Any]) -> "distill.Config":
         **given(**{name: flags[name] for name in plain.split()}),
         **given(endpoints=flags["endpoint"] or None, subsets=names(flags["subsets"]), vllm_args=vllm_args or None),
         **given(columns=flag.columns_option(flags["columns"])),
-        judge=given(name=flags["judge"], endpoints=flags["judge_endpoint"] or None, calibration=flags["calibration"]),
+        judge=_judge(flags),
         checks=check_options(flags),
         faults=given(outage_wait_s=flags["outage_wait"]),
         build=build_options(flags),
     )
 
 
+def _judge(flags: dict[str, Any]) -> dict[str, Any]:
+    return given(name=flags["judge"], endpoints=flags["judge_endpoint"] or None, calibration=flags["calibration"])
+
+
 def _preview(flags: dict[str, Any]) -> None:
     """--limit sizes the sample. A config file's `limit` is that of the run to project."""
     from distill.core.settings import read_toml
+    from distill.preview.budgets import budgets_text, preview_budgets
     from distill.preview.stage import preview
     from distill.preview.text import preview_text
+    from distill.support.settings import JudgeSettings
 
     if flags["ray"] or flags["workers"]:
         raise distill.UsageError("A preview runs in this process. Leave out --ray and --workers.")
     file = read_toml(flags["config"].expanduser()) if flags["config"] else {}
     if not flags["source"] and "source" not in file:
         raise distill.UsageError("Give a SOURCE, or a --config file that holds one.")
-    config = _config(flags | {"limit": None, "out": flags["out"] or file.get("out", "outputs/preview")})
-    result = preview(config, _PREVIEW_PAIRS if flags["limit"] is None else flags["limit"])
-    print(preview_text(result), f"\nEvery pair of the sample: {result.folder / 'report.html'}", sep="\n")
-    print(f"`distill run` with --out {shlex.quote(str(flags['out'] or config.out))} reuses these replies.")
-    require_share(result.summary.pairs.written, result.summary.pairs.read, config.min_usable, "pairs")
+    # Without --verify, a judge only scores the sample.
+    only_scores = _judge(flags) and not (flags["verify"] or file.get("verify"))
+    judge = JudgeSettings._from(_judge(flags), "Wrong option") if only_scores else None
+    unset = dict.fromkeys(["limit", *(("judge", "judge_endpoint", "calibration") if judge else ())])
+    config = _config(flags | unset | {"out": flags["out"] or file.get("out", "outputs/preview")})
+    size, out = (
+        _PREVIEW_PAIRS if flags["limit"] is None else flags["limit"],
+        shlex.quote(str(flags["out"] or config.out)),
+    )
+    if flags["budgets"] is None:
+        results = [preview(config, size, judge)]
+        print(preview_text(results[0]), f"\nEvery pair of the sample: {results[0].folder / 'report.html'}", sep="\n")
+        print(f"`distill run` with --out {out} reuses these replies.")
+    else:
+        by_budget = preview_budgets(config, size, flag.whole_numbers("--budgets", flags["budgets"]), judge)
+        results = list(by_budget.values())
+        print(
+            budgets_text(by_budget),
+            f"\nEvery pair of each sample: {results[0].folder / 'report-budget*.html'}",
+            sep="\n",
+        )
+        print(f"`distill run` with --out {out} --thinking-budget N reuses the replies of budget N.")
+    pairs = max((result.summary.pairs for result in results), key=lambda pairs: pairs.written)
+    require_share(pairs.written, pairs.read, config.min_usable, "pairs")

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from inspect import Parameter, Signature, signature
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from typer import Option
 
@@ -55,6 +55,10 @@ BUILD_FLAGS: SharedFlags = {
 }
 SOURCE_HELP = "An MMEB folder, a table of pairs, a saved data set, or a hub name such as TIGER-Lab/MMEB-train."
 
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+TableFormat = Annotated[
+    Literal["text", "markdown", "latex", "csv"], Option("--format", case_sensitive=False, help="Of the table.")
+]
 Images = Annotated[Path | None, Option(metavar="ROOT", help="What image paths are relative to.")]
 Subsets = Annotated[str | None, Option(metavar="A,B", help="By default the retrieval subsets, or else all.")]
 Split = Annotated[
@@ -95,6 +99,18 @@ def given(**values: Any) -> dict[str, Any]:
 
 def names(text: str | None) -> list[str] | None:
     return None if text is None else [name for part in text.split(",") if (name := part.strip())]
+
+
+def require_one_form(as_json: bool, format: str) -> None:
+    if as_json and format != "text":
+        raise UsageError("Give --json or --format, not both.")
+
+
+def whole_numbers(flag: str, text: str) -> list[int]:
+    """Each once, in the order given."""
+    if not (parts := names(text)) or not all(part.isdecimal() and len(part) < 19 for part in parts):
+        raise UsageError(f"{flag} takes whole numbers with commas between them, and not {text!r}.")
+    return list(dict.fromkeys(map(int, parts)))
 
 
 def build_options(flags: dict[str, Any]) -> dict[str, Any]:

@@ -33,12 +33,17 @@ def summary_text(summary: Summary) -> str:
 
 def report_text(report: Validation) -> str:
     groups = [("all", report), *report.sides.items(), *report.subsets.items()]
-    table = [("", "total", "well-formed (95% interval)", "usable (95% interval)")] + [
+    of_form, of_use = ("first try", "after repair") if report.counted == "inputs" else ("as stored", "as stored")
+    table = [("", report.counted, f"well-formed, {of_form} (95% interval)", f"usable, {of_use} (95% interval)")] + [
         (name, f"{rates.total:,}", _rate(rates.well_formed, rates.well_formed_of), _rate(rates.usable, rates.total))
         for name, rates in groups
     ]
     reasons = ["reasons", *(_counts(rates.reasons) for _, rates in groups)]
     lines = [f"{line}  {why}".rstrip() for line, why in zip(aligned(table), reasons, strict=True)] + [""]
+    if tries := report.teacher_first_tries:
+        lines.append(
+            f"teacher    {_rate(tries.well_formed, tries.total)} of {tries.total:,} first tries were well-formed"
+        )
     if report.inputs:
         lines += _input_lines(report.inputs)
     if report.text_overlap is not None:
@@ -50,7 +55,7 @@ def report_text(report: Validation) -> str:
 
 def comparison_text(comparison: Mapping[str, Any]) -> str:
     sections = {
-        title: [(name, [f"{text} ({note})" if note else text for text, note, _ in cells]) for name, cells in rows]
+        title: [(name, [f"{text} ({note})" if note else text for text, note, *_ in cells]) for name, cells in rows]
         for title, rows in comparison_rows(comparison).items()
     }
     differences = [(name, list(map(setting_text, values))) for name, values in comparison["differences"].items()]

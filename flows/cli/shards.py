@@ -1,6 +1,5 @@
-"""The commands that make, check and convert shards."""
+"""The commands that make and convert shards."""
 
-import json
 import shlex
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,15 +8,13 @@ import typer
 from typer import Argument, Option
 
 import distill
-from distill.core.errors import log
+from distill.store.folder import replicate_folder
 
 from . import options as flag
-from . import reports
 from .options import build_options, check_options, given
-from .terminal import require_share, show_summary, stopping
+from .terminal import show_summary, stopping
 
 app = typer.Typer()
-app.add_typer(reports.app)
 
 
 @app.command()
@@ -33,40 +30,19 @@ def build(
     edits: Annotated[
         str | None, Option(metavar="FILE.jsonl", help="Corrections, as `review` saves them. They stay until `none`.")
     ] = None,
+    seeds: Annotated[
+        str | None, Option(metavar="A,B", help="Also make the Mixed variants with each seed, in replicates/seedA/.")
+    ] = None,
     **shared: Any,
 ) -> None:
     """Make shards from the stored replies. Needs no teacher."""
     with stopping():
         chosen = given(out=out, images=images, schema=schema, match=match, edits=edits) | build_options(shared)
-        summary = distill.build(folder, checks=check_options(shared), **chosen)
+        replicates = [] if seeds is None else flag.whole_numbers("--seeds", seeds)
+        summary = distill.build(folder, checks=check_options(shared), seeds=replicates, **chosen)
     show_summary(summary, out or folder, reported=False)
-
-
-@app.command()
-@flag.with_flags(flag.CHECK_FLAGS)
-def validate(
-    path: Annotated[Path, Argument(help="A run folder, shards, the authors' JSON, or JSON Lines.")],
-    field: Annotated[str, Option(help="The field of a JSON line that holds the text.")] = "text",
-    variant: Annotated[str | None, Option(metavar="NAME", help="What the text should be, or which shards.")] = None,
-    schema: flag.SchemaName = None,
-    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
-    problems: Annotated[Path | None, Option(metavar="FILE.jsonl", help="A line for each unusable item.")] = None,
-    min_usable: Annotated[float | None, Option(metavar="X", min=0, max=1, help="Exit 1 under this share.")] = None,
-    **shared: Any,
-) -> None:
-    """Print the well-formed and usable rates, and audit the controls."""
-    checks = check_options(shared)
-    with stopping():
-        from distill.validation.rates import Validation
-
-        from .printing import report_text
-
-        report = distill.validate(path, field=field, variant=variant, schema=schema, checks=checks, problems=problems)
-    print(json.dumps(report, indent=2) if as_json else report_text(Validation(**report)))
-    if report.get("audit") and not report["audit"]["passed"]:
-        log.error("The audit of the controls failed.")
-        raise typer.Exit(1)
-    require_share(report["usable"], report["total"], min_usable or 0, "targets")
+    for seed in replicates:
+        print(f"replicate  {replicate_folder(out or folder, seed)}")
 
 
 @app.command("import")

@@ -12,7 +12,18 @@ from typer import Argument, Option
 from distill.core.errors import UsageError, file_errors, log
 from distill.student import _require_extra, processes
 
-from .options import Columns, SharedFlags, columns_option, given, names, with_flags
+from .options import (
+    AsJson,
+    Columns,
+    SharedFlags,
+    TableFormat,
+    columns_option,
+    given,
+    names,
+    require_one_form,
+    whole_numbers,
+    with_flags,
+)
 from .terminal import stopping
 
 if TYPE_CHECKING:
@@ -31,7 +42,6 @@ def _evaluation(*flags: str, help: str, metavar: str | None = None, least: int |
 
 
 Model = Annotated[str, Option(metavar="NAME", help="Qwen3-VL, Qwen2-VL or SmolVLM: a hub id or a folder.")]
-AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Bf16 = Annotated[bool | None, Option("--bf16/--no-bf16", help="By default on a GPU that has it.", show_default=False)]
 
 
@@ -142,6 +152,7 @@ def study(
     out: Annotated[Path | None, Option(metavar="DIR", help="By default DIR/study. The same one resumes.")] = None,
     seeds: Annotated[str, Option(metavar="A,B", help="Each variant is trained once with each seed.")] = "0",
     cell: Annotated[str | None, Option(metavar="VARIANT", help="Run only this variant, as a job of its own.")] = None,
+    format: TableFormat = "text",
     as_json: AsJson = False,
     bf16: Bf16 = None,
     columns: Columns = None,
@@ -164,24 +175,27 @@ def study(
         from distill.targets.variants import VARIANTS
 
         from ..start_study import start_study
+        from .paper_tables import study_table
+        from .tables import formatted
 
         if cell not in (None, *VARIANTS):
             raise UsageError(f"No cell {cell!r}. The cells are {', '.join(VARIANTS)}.")
-        if not names(seeds) or not all(seed.isdecimal() for seed in names(seeds) or ()):
-            raise UsageError(f"--seeds takes whole numbers, such as 0,1,2, and not {seeds!r}.")
+        require_one_form(as_json, format)
+        chosen_seeds = sorted(whole_numbers("--seeds", seeds))
         planned = Study(
             out=out or folder / "study",
             training=_train_settings(flags),
             shards={variant: Shards(find_variant(folder, variant), flags["images"]) for variant in VARIANTS},
             model=model,
-            seeds=sorted(set(map(int, names(seeds) or ()))),
+            seeds=chosen_seeds,
             template=flags["instruction"],
             evaluation_set=_evaluation_set(source, eval_images, flags),
             encoding=EncodeSettings(**given(batch_size=eval_batch_size, max_new_tokens=max_new_tokens, bf16=bf16)),
         )
         report = start_study(planned, cell)
     if report:
-        _show(json.dumps(report, indent=2) if as_json else study_text(report))
+        text = study_text(report) if format == "text" else formatted(study_table(report), format)
+        _show(json.dumps(report, indent=2) if as_json else text)
 
 
 @contextmanager

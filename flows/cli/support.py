@@ -11,7 +11,7 @@ from typer import Argument, Option
 import distill
 
 from . import options as flag
-from .options import given
+from .options import AsJson, given
 from .terminal import stopping
 
 app = typer.Typer()
@@ -23,8 +23,6 @@ _JUDGE_FLAGS: flag.SharedFlags = {
     "outage_wait": (float, Option(metavar="SECONDS", help="Before exit 3. By default 900.")),
     "images": (Path, Option(metavar="ROOT", help="Where the images are, if not where the run or the claims say.")),
 }
-
-AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
 @app.command()

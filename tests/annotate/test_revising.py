@@ -81,6 +81,14 @@ def test_revise_under_sets_how_much_doubt_it_takes(run_verified, teacher):
     assert len(teacher.calls) == 13
 
 
+def test_a_curt_answer_replaces_an_unsupported_unit_but_not_a_supported_one(run_verified, teacher, out, tmp_path):
+    for support, kept in ((0.6, True), (0.4, False)):
+        first = f"a chipped rim on the left side, support {support}"
+        teacher.script = details(first, "rim", "rim")
+        run_verified(out=(folder := tmp_path / str(support)), revise_under=0.7)
+        assert (first in shard_rows(folder)[2]["qry_target"]) == kept
+
+
 def test_the_flags_reach_the_run_and_need_verify(cli, run, teacher, judge, source, out):
     teacher.script = details(*["a unicorn"] * 3)
     command = "run", source, "--out", out, "--endpoint", teacher.url, "--judge-endpoint", judge.url

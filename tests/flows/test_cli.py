@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 import urllib.request
+from importlib.metadata import version
 
 import pytest
 from distill.flows.demo import demo_config
@@ -118,3 +119,10 @@ def test_the_demos_pairs_cover_every_kind_of_input(out):
 def test_the_json_schemas_are_current(name):
     """To renew them: python tests/json_schemas.py"""
     assert json.loads((ROOT / "schemas" / name).read_text()) == FILES[name]
+
+
+def test_the_version_is_printed_and_the_help_groups_commands_by_task(cli):
+    assert cli("--version").stdout == f"evialign-distill {version('evialign-distill')}\n"
+    said = cli("--help").stdout
+    places = [said.index(word) for word in ("Make targets", " status ", "Find false evidence", " verify ", " study ")]
+    assert places == sorted(places)

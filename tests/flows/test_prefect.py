@@ -47,3 +47,16 @@ def test_stages_progress_log_and_summary_are_there_and_the_key_is_not(cli, api, 
     assert (whole["read"], whole["written"], whole["reasons"]) == (6, 5, "rejected 1")
     assert any("Asking teacher" in each["message"] for each in all_of("logs"))
     assert KEY not in json.dumps([all_of(kind) for kind in ("flow_runs", "task_runs", "artifacts", "logs")])
+
+
+def test_an_empty_database_is_migrated_once_and_again_if_its_copy_is_damaged(cli, teacher, source, tmp_path):
+    def copy_after_a_run():
+        cli("run", source, "--out", "my-run", "--endpoint", teacher.url, XDG_CACHE_HOME=str(tmp_path / "cache"))
+        (path,) = (tmp_path / "cache/evialign-distill").iterdir()
+        return path, path.stat().st_ino
+
+    path, _ = first = copy_after_a_run()
+    assert copy_after_a_run() == first and b"my-run" not in path.read_bytes()
+    size = path.stat().st_size
+    path.write_bytes(path.read_bytes()[: size // 2])
+    assert copy_after_a_run()[0].stat().st_size > size // 2

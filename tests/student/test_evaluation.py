@@ -1,3 +1,4 @@
+import csv
 import json
 import shutil
 
@@ -5,6 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from distill.flows.cli.paper_tables import study_table
+from distill.flows.cli.tables import formatted
 from samples import DISTILL, TOKENS, contents, read_lines, write_lines
 
 import distill
@@ -171,6 +174,9 @@ def test_a_study_runs_in_parts_and_under_a_launcher_to_its_table(
     assert call(*halves) == table
     report = call(*command, "--json")
     assert report == json.loads((out / "study.json").read_text())
+    table = list(csv.DictReader(formatted(study_table(report), "csv").split("\n")))
+    assert float(table[1]["Boundary"]) == report["cells"]["semantic-boundary"]["recall_at_1"]
+    assert float(table[-1]["Boundary"]) == report["interaction"]["value"]
     assert report["cells"]["semantic-trailing"]["recall_at_1"] == pytest.approx(alone["recall_at_1"])
     call(*command, "--temperature", 0.5, status=2)
     assert "trained with temperature 0.02, not 0.5" in caplog.text

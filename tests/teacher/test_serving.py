@@ -129,3 +129,17 @@ def test_a_flag_may_repeat_and_a_key_may_not_be_stored(cli, run):
     assert "--middleware a.b --middleware c.d" in shown
     with pytest.raises(distill.UsageError, match="serve_args: these are stored"):
         run(teacher={"serve_args": ["--api-key", "abc"]})
+
+
+def test_the_batch_limits_suit_the_gpu_and_fp8_is_marked_untested(cli, vllm, tmp_path):
+    gpus = "0, GPU-a1, NVIDIA H100, 81559", "1, GPU-b2, NVIDIA A100-SXM4-80GB, 81920", "2, GPU-c3, NVIDIA L40S, 46068"
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\n" + "".join(f"echo '{gpu}'\n" for gpu in gpus))
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    command = "serve", "--teacher", QWEN, "--print"
+    for visible, limits in {"0": (1024, 8192), "GPU-b": (1024, 2048), "0,2": (512, 4096)}.items():
+        said = cli(*command, PATH=str(tmp_path), CUDA_VISIBLE_DEVICES=visible).stdout
+        assert "--max-num-seqs {} --max-num-batched-tokens {}".format(*limits) in said and "fp8" not in said
+    assert "--max-num-seqs" not in printed(cli)
+    done = cli(*command, "--fp8")
+    assert "--quantization fp8_per_tensor --kv-cache-dtype fp8" in done.stdout and "untested" in done.stderr
+    assert printed(cli, "--fp8", "--vllm", vllm(version="0.11.2"))["--quantization"] == "fp8"

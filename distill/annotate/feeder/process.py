@@ -37,6 +37,10 @@ class Batch(NamedTuple):
     last: bool
     proven: list[Job]
     """Inputs that succeeded in an earlier run. They come once, with the first jobs."""
+    unchecked: int
+    """Sides that look done, and are still to be checked."""
+    source_faults: dict[str, int]
+    """So far, by reason."""
 
 
 async def batches(setup: FeederSetup) -> AsyncGenerator[Batch]:
@@ -114,7 +118,8 @@ def _send_batches(setup: FeederSetup, pipe: BinaryIO) -> None:
 
     def send(last: bool) -> None:
         proven = feeder.earlier_successes() if jobs else []
-        sender.send(Batch(jobs, skipped, [record.getMessage() for record in warnings.buffer], last, proven))
+        said = [record.getMessage() for record in warnings.buffer]
+        sender.send(Batch(jobs, skipped, said, last, proven, 2 * feeder.unchecked_rows, dict(feeder.source_faults)))
         warnings.flush()
 
     recipes = [recipe.id for recipe in setup.manifest.recipes.values()]

@@ -6,6 +6,7 @@ A resumed run makes two passes, which between them meet each pair once and treat
 look open, and keeps the teacher fed. The other checks those that look done, in the time that is left.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -63,6 +64,8 @@ class Feeder:
         self._row_states = setup.sample.row_states(setup.source)
         self._successes = EarlierSuccesses(self._has_succeeded)
         self._read_earlier_listings()
+        self.unchecked_rows = sum(states.count(DONE) for states in self._row_states.values())
+        self.source_faults: Counter[str] = Counter()
         self._reached = {OPEN: 0, DONE: 0}  # the position of each pass that has not ended
 
     def jobs(self, time_to_check: Callable[[], bool]) -> Iterator[tuple[Job | None, ...]]:
@@ -110,6 +113,7 @@ class Feeder:
                 if source.files[0][1]:  # a snapshot: no subset comes twice
                     self._images.forget_archives()
             self._reached[state] = position
+            self.unchecked_rows -= bool(found) and state == DONE
             yield self._list(position, found, state) if found else ()
 
     def _list(self, position: int, found: SourcePair, state: int) -> tuple[Job | None, Job | None]:
@@ -122,6 +126,9 @@ class Feeder:
         qry_side, qry_job = self._side(qry, state) if own_qry else _unopened(qry)
         pos_side, pos_job = self._side(pos, state) if own_pos else _unopened(pos)
         self._listing.add(Pair(position, found.id, found.subset, found.row, qry_side, pos_side), part=state)
+        for side, is_own in ((qry_side, own_qry), (pos_side, own_pos)):
+            if side.fault and is_own:
+                self.source_faults[side.fault.reason] += 1
         # The teacher is not paid for half a pair.
         if (qry_job or pos_job) and self._seems_readable(qry_side) and self._seems_readable(pos_side):
             return self._unless_handed_over(qry_job), self._unless_handed_over(pos_job)

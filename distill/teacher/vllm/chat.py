@@ -14,7 +14,8 @@ PATH = "/chat/completions"
 GRAMMAR_FIELDS = ("structured_outputs", "guided_regex", "regex")  # vLLM's, vLLM 0.10's and SGLang's
 
 _PROMPT_ROOM_TOKENS = 2048
-_REPETITION = {"min_pattern_size": 3, "max_pattern_size": 64, "min_count": 8}
+# vLLM tries every size at every token, in its scheduler's Python loop: 8 µs a token up to 16, and 34 µs up to 64.
+_REPETITION = {"min_pattern_size": 3, "max_pattern_size": 16, "min_count": 8}
 
 
 @dataclass(frozen=True)

@@ -16,11 +16,18 @@ _OLDEST = (0, 10, 2)
 _SHORT = {"-tp": "--tensor-parallel-size", "-pp": "--pipeline-parallel-size", "-dp": "--data-parallel-size"}
 # Before this version, the parser on the right. `qwen3` then needed the opening tag, which Qwen3-VL's template writes.
 _OLDER_PARSERS = {"qwen3": ((0, 32), "deepseek_r1")}
+_FP8_RENAMED = (0, 32)
+# From this many GiB: (sequences, tokens in a step). By default, vLLM leaves an A100 or a GPU under 70 GiB at 256 and
+# 2,048, which is under two image prompts. An A100 keeps its tokens, since vLLM's makers found that more slow it down.
+_BATCH_LIMITS = {160: (1024, 16384), 70: (1024, 8192), 38: (512, 4096), 0: (256, 2048)}
+_A100_TOKENS = 2048
 
 Flags = dict[str, list[str]]
 
 
-def serve_command(teacher: TeacherConfig, vllm: str, port: int, arguments: Sequence[str] = ()) -> list[str]:
+def serve_command(
+    teacher: TeacherConfig, vllm: str, port: int, arguments: Sequence[str] = (), fp8: bool = False
+) -> list[str]:
     """A later flag overrides an earlier one: ours, then the teacher's, then the user's. Assumes the newest vLLM."""
     version = _version(vllm) if shutil.which(vllm) else None
     if version and version < _OLDEST:
@@ -30,6 +37,10 @@ def serve_command(teacher: TeacherConfig, vllm: str, port: int, arguments: Seque
         since, older = _OLDER_PARSERS.get(parser, ((), parser))
         flags["--reasoning-parser"] = [older if version and version < since else parser]
     flags |= {"--limit-mm-per-prompt": ['{"image":1,"video":0}'], "--mm-processor-cache-gb": ["0"]}
+    flags |= _batch_limits()
+    if fp8:
+        method = "fp8" if version and version < _FP8_RENAMED else "fp8_per_tensor"
+        flags |= {"--quantization": [method], "--kv-cache-dtype": ["fp8"]}
     flags |= parsed(teacher.serve_args) | parsed(arguments)
     if (replicas := _visible_gpus() // gpus_of_a_replica(teacher, arguments)) > 1:
         flags.setdefault("--data-parallel-size", [str(replicas)])
@@ -74,6 +85,25 @@ def _version(vllm: str) -> tuple[int, ...] | None:
     """None where it does not tell, as on a login node without a GPU, or for a build from source."""
     found = re.findall(r"^(?:vllm )?v?(\d+)\.(\d+)\.(\d+)", _output(vllm, "--version"), re.MULTILINE)
     return tuple(map(int, found[-1])) if found and found[-1][:2] != ("0", "0") else None
+
+
+def _batch_limits() -> Flags:
+    """For the smallest visible GPU. None where there is no GPU to ask."""
+    listed = _output("nvidia-smi", "--query-gpu=index,uuid,name,memory.total", "--format=csv,noheader,nounits")
+    gpus = re.findall(r"^(\d+), (\S+), (.+), (\d+)$", listed, re.MULTILINE)
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        names = [name.strip() for name in visible.split(",")]
+        gpus = [
+            gpu for gpu in gpus if gpu[0] in names or any(n.startswith("GPU-") and gpu[1].startswith(n) for n in names)
+        ]
+    if not gpus:
+        return {}
+    mebibytes, name = min((int(memory), name) for _, _, name, memory in gpus)
+    sequences, tokens = next(limits for least, limits in _BATCH_LIMITS.items() if mebibytes >= 1024 * least)
+    return {
+        "--max-num-seqs": [str(sequences)],
+        "--max-num-batched-tokens": [str(_A100_TOKENS if "A100" in name else tokens)],
+    }
 
 
 def _visible_gpus() -> int:

@@ -1,0 +1,77 @@
+"""The parts of the benchmark that time our own waits, each beside a baseline in the same run."""
+
+import json
+import random
+import shutil
+import statistics
+import sys
+from importlib.resources import files
+
+import data
+from harness import DISTILL, HERE, TOKENIZER, measure, release, row, server
+
+from distill.sources.mmeb import IN_DOMAIN
+
+API = "import distill, sys; distill.run(distill.Config(source=sys.argv[1], out=sys.argv[2], endpoints=sys.argv[3:]))"
+
+
+def start(work, options):
+    pairs, _ = data.photo_requests(work / "photos", 400)
+    commands = {
+        "command": lambda url: (DISTILL, "run", pairs, "--out", work / "out", "--endpoint", url),
+        "API": lambda url: (sys.executable, "-c", API, pairs, work / "out", url),
+    }
+    seconds = {name: [] for name in commands}
+    for _ in range(6):
+        for name, command in commands.items():
+            with server() as teacher:
+                started = measure(*command(teacher.url)).started
+                seconds[name].append(teacher.stats()["hundredth_reply"] - started)
+            shutil.rmtree(work / "out")
+    ours, api = (statistics.median(seconds[name][1:]) for name in commands)  # the first fills the caches
+    result = f"{ours:.1f} s against {api:.1f} s: {ours / api:.1f} ×"
+    row("From the command to the 100th reply, against the Python API", result, "at most 3 ×", ours <= 3 * api)
+
+
+def rebuilding(work, options):
+    """The release asks, so that both can open the folder."""
+    source, old, released = data.snapshot(work / "source", options.pairs), work / "old", release(work)
+    with server() as teacher:
+        flags = "--endpoint", teacher.url, "--subsets", ",".join(IN_DOMAIN[:-1]), "--partition", "0/1"
+        measure(*released, "run", source, "--out", old, *flags)
+    new = shutil.copytree(old, work / "new")
+    for name, flags in (("build", ("--tokenizer", TOKENIZER)), ("validate", ("--min-usable", 1))):
+        before, now = measure(*released, name, old, *flags), measure(DISTILL, name, new, *flags)
+        ratio = before.seconds / now.seconds
+        result = (
+            f"{now.seconds:,.0f} s against {before.seconds:,.0f} s: {ratio:.1f} × as fast, in {now.peak_mb:,.0f} MB"
+        )
+        what = f"`{name}` of six variants at {options.pairs:,} pairs, against the first release"
+        row(what, result, "1.7 ×; under 1 GB", ratio >= 1.7 and now.peak_mb < 1000)
+    hashes = [
+        {path.parent.name: json.loads(path.read_text())["_fingerprint"] for path in run.glob("shards/*/state.json")}
+        for run in (old, new)
+    ]
+    same = len(hashes[0].items() & hashes[1].items())
+    row("Variants whose Arrow files have the release's bytes", f"{same} of 6", "all", same == 6)
+
+
+def embedded(work, options):
+    """Sixteen distinct copies of the demo's photographs, and a caption for each."""
+    chance = random.Random(0)
+    photographs = sorted((files("distill.flows") / "demo_data").glob("*.jpg"))
+    rows = []
+    for number in range(16):
+        jpeg = photographs[number % len(photographs)].read_bytes()
+        (work / f"{number}.jpg").write_bytes(data.with_comment(jpeg, str(number)))
+        rows.append({"qry": f"A {data.phrase(chance)}.", "pos_image_path": f"{number}.jpg"})
+    (work / "pairs.jsonl").write_text("".join(json.dumps(each) + "\n" for each in rows))
+    ask = "import distill, sys; distill.run(distill.Config(source=sys.argv[1], out=sys.argv[2], teacher='smolvlm'))"
+    ours = measure(sys.executable, "-c", ask, work / "pairs.jsonl", work / "out")
+    usable = json.loads((work / "out/summary.json").read_text())["inputs"]["usable_first_try"]
+    plain = measure(sys.executable, HERE / "plain_loop.py", work / "pairs.jsonl")
+    ratio, plain_usable = plain.seconds / ours.seconds, int(plain.output)
+    result = f"{32 / ours.seconds:.2f} against {32 / plain.seconds:.3f}: {ratio:.1f} ×; "
+    result += f"{usable} and {plain_usable} of 32 usable"
+    goal = "3 ×; no fewer usable"
+    row("Inputs/s of the embedded teacher, against a plain loop", result, goal, ratio >= 3 and usable >= plain_usable)

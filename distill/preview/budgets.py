@@ -1,0 +1,68 @@
+"""`preview --budgets`: one sample under each of several thinking budgets, side by side."""
+
+import shutil
+from collections.abc import Mapping, Sequence
+
+from distill.config import Config
+from distill.core.errors import UsageError, file_errors, log
+from distill.core.shares import aligned, percent, wilson
+from distill.preview.stage import Preview, preview
+from distill.store.folder import REPORT
+from distill.support.settings import JudgeSettings
+
+_MOST_BUDGETS = 10
+
+
+@file_errors()
+def preview_budgets(
+    config: Config, size: int, budgets: Sequence[int], judge: JudgeSettings | None
+) -> dict[int, Preview]:
+    """They share a folder. Each budget is a recipe of its own there, so a run finds the replies of the one it takes."""
+    if config.thinking_budget or len(budgets) > _MOST_BUDGETS:
+        raise UsageError(f"--budgets takes at most {_MOST_BUDGETS} budgets, and no --thinking-budget beside it.")
+    configs = {budget: config._with({"thinking_budget": budget}) for budget in sorted(budgets)}
+    found: dict[int, Preview] = {}
+    for budget, its_config in configs.items():
+        log.info("With a thinking budget of %s tokens:", f"{budget:,}")
+        whole = next((earlier.survey for earlier in found.values()), None)
+        result = found[budget] = preview(its_config, size, judge, whole=whole)
+        shutil.copyfile(result.folder / REPORT, result.folder / f"report-budget{budget}.html")
+        if _ignores(budget, result):
+            log.warning("The teacher did not think, or not within %d tokens, so this budget has no effect.", budget)
+    return found
+
+
+def budgets_text(by_budget: Mapping[int, Preview]) -> str:
+    figures = [{"thinking budget": f"{budget:,}"} | _figures(result) for budget, result in by_budget.items()]
+    first = next(iter(by_budget.values()))
+    heading = f"== A sample of {first.summary.pairs.read:,} pair(s) of {first.survey.pairs:,}, with 95% intervals"
+    note = "A small sample does not fill a server, so a full run may be several times faster than projected."
+    return "\n".join([heading, *aligned([(name, *(column[name] for column in figures)) for name in figures[0]]), note])
+
+
+def _figures(result: Preview) -> dict[str, str]:
+    inputs, tokens, hours = result.summary.inputs, result.summary.tokens.completion, result.projection.get("hours")
+    figures = {
+        "usable, first try": _rate(inputs.usable_first_try, inputs.first_tries),
+        "usable in the end": _rate(inputs.usable, inputs.total),
+        "thinking hit the budget": percent(inputs.thinking_capped_first_try, inputs.first_tries),
+    }
+    if result.support:
+        scored = result.support.inputs
+        figures["mean support"] = "–" if scored.mean_support is None else f"{scored.mean_support:.2f}"
+        figures["has an unsupported unit"] = _rate(scored.unsupported, scored.scored)
+    return figures | {
+        "tokens per usable target": f"{tokens / inputs.usable:,.0f}" if inputs.usable else "–",
+        "projected hours": f"{hours.expected:,.2f} ({hours.low:,.2f} to {hours.high:,.2f})" if hours else "–",
+    }
+
+
+def _rate(hits: int, total: int) -> str:
+    low, high = wilson(hits, total)
+    return f"{percent(hits, total)} ({100 * low:.0f} to {100 * high:.0f})" if total else "–"
+
+
+def _ignores(budget: int, result: Preview) -> bool:
+    replies = [paid.reply for group in result.inputs.values() for side in group for paid in side.history.paid]
+    thought = [reply.thinking_tokens or len(reply.thinking.split()) for reply in replies]
+    return not any(thought) or max(thought) > 1.1 * budget + 8
