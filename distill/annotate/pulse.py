@@ -61,6 +61,7 @@ class Pulse(AbstractContextManager["Pulse"]):
             started_at=self._progress.started_at,
             seconds=now.seconds,
             settled=now.settled,
+            tokens=now.tokens,
             left=0 if state == "done" else now.to_ask - now.settled,
             inputs_per_second=(now.settled - then.settled) / span if span else 0,
             tokens_per_second=(now.tokens - then.tokens) / span if span else 0,

@@ -54,7 +54,7 @@ def ask_teacher(plan: Plan, visible: bool, watch: Watcher = lambda _: None) -> i
             manifest = next_manifest(plan, teacher, earlier, lock.others_have_begun())
             if judge:
                 say_what_limits(judge.record, teacher, config.checks.language)
-                manifest = manifest.model_copy(update={"judge": judge.record, "deciding_judge": judge.record})
+                manifest = manifest.model_copy(update={"judge": judge.record, "revising_judge": judge.record})
             write_manifest(config.out, manifest)
             lock.begin()
         pairs, way = sum(manifest.sizes.values()), "unit by unit" if teacher.ask == "units" else "for all units at once"

@@ -170,7 +170,7 @@ def _biases(name: str, manifest: Manifest) -> list[str]:
     biases = {
         f"The judge is the model that wrote {name}, and may favour it.": judge.is_model_of(manifest.teacher),
         f"This judge also chose among the attempts of {name}, which favours it.": (
-            manifest.deciding_judge and manifest.deciding_judge.id == judge.id and manifest.config.get("verify")
+            manifest.revising_judge and manifest.revising_judge.id == judge.id
         ),
     }
     return [note for note, holds in biases.items() if holds]

@@ -74,10 +74,8 @@ def _open(folder: Path, manifest: Manifest, schema: Schema, request: BuildReques
     image_root = str(request.images.absolute()) if request.images else manifest.image_root
     checks = manifest.checks._with(request.checks)
     changes: dict[str, object] = {"build": options, "checks": checks, "image_root": image_root}
-    if options.min_support and (request.options.get("min_support") or not manifest.deciding_judge):
-        if not manifest.judge:
-            raise UsageError(f"--min-support needs scores, and {folder} has none. Run `distill verify` on it first.")
-        changes["deciding_judge"] = manifest.judge
+    if options.min_support and not manifest.judge:
+        raise UsageError(f"--min-support needs scores, and {folder} has none. Run `distill verify` on it first.")
     if request.edits:
         changes["edits"] = Edits()
     run = Run(folder, manifest.model_copy(update=changes), tokenizer, new_tokens)
@@ -95,7 +93,7 @@ def _changes_to_record(before: Manifest, built: Manifest, latest: Manifest) -> d
         "checks": merge(before.checks, built.checks, latest.checks),
         **{
             name: getattr(built if getattr(latest, name) == getattr(before, name) else latest, name)
-            for name in ("image_root", "deciding_judge", "edits")
+            for name in ("image_root", "edits")
         },
         "retry_state": "built" if before.retry_state == latest.retry_state == "asked" else latest.retry_state,
     }

@@ -27,6 +27,7 @@ class Heartbeat(FrozenModel):
     """From the first input to the latest reply."""
     settled: int
     left: int
+    tokens: int
     inputs_per_second: float
     tokens_per_second: float
     refusals: dict[str, int]

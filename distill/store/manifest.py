@@ -19,7 +19,7 @@ from distill.store.lock import one_at_a_time
 from distill.targets.options import BuildOptions
 
 _RUN_FORMAT = 2
-OUTLIVE_A_RUN = ("judge", "deciding_judge", "edits")  # fields that a later run or import takes over as they are
+OUTLIVE_A_RUN = ("judge", "revising_judge", "edits")  # fields that a later run or import takes over as they are
 
 
 class Recipe(FrozenModel):
@@ -72,16 +72,21 @@ class Manifest(FrozenModel):
     build: BuildOptions = BuildOptions()
     """The build options in force."""
     judge: JudgeRecord | None = None
-    """The latest judge, whose scores are reported. It decides nothing."""
-    deciding_judge: JudgeRecord | None = None
-    """The judge of the last `run --verify` or `--min-support`. The attempt that it scores best counts."""
+    """The latest judge, whose scores are reported."""
+    revising_judge: JudgeRecord | None = None
+    """The judge of the last `run --verify`."""
     edits: Edits = Edits()
     """The edits in force."""
+
+    @property
+    def deciding_judge(self) -> JudgeRecord | None:
+        """The attempt that it scores best counts. Without `--min-support`, a later `verify` changes no row."""
+        return self.judge if self.build.min_support else self.revising_judge
 
     def as_the_teacher_wrote(self) -> Self:
         """Without the build options, scores and edits, which may change or drop the teacher's evidence."""
         return self.model_copy(
-            update={"build": BuildOptions(), "judge": None, "deciding_judge": None, "edits": Edits()}
+            update={"build": BuildOptions(), "judge": None, "revising_judge": None, "edits": Edits()}
         )
 
     def checker(self) -> Checker:

@@ -24,7 +24,7 @@ class Rivals:
     checker: Checker
     source_text: str
 
-    def best(self, support_of: SupportOf, max_rung: int | None = None) -> Outcome:
+    def best(self, support_of: SupportOf, max_rung: int | None = None, least: float = 0) -> Outcome:
         """The one whose weakest unit is strongest; if those tie, its second weakest, and so on; then the earliest."""
         best = self.first
         for key, attempt in self._later(max_rung):
@@ -34,8 +34,7 @@ class Rivals:
                 replies = best.replies | change if by_unit else change
                 if (verdict := self.checker.attempt(replies, self.source_text)) and verdict.usable:
                     rival = replace(best, verdict=verdict, rung=key[1], attempt=key, replies=replies)
-                    if _rank(rival, support_of) > _rank(best, support_of) and not _is_curt(rival, best, support_of):
-                        best = rival
+                    best = rival if _beats(rival, best, support_of, least) else best
         return best
 
     def claims(self) -> list[str]:
@@ -51,6 +50,17 @@ class Rivals:
                     yield key, attempt
 
 
+def _beats(rival: Outcome, best: Outcome, support_of: SupportOf, least: float) -> bool:
+    """An attempt that lacks a score never wins. One that reaches `least` beats any that does not."""
+    ours, theirs = ([support_of(text) for text in outcome.units if text] for outcome in (rival, best))
+    if None in ours:
+        return False
+    reaches, other_reaches = (all((support or 0) >= least for support in supports) for supports in (ours, theirs))
+    if reaches != other_reaches:
+        return reaches
+    return _rank(rival, support_of) > _rank(best, support_of) and not _is_curt(rival, best, support_of)
+
+
 def _rank(outcome: Outcome, support_of: SupportOf) -> list[float]:
     """An empty unit beats an unsupported one and loses to a supported one, so that saying nothing does not win."""
     supports = (support_of(text) if text else THRESHOLD for text in outcome.units)
@@ -58,7 +68,7 @@ def _rank(outcome: Outcome, support_of: SupportOf) -> list[float]:
 
 
 def _is_curt(rival: Outcome, best: Outcome, support_of: SupportOf) -> bool:
-    """Whether it halves supported units. "Dog." is safer than a sentence about the dog, but no better evidence."""
+    """Whether it halves a supported unit, and mends no other. "Dog." is safer than a sentence, but no better."""
     changed = [(old, new) for old, new in zip(best.units, rival.units, strict=True) if old and old != new]
-    supported = [(old, new) for old, new in changed if (support_of(old) or 0) >= THRESHOLD]
-    return sum(2 * min(len(new), _FULL_UNIT) - min(len(old), _FULL_UNIT) for old, new in supported) < 0
+    mends = any((support_of(old) or 0) < THRESHOLD for old, _ in changed)
+    return not mends and any(2 * len(new) < min(len(old), _FULL_UNIT) for old, new in changed)

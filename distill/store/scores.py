@@ -64,3 +64,7 @@ class ScoreIndex:
         """By claim. Of two scores for one claim, the older counts."""
         rows = self._execute("SELECT scores FROM scores WHERE subject = ? ORDER BY file DESC, at DESC", (subject,))
         return {claim: raw for (scores,) in rows for claim, raw in orjson.loads(scores).items()}
+
+
+def has_scores(folder: Path, judge: str) -> bool:
+    return any(record["judge"] == judge for path in journal_files(folder) for _, _, record in scan(path))

@@ -8,9 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from distill.core.errors import file_errors
+from distill.core.errors import UsageError, file_errors
 from distill.core.files import read_json
-from distill.store.folder import SUMMARY
+from distill.store.folder import SUMMARY, is_run
 from distill.store.heartbeat import Heartbeat, asking_seconds, read_heartbeats
 from distill.store.journal import journal_files
 from distill.store.lock import Partition, is_held
@@ -33,6 +33,8 @@ class _Share(NamedTuple):
 def status(folder: str | Path) -> dict[str, Any]:
     """What `distill status --json` prints."""
     folder = Path(folder).expanduser()
+    if not is_run(folder) and is_held(folder, "run"):
+        raise UsageError(f"The run in {folder} is starting, and has yet to reach its teacher. Try again in a moment.")
     manifest = read_manifest(folder)
     heartbeats, (counts, summary) = read_heartbeats(folder, manifest), _counts(folder, manifest)
     done = counts["usable"] + counts["dropped"]
@@ -45,7 +47,9 @@ def status(folder: str | Path) -> dict[str, Any]:
         rates = sum(beat.inputs_per_second for beat in beats), sum(beat.tokens_per_second for beat in beats)
     else:
         rates = (
-            (sum(beat.settled for beat in heartbeats) / seconds, counts["completion"] / seconds) if seconds else (0, 0)
+            (sum(beat.settled for beat in heartbeats) / seconds, sum(beat.tokens for beat in heartbeats) / seconds)
+            if seconds
+            else (0, 0)
         )
     faults = [beat.refusals for beat in heartbeats] + [s.heartbeat.source_faults for s in shares if s.heartbeat]
     faults = faults or [summary["reasons"] if summary else {}]
@@ -69,7 +73,7 @@ def _counts(folder: Path, manifest: Manifest) -> tuple[Counter[str], dict[str, A
     summary, counts = None, Counter[str]()
     with suppress(FileNotFoundError):  # there is none, or a run or a build is replacing files
         summary, built_at = read_json(folder / SUMMARY), (folder / SUMMARY).stat().st_mtime
-        if all(
+        if not summary["pairs"]["pending"] and all(
             path.stat().st_mtime <= built_at for name in ("replies", "pairs") for path in journal_files(folder / name)
         ):
             counts.update(

@@ -60,7 +60,9 @@ class Vetoes:
             same = manifest.deciding_judge == manifest.judge
             deciding = latest if same else self._support_of(manifest.deciding_judge, side)
         if deciding:
-            outcome = Rivals(history, outcome, self._checker, side.text).best(deciding, self._max_rung)
+            outcome = Rivals(history, outcome, self._checker, side.text).best(
+                deciding, self._max_rung, manifest.build.min_support
+            )
         labels = manifest.unit_schema.labels
         changes = {index: edits[label] for index, label in enumerate(labels) if label in edits} if edits else {}
         if changes:

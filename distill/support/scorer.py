@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from distill.core.errors import TeacherError, log
 from distill.runtime.event_loop import in_daemon_thread
-from distill.store.scores import ScoreWriter
+from distill.store.scores import ScoreWriter, has_scores
 from distill.support.choice import ChosenJudge
 from distill.support.interface import Subject
 from distill.teacher.interface import Unanswerable
@@ -26,10 +26,12 @@ class Task(NamedTuple):
 
 
 class Scorer:
-    def __init__(self, chosen: ChosenJudge, store: ScoreWriter) -> None:
+    def __init__(self, chosen: ChosenJudge, store: ScoreWriter, has_worked: bool) -> None:
         self.judge = chosen.open(store)
         self._id, self._store = chosen.record.id, store
         self.scored_claims = 0
+        self.has_worked = has_worked
+        """Now or earlier. Then a failure is the input's, and is no reason to stop."""
         self.failures: list[str] = []
 
     async def score(self, task: Task) -> dict[str, float]:
@@ -41,12 +43,13 @@ class Scorer:
             self._store.add(self._id, task.subject.id, rounded)
             scores.update(rounded)
             self.scored_claims += len(new)
+            self.has_worked = True
 
         try:
             await self.judge.score(task.subject, task.claims, keep)
         except Unanswerable as error:
             self.failures.append(str(error))
-            if len(self.failures) >= _MOST_FIRST_FAILURES and not self.scored_claims:
+            if len(self.failures) >= _MOST_FIRST_FAILURES and not self.has_worked:
                 raise TeacherError(f"The judge has scored none of its first inputs: {error}.") from None
         return scores
 
@@ -59,7 +62,7 @@ async def scoring(chosen: ChosenJudge, folder: Path, writer: str) -> AsyncIterat
             await asyncio.to_thread(store.sync)
 
     with ScoreWriter(folder, writer) as store:
-        scorer = Scorer(chosen, store)
+        scorer = Scorer(chosen, store, has_scores(folder, chosen.record.id))
         try:
             async with asyncio.TaskGroup() as background:
                 helpers = [background.create_task(helper()) for helper in (scorer.judge.work_in_background, sync)]
@@ -93,6 +96,6 @@ async def score_all(tasks: Iterator[Task], chosen: ChosenJudge, folder: Path, wr
                     await asyncio.wait_for(ended.wait(), _SYNC_S)
             active += 1
             group.create_task(score(task))
-    if scorer.failures and not scorer.scored_claims:
+    if scorer.failures and not scorer.has_worked:
         raise TeacherError(f"The judge has scored nothing: {scorer.failures[0]}.")
     return scorer.scored_claims

@@ -24,7 +24,7 @@ from distill.store.lock import WHOLE, Partition, locked
 from distill.store.manifest import read_manifest, update_manifest
 from distill.store.rivals import Rivals
 from distill.store.run import ResolvedInput, Run
-from distill.store.scores import SCORES, ScoreIndex, subject_of
+from distill.store.scores import SCORES, ScoreIndex, has_scores, subject_of
 from distill.support.choice import choose_judge, say_what_limits
 from distill.support.figures import SupportFigures, SupportReport
 from distill.support.interface import Subject
@@ -55,7 +55,7 @@ def verify_run(folder: Path, request: VerifyRequest, visible: bool) -> SupportRe
         with tqdm(desc="scoring", total=selection.size, unit="input", disable=None if visible else True) as bar:
             new = run_to_end(score_all(reader.tasks(bar), chosen, folder / SCORES, request.partition.label, bar))
             bar.total = bar.n
-    reader.say_what_was_unreadable(is_error=not new)
+    reader.say_what_was_unreadable(is_error=not has_scores(folder / SCORES, chosen.record.id))
     figures = SupportFigures(manifest.unit_schema.labels)
     scored = replace(run, manifest=manifest.model_copy(update={"judge": chosen.record}))
     for subset, side in selection.inputs(scored):

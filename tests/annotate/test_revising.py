@@ -98,3 +98,23 @@ def test_the_flags_reach_the_run_and_need_verify(cli, run, teacher, judge, sourc
     assert not teacher.calls
     assert "unsupported" in cli(*command, "--verify", "--min-support", 0.5, "--min-usable", 0.5).stdout
     assert len(shard_rows(out)) == 5
+
+
+def test_min_support_follows_the_latest_judge_and_turning_it_off_brings_the_revisions_back(
+    run_verified, verify, teacher, judge, out
+):
+    teacher.script = details("a unicorn", "a plain mug")
+    run_verified()
+    rows = shard_rows(out)
+    judge.model = "another"
+    verify(limit=1)
+    assert distill.build(out, min_support=0.5)["pairs"]["pending"] == 6
+    distill.build(out, min_support=0)
+    assert shard_rows(out) == rows
+
+
+def test_a_pair_is_dropped_only_when_no_attempt_reaches_min_support(run_verified, teacher, out):
+    teacher.script = details("a chipped rim on the left side, support 0.6", "rim", "rim")
+    run_verified(revise_under=0.7)
+    assert distill.build(out, min_support=0.7)["pairs"]["written"] == 6
+    assert "[Detail] rim" in shard_rows(out)[2]["qry_target"]

@@ -39,6 +39,10 @@ def test_phrases_that_say_nothing_are_left_out():
         ("shows a lake instead of the mountains, no people", ["mountains", "people"], "lake"),
         ("Remove one dog", [], "dog"),
         ("Change the colour of the bus to blue", [], "bus"),
+        ("Change the dress to blue", [], "dress"),
+        ("Change the shirt to a red one", [], "shirt"),
+        ("Replace the cat with a black cat", [], "the cat"),
+        ("change the tram to a bus", ["tram"], "bus"),
         ("Turn the head slightly", [], "head"),
     ],
 )

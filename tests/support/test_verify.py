@@ -133,6 +133,7 @@ def test_a_claim_that_gets_neither_yes_nor_no_leaves_its_input_unscored(run, ver
     judge.script = lambda call: logprobs({"Hm": 1.0}) if "unicorn" in call.text else judge_script(call)
     report = verify()
     assert (report["inputs"]["scored"], report["unscored_inputs"]) == (11, 1) and "neither yes nor no" in caplog.text
+    assert verify() == report | {"new_scores": 0}
 
 
 def test_a_server_without_log_probabilities_is_refused(run, verify, judge):
