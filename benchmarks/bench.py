@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import math
 import os
 import random
 import shutil
@@ -14,14 +13,14 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import data
-from harness import DISTILL, HERE, TOKENIZER, measure, row, server
-from waiting import embedded, rebuilding, start
+from harness import DISTILL, HERE, measure, row, server
+from large import resume, scale
+from waiting import embedded, start
 
 from distill.core.records import Reply
 from distill.evidence.checker import Checker
 from distill.evidence.checks import CheckSettings
 from distill.evidence.schema import load_schema
-from distill.sources.mmeb import IN_DOMAIN
 
 REQUESTS = 10_000
 
@@ -140,77 +139,22 @@ def parsing(work, options):
     row("Slowest of 32 hostile replies of 1 MB", f"{slowest:.2f} s", "under 1 s", slowest < 1)
 
 
-def scale(work, options):
-    small = _commands_at(work / "small", options.pairs // 10)
-    shutil.rmtree(work / "small")
-    large = _commands_at(work / "large", options.pairs)
-    for name, cost in large.items():
-        peak, base = cost.peak_mb, small[name].peak_mb
-        measure_name = f"Peak memory of `{name}` at {options.pairs:,} pairs"
-        row(
-            measure_name,
-            f"{peak:,.0f} MB; {base:,.0f} MB at a tenth",
-            "under 1 GB; 2 ×",
-            peak < 1000 and peak <= 2 * base,
-        )
-
-
-def resume(work, options):
-    source, run, stored = data.snapshot(work / "source", options.pairs), work / "run", 2 * options.pairs
-
-    def ask(*flags, killed_at=math.inf, engine=()):
-        """(seconds to the first request, the server's statistics, peak memory)"""
-        with server(*engine) as teacher:
-            command = (DISTILL, "run", source, "--out", run, "--endpoint", teacher.url, "--tokenizer", TOKENIZER)
-            cost = measure(*command, *flags, until=lambda: teacher.stats()["replies"] >= killed_at)
-            stats = teacher.stats()
-        return stats["first_request"] - cost.started, stats, cost.peak_mb
-
-    seconds, _, _ = ask(killed_at=1)
-    row(f"First request, source of {options.pairs * 6 // 5:,} pairs", f"{seconds:.0f} s", "30 s", seconds <= 30)
-    shutil.rmtree(run)
-    seven = ("--subsets", ",".join(IN_DOMAIN[:-1]), "--partition", "0/1")  # a partition builds no shards
-    replies = sum(ask(*seven, killed_at=count)[1]["replies"] for count in [stored // 4] * 3 + [math.inf])
-    assert replies >= stored
-    added, stats, peak = ask(killed_at=stored // 16, engine=(512, 1, 0.8))
-    again, _, _ = ask(killed_at=1)
-    for case, seconds in (("a subset added", added), ("after a kill", again)):
-        row(f"First new request, {stored:,} stored replies, {case}", f"{seconds:.0f} s", "90 s", seconds <= 90)
-    busy = stats["running"] / stats["seconds"] / 512
-    row("Slots busy, of 512, while the finished pairs are checked", f"{busy:.1%}", "97%", busy >= 0.97)
-    row("Peak memory of that resumed `run`", f"{peak:,.0f} MB", "under 1 GB", peak < 1000)
-
-
-def _commands_at(work, pairs):
-    source, run = data.snapshot(work / "source", pairs), work / "run"
-    with server() as teacher:
-        flags = ("--endpoint", teacher.url, "--subsets", ",".join(IN_DOMAIN[:-1]), "--tokenizer", TOKENIZER)
-        costs = {"run": measure(DISTILL, "run", source, "--out", run, *flags, "--variants", "mixed-boundary")}
-        assert teacher.stats()["replies"] == 2 * pairs
-    six = ",".join(f"{a}-{b}" for a in ("semantic", "mixed") for b in ("trailing", "distributed", "boundary"))
-    costs["build"] = measure(DISTILL, "build", run, "--variants", six)
-    costs["validate"] = measure(DISTILL, "validate", run, "--min-usable", 1)
-    costs["export"] = measure(DISTILL, "export", run, "--to", work / "export/train.json", "--block-size", 64)
-    shutil.rmtree(work / "export")
-    return costs
-
-
 def main():
-    parts = {
-        part.__name__: part
-        for part in (throughput, slots, endpoints, parsing, start, embedded, resume, scale, rebuilding)
-    }
+    parts = {part.__name__: part for part in (throughput, slots, endpoints, parsing, start, embedded, resume, scale)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)}; by default all")
-    parser.add_argument("--pairs", type=int, default=500_000, help="for `resume`, `scale` and `rebuilding`")
+    parser.add_argument("--pairs", type=int, default=500_000, help="for `resume` and `scale`")
+    parser.add_argument("--keep", type=Path, help="a folder that keeps their large run, for the next time")
     parser.add_argument("--peer-python", default=sys.executable, help="a Python that has datatrove")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(parts):
         parser.error(f"no part {', '.join(unknown)}")
     print(f"{os.cpu_count()} cores\n\n| Measure | Result | Goal | Met |\n|---|---|---|---|", flush=True)
-    for name in options.parts or parts:
-        with tempfile.TemporaryDirectory(prefix="distill-bench-") as work:
-            parts[name](Path(work), options)
+    with tempfile.TemporaryDirectory(prefix="distill-bench-") as kept:
+        options.keep = (options.keep or Path(kept)).absolute()
+        for name in options.parts or parts:
+            with tempfile.TemporaryDirectory(prefix="distill-bench-") as work:
+                parts[name](Path(work), options)
 
 
 if __name__ == "__main__":

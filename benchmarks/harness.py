@@ -83,13 +83,13 @@ def measure(*command, until=None):
 
 
 def _resident_bytes(pid):
-    """Of the command and its feeder. Prefect's server is a grandchild, and so is not counted."""
+    """Of the command, its feeder and their workers. Prefect's server and its tether are not counted."""
     total = 0
     with suppress(psutil.Error):
         process = psutil.Process(pid)
-        for each in [process, *process.children()]:
-            # Between fork and exec, a child shows its parent's memory as its own.
-            if each is process or each.cmdline() != process.cmdline():
+        for each in [process, *process.children(recursive=True)]:
+            words = each.cmdline()  # between fork and exec, a child shows its parent's words and memory as its own
+            if each is process or ("uvicorn" not in words and words != each.parent().cmdline()):
                 total += each.memory_info().rss
     return total
 

@@ -8,9 +8,7 @@ import sys
 from importlib.resources import files
 
 import data
-from harness import DISTILL, HERE, TOKENIZER, measure, release, row, server
-
-from distill.sources.mmeb import IN_DOMAIN
+from harness import DISTILL, HERE, measure, row, server
 
 API = "import distill, sys; distill.run(distill.Config(source=sys.argv[1], out=sys.argv[2], endpoints=sys.argv[3:]))"
 
@@ -31,29 +29,6 @@ def start(work, options):
     ours, api = (statistics.median(seconds[name][1:]) for name in commands)  # the first fills the caches
     result = f"{ours:.1f} s against {api:.1f} s: {ours / api:.1f} ×"
     row("From the command to the 100th reply, against the Python API", result, "at most 3 ×", ours <= 3 * api)
-
-
-def rebuilding(work, options):
-    """The release asks, so that both can open the folder."""
-    source, old, released = data.snapshot(work / "source", options.pairs), work / "old", release(work)
-    with server() as teacher:
-        flags = "--endpoint", teacher.url, "--subsets", ",".join(IN_DOMAIN[:-1]), "--partition", "0/1"
-        measure(*released, "run", source, "--out", old, *flags)
-    new = shutil.copytree(old, work / "new")
-    for name, flags in (("build", ("--tokenizer", TOKENIZER)), ("validate", ("--min-usable", 1))):
-        before, now = measure(*released, name, old, *flags), measure(DISTILL, name, new, *flags)
-        ratio = before.seconds / now.seconds
-        result = (
-            f"{now.seconds:,.0f} s against {before.seconds:,.0f} s: {ratio:.1f} × as fast, in {now.peak_mb:,.0f} MB"
-        )
-        what = f"`{name}` of six variants at {options.pairs:,} pairs, against the first release"
-        row(what, result, "1.7 ×; under 1 GB", ratio >= 1.7 and now.peak_mb < 1000)
-    hashes = [
-        {path.parent.name: json.loads(path.read_text())["_fingerprint"] for path in run.glob("shards/*/state.json")}
-        for run in (old, new)
-    ]
-    same = len(hashes[0].items() & hashes[1].items())
-    row("Variants whose Arrow files have the release's bytes", f"{same} of 6", "all", same == 6)
 
 
 def embedded(work, options):

@@ -1,30 +1,37 @@
 """A build: shards, rejects, summary and dataset card, as a pure function of a run folder."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import replace
-from itertools import islice
+from functools import partial
+from itertools import cycle
 from pathlib import Path
 
 import orjson
+import pyarrow as pa
 from tqdm import tqdm
 
 from distill.core.errors import UsageError, log
 from distill.core.files import draft_folder, write_json
 from distill.evidence.schema import Schema
+from distill.runtime.workers import MANY_PAIRS, batched, in_order, worker_count
 from distill.shards.arrow import ShardWriter
 from distill.shards.dataset_card import dataset_card, may_write
 from distill.shards.matching import matched
 from distill.shards.origin import Origin, origin_of
-from distill.shards.rows import RowMaker
+from distill.shards.rows import RowMaker, Side
 from distill.shards.summary import Counters, Summary, ThoughtCounts, summarize
-from distill.shards.variant_folder import TOKENIZER, FirstTries, VariantCard
+from distill.shards.thoughts import Thoughts
+from distill.shards.variant_folder import TOKENIZER, FirstTries, VariantCard, arrow_schema
 from distill.store.folder import ORIGIN, README, REJECTS, SUMMARY, VARIANT_CARD, replicate_folder, require_replaceable
+from distill.store.manifest import Manifest
 from distill.store.run import ResolvedPair, Run
+from distill.targets.tokenizer import StudentTokenizer
 from distill.targets.variants import split_variant
 
 _BATCH_PAIRS = 500
 _BATCH_PAIRS_WITH_IMAGES = 32
+_MOST_WORKERS = 2  # each holds a tokenizer, and more would only wait for pairs
 
 
 class _Output:
@@ -34,23 +41,23 @@ class _Output:
         require_replaceable(out)
         self._run, self._out, self._schema = run, out, schema
         self._draft = stack.enter_context(draft_folder(out / ".building"))  # a failed build leaves the last as it was
-        self.maker = RowMaker(run.manifest, schema, run.options, run.tokenizer)
+        columns = arrow_schema(run.tokenizer is not None, run.options.embed_images)
         most_bytes = int(run.options.max_shard_mb * 1e6)
         self._writers = {
-            variant: stack.enter_context(
-                ShardWriter(self._draft / "shards" / variant, self.maker.arrow_schema, most_bytes)
-            )
+            variant: stack.enter_context(ShardWriter(self._draft / "shards" / variant, columns, most_bytes))
             for variant in run.options.chosen_variants()
         }
         self.rejects = stack.enter_context((self._draft / REJECTS).open("wb"))
 
-    def write(self, pairs: Sequence[ResolvedPair]) -> None:
-        for variant, rows in self.maker.batches(pairs):
+    def write(self, batches: Iterable[tuple[str, pa.RecordBatch]]) -> None:
+        for variant, rows in batches:
             self._writers[variant].write(rows)
 
-    def finish(self, counters: Mapping[str, Counters], origin: Origin) -> Summary:
+    def finish(self, counters: Mapping[str, Counters], origin: Origin, thoughts: ThoughtCounts | None) -> Summary:
         run, draft = self._run, self._draft
-        summary = _with_thoughts(summarize(counters, run.manifest, list(self._writers)), self.maker.thoughts, run)
+        summary = summarize(counters, run.manifest, list(self._writers))
+        if thoughts and any(split_variant(name).thinks for name in self._writers):
+            summary = summary.model_copy(update={"chains_of_thought": thoughts})
         cards = [_card(variant, self._schema, run, summary) for variant in self._writers]
         for card, writer in zip(cards, self._writers.values(), strict=True):
             writer.finish(f"EviAlign evidence targets: {card.variant}, schema {self._schema.name}.")
@@ -84,18 +91,20 @@ def build_shards(
         log.info("Without --tokenizer, only the four variants that need none are built.")
     runs = {out: run} | {replicate_folder(out, seed): _replicate(run, seed) for seed in seeds}
     counters = {subset: Counters() for subset in run.manifest.sizes}
+    thoughts, with_images = Thoughts(run, schema), run.options.embed_images
+    making = partial(_row_making, [its_run.manifest for its_run in runs.values()], schema, run.tokenizer)
+    workers = worker_count(run.size >= MANY_PAIRS and not with_images, _MOST_WORKERS)
     with ExitStack() as stack:
         outputs = [_Output(its_run, folder, schema, stack) for folder, its_run in runs.items()]
         pairs = matched(run, others) if others else run.pairs()
         with tqdm(pairs, "building", run.size, unit="pair", delay=2, disable=None if visible else True) as bar:
-            written = _written(bar, counters, outputs)
-            while batch := list(
-                islice(written, _BATCH_PAIRS_WITH_IMAGES if run.options.embed_images else _BATCH_PAIRS)
-            ):
-                for output in outputs:
-                    output.write(batch)
+            sides = (side for pair in _written(bar, counters, outputs) for side in _sides(pair, thoughts))
+            batches = batched(sides, 2 * (_BATCH_PAIRS_WITH_IMAGES if with_images else _BATCH_PAIRS))
+            jobs = ((number, batch) for batch in batches for number in range(len(outputs)))
+            for output, rows in zip(cycle(outputs), stack.enter_context(closing(in_order(making, jobs, workers)))):
+                output.write(rows)
         origin = origin_of(run)._replace(matched_with=[other.folder.resolve().name for other in others])
-        summary, *_ = [output.finish(counters, origin) for output in outputs]
+        summary, *_ = [output.finish(counters, origin, thoughts.counts()) for output in outputs]
         for output in outputs:
             output.publish()
     return summary
@@ -124,13 +133,19 @@ def _written(
             yield resolved
 
 
-def _with_thoughts(summary: Summary, counts: dict[str, int], run: Run) -> Summary:
-    if counts["inputs"] and counts["empty"] == counts["inputs"]:
-        raise UsageError(
-            f"The cot variants are made of the teacher's thinking, and {run.folder} has none. "
-            "Choose other --variants, or run a teacher that thinks."
-        )
-    return summary.model_copy(update={"chains_of_thought": ThoughtCounts(**counts)}) if counts["inputs"] else summary
+def _sides(resolved: ResolvedPair, thoughts: Thoughts) -> Iterator[Side]:
+    pair = resolved.pair
+    for side in resolved.inputs:
+        shown = side.input.id, side.input.text, side.input.image_path, side.input.image_digest
+        yield Side(pair.id, pair.subset, *shown, side.outcome.rung, side.units, thoughts.of(side))
+
+
+def _row_making(
+    manifests: Sequence[Manifest], schema: Schema, tokenizer: StudentTokenizer | None
+) -> Callable[[tuple[int, list[Side]]], list[tuple[str, pa.RecordBatch]]]:
+    """The work of a worker: from (the number of an output, sides) to the rows of each of that output's variants."""
+    makers = [RowMaker(manifest, schema, tokenizer) for manifest in manifests]
+    return lambda job: list(makers[job[0]].batches(job[1]))
 
 
 def _card(variant: str, schema: Schema, run: Run, summary: Summary) -> VariantCard:

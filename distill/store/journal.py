@@ -6,14 +6,21 @@ That is safe on a network file system, and damage costs only the records that it
 import os
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import orjson
 
 from distill.core.errors import log
+from distill.runtime.workers import in_order, worker_count
 
+Result = TypeVar("Result")
+
+_PIECE_BYTES = 8 << 20
+_MANY_BYTES = 64 << 20  # with fewer, starting workers takes longer than they save
+_MOST_WORKERS = 4
 _MARK = b'{"crc":"'
 _BODY_START = len(_MARK) + len(b'01234567",')
 
@@ -23,22 +30,28 @@ def encode(record: object) -> bytes:
     return b'%b%08x",%b\n' % (_MARK, zlib.crc32(body), body)
 
 
-def decode(line: bytes) -> dict[str, Any] | None:
-    """None for a damaged record."""
+def decode(line: bytes, before: bytes | None = None) -> dict[str, Any] | None:
+    """None for a damaged record. With `before`, the fields from that mark on are checked and not parsed."""
     line = line.rstrip(b"\r\n")
     if line[:_BODY_START] != b'%b%08x",' % (_MARK, zlib.crc32(line[_BODY_START:])) or len(line) == _BODY_START:
         return None
+    if before and (cut := line.find(before)) > 0:
+        line = line[:cut] + b"}"
     record: dict[str, Any] = orjson.loads(line)
     return record
 
 
-def scan(path: Path, start: int = 0) -> Iterator[tuple[int, int, dict[str, Any]]]:
-    """(offset, length, record) of each sound record."""
+def scan(
+    path: Path, start: int = 0, end: int | None = None, before: bytes | None = None
+) -> Iterator[tuple[int, int, dict[str, Any]]]:
+    """(offset, length, record) of each sound record, in the lines that begin from `start` and before `end`."""
     damaged, offset = 0, start
     with path.open("rb", buffering=1 << 17) as file:
         file.seek(start)
         for line in file:
-            if (record := decode(line)) is not None:
+            if end is not None and offset >= end:
+                break
+            if (record := decode(line, before)) is not None:
                 yield offset, len(line), record
             else:
                 # A torn tail is what a killed writer leaves, or a live one shows, and is no damage.
@@ -57,6 +70,30 @@ def _salvage(line: bytes, offset: int) -> Iterator[tuple[int, int, dict[str, Any
         if (record := decode(piece)) is not None:
             yield offset, len(piece), record
         offset += len(piece)
+
+
+class Piece(NamedTuple):
+    """Whole lines of one of several files."""
+
+    file: int
+    path: Path
+    start: int
+    end: int
+
+
+def in_pieces(make_work: Callable[[], Callable[[Piece], Result]], paths: Sequence[Path]) -> Iterator[Result]:
+    """The work's result for each piece of the files, in order. Workers share the pieces of large files."""
+    pieces = []
+    for number, path in enumerate(paths):
+        with suppress(FileNotFoundError), path.open("rb") as file:  # a live run removes the listings that it replaces
+            start, size = 0, os.fstat(file.fileno()).st_size
+            while start < size:
+                file.seek(start + _PIECE_BYTES)
+                end = min(size, start + _PIECE_BYTES + len(file.readline()))
+                pieces.append(Piece(number, path, start, end))
+                start = end
+    is_large = sum(piece.end - piece.start for piece in pieces) >= _MANY_BYTES
+    return in_order(make_work, pieces, worker_count(is_large, _MOST_WORKERS))
 
 
 class Journal:

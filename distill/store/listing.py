@@ -2,8 +2,8 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from itertools import groupby, islice
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -65,21 +65,18 @@ class ListingWriter:
 def read_listing(run: Path, selection: str) -> Iterator[Pair]:
     """The run's pairs in order, merged from the listings of all partitions and resumed runs."""
     allow_many_files()  # there is one for each partition
-    newest_first = [path for path in reversed(journal_files(run / "pairs")) if _is_of(path, selection)]
+    newest_first = [path for path in all_listings(run) if _is_of(path, selection)]
     position = attrgetter("position")
-    for _, (pair, *older) in groupby(heapq.merge(*map(_pairs, newest_first), key=position), key=position):
+    for _, (pair, *older) in groupby(heapq.merge(*map(listed_pairs, newest_first), key=position), key=position):
         for other in older:  # each side comes from the newest listing that has opened it
             pair.qry = pair.qry if _is_opened(pair.qry) or not _is_opened(other.qry) else other.qry
             pair.pos = pair.pos if _is_opened(pair.pos) or not _is_opened(other.pos) else other.pos
         yield pair
 
 
-def read_all_listings(run: Path) -> Iterator[tuple[Path, list[Pair]]]:
-    """The pairs of every listing in batches, whatever its selection, and the newest listing first."""
-    for path in reversed(journal_files(run / "pairs")):
-        pairs = _pairs(path)
-        while batch := list(islice(pairs, _AT_ONCE)):
-            yield path, batch
+def all_listings(run: Path) -> list[Path]:
+    """Whatever their selection, and the newest first."""
+    return journal_files(run / "pairs")[::-1]
 
 
 class DigestCache:
@@ -88,10 +85,8 @@ class DigestCache:
     def __init__(self) -> None:
         self._table = scratch_table("images (path TEXT PRIMARY KEY, stamp TEXT, digest TEXT) WITHOUT ROWID")
 
-    def learn(self, pairs: Iterable[Pair]) -> None:
-        """Give the newest pairs first: the first digest of a path counts."""
-        sides = (side for pair in pairs for side in pair.sides if side.image_digest)
-        rows = ((side.image_path, side.image_stamp, side.image_digest) for side in sides)
+    def learn(self, rows: Iterable[Sequence[str | None]]) -> None:
+        """Each is (path, stamp, digest). Give the newest first: the first digest of a path counts."""
         self._table.executemany("INSERT OR IGNORE INTO images VALUES (?, ?, ?)", rows)
 
     def get(self, path: str) -> tuple[str | None, str | None]:
@@ -107,9 +102,9 @@ def _is_of(path: Path, selection: str) -> bool:
     return f"-{selection}-" in path.name
 
 
-def _pairs(path: Path) -> Iterator[Pair]:
+def listed_pairs(path: Path, start: int = 0, end: int | None = None) -> Iterator[Pair]:
     try:
-        for _, _, record in scan(path):
+        for _, _, record in scan(path, start, end):
             sides = _input(record["qry"]), _input(record["pos"])
             yield Pair(record["position"], record["id"], record["subset"], record["row"], *sides)
     except OSError:

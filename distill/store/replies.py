@@ -6,12 +6,17 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from distill.core.records import AttemptKey, Fault, Reply
 from distill.store.history import History, history_of
-from distill.store.journal import encode, journal_files, next_journal, scan
+from distill.store.journal import Piece, encode, in_pieces, journal_files, next_journal, scan
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
 
 _OPEN_FILES = 64
 _MOST_WAITING = 32
@@ -98,12 +103,9 @@ class ReplyIndex(AbstractContextManager["ReplyIndex"]):
     def __init__(self, run: Path, recipes: Collection[str]) -> None:
         self._paths = journal_files(run / "replies")
         self._descriptors: dict[int, int] = {}
-        self._recipes = {recipe: int(recipe, 16) for recipe in recipes}
         self._packed = bytearray()
-        for file, path in enumerate(self._paths):
-            for offset, length, record in scan(path):
-                if record["recipe"] in self._recipes:
-                    self._packed += self._pack(record, file, offset, length)
+        for packed in in_pieces(partial(_packing, set(recipes)), self._paths):
+            self._packed += packed
         self._sorted_keys: Sequence[int] = ()
         self._places: Sequence[int] = ()
         if self._packed:
@@ -115,7 +117,7 @@ class ReplyIndex(AbstractContextManager["ReplyIndex"]):
 
     def entries(self, recipe: str, input_id: str) -> list[Entry]:
         """Those that count, in the order of writing."""
-        high, low = self._key(recipe, input_id)
+        high, low = _key(recipe, input_id)
         keys = self._sorted_keys
         found: list[Entry] = []
         at = bisect_left(keys, high)
@@ -127,37 +129,24 @@ class ReplyIndex(AbstractContextManager["ReplyIndex"]):
             at += 1
         return found
 
-    def ended(self, retry_round: int) -> Callable[[str, str], bool]:
-        """A quick guess at whether a (recipe, input) is finished: it was noted as usable, or given up on."""
+    def ended(self, retry_round: int) -> "NDArray[np.uint64]":
+        """A quick guess at the finished inputs, as sorted `short_key`s: those noted as usable, or given up on."""
         import numpy as np
 
         names, codes = ("high", "low", *Entry._fields), _PACKED.format[1:]
         records = np.frombuffer(self._packed, [(name, f"<{code}") for name, code in zip(names, codes, strict=True)])
         last = (records["usable_by"] != 0) | ((records["rung"] == _NONE) & (records["round"] >= retry_round))
-        keys = np.sort(records["high"][last]).astype(np.uint64).data
-
-        def has_ended(recipe: str, input_id: str) -> bool:
-            high = self._key(recipe, input_id)[0]
-            at = bisect_left(keys, high)
-            return at < len(keys) and keys[at] == high
-
-        return has_ended
+        return np.sort(records["high"][last]).astype(np.uint64)
 
     def history(self, entries: list[Entry]) -> History:
-        lines = (os.pread(self._descriptor(entry.file), entry.length, entry.offset) for entry in entries)
-        return history_of(lines)
+        return history_of(self.lines(entries))
+
+    def lines(self, entries: list[Entry]) -> list[bytes]:
+        return [os.pread(self._descriptor(entry.file), entry.length, entry.offset) for entry in entries]
 
     def __exit__(self, *_: object) -> None:
         for descriptor in self._descriptors.values():
             os.close(descriptor)
-
-    def _key(self, recipe: str, input_id: str) -> tuple[int, int]:
-        return divmod(int(input_id, 16) ^ self._recipes[recipe], 1 << 64)
-
-    def _pack(self, record: dict[str, Any], *place: int) -> bytes:
-        rung, unit = record.get("rung", _NONE), _DISTRUSTED if record["type"] == "distrusted" else record.get("unit")
-        attempt = record["round"], rung, _NONE if unit is None else unit, int(record.get("usable_by") or "0", 16)
-        return _PACKED.pack(*self._key(record["recipe"], record["input"]), *place, *attempt)
 
     def _descriptor(self, file: int) -> int:
         if file not in self._descriptors:
@@ -165,6 +154,28 @@ class ReplyIndex(AbstractContextManager["ReplyIndex"]):
                 os.close(self._descriptors.pop(next(iter(self._descriptors))))
             self._descriptors[file] = os.open(self._paths[file], os.O_RDONLY)
         return self._descriptors[file]
+
+
+def short_key(recipe: str, input_id: str) -> int:
+    return _key(recipe, input_id)[0]
+
+
+def _key(recipe: str, input_id: str) -> tuple[int, int]:
+    return divmod(int(input_id, 16) ^ int(recipe, 16), 1 << 64)
+
+
+def _packing(recipes: Collection[str]) -> Callable[[Piece], bytearray]:
+    def pack(piece: Piece) -> bytearray:
+        packed = bytearray()
+        for offset, length, record in scan(piece.path, piece.start, piece.end, before=b',"reply":'):
+            if record["recipe"] in recipes:
+                unit = _DISTRUSTED if record["type"] == "distrusted" else record.get("unit")
+                attempt = record["round"], record.get("rung", _NONE), _NONE if unit is None else unit
+                key, usable_by = _key(record["recipe"], record["input"]), int(record.get("usable_by") or "0", 16)
+                packed += _PACKED.pack(*key, piece.file, offset, length, *attempt, usable_by)
+        return packed
+
+    return pack
 
 
 def _without(entries: list[Entry], distrusted: Entry) -> list[Entry]:

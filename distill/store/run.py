@@ -1,7 +1,10 @@
 """A run folder read back. `Run.pairs` is the one place that decides which pairs are written."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
+from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import tee
 from pathlib import Path
 
 import regex
@@ -11,13 +14,21 @@ from distill.core.records import ROLES, Fault, Input, Pair, Reply
 from distill.evidence.checker import Verdict
 from distill.evidence.think_tags import split_thinking
 from distill.runtime.scratch import IdCounter
-from distill.store.history import History, Outcome, outcome
+from distill.runtime.workers import MANY_PAIRS, batched, in_order, worker_count
+from distill.store.history import History, Outcome, history_of, outcome
 from distill.store.listing import read_listing
 from distill.store.manifest import Manifest
 from distill.store.replies import ReplyIndex
 from distill.store.vetoes import NO_RULING, Ruling, Vetoes
 from distill.targets.options import BuildOptions
 from distill.targets.tokenizer import StudentTokenizer
+
+_BATCH_PAIRS = 100
+_MOST_WORKERS = 2  # more would only wait for the process that reads the folder
+
+# Both are None for a side that is not asked: its pair has a fault in the source, or it has no id yet.
+_Stored = tuple[list[bytes], str] | None  # an input's records, and its text
+_Checked = tuple[History, Outcome] | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,25 +107,55 @@ class Run:
         tokens = [*self.new_tokens, *(self.tokenizer.special_tokens if self.tokenizer else ())]
         reserved = regex.compile("|".join(map(regex.escape, tokens))) if tokens else None
         seen, vetoes = IdCounter(), Vetoes(self.folder, manifest, checker, max_rung)
-        with ReplyIndex(self.folder, [recipe.id for recipe in manifest.recipes.values()]) as index:
-            for pair, listed in self.listed():
-                if only is not None and pair.id not in only:
+        for pair, checked in self._checked(only, max_rung):
+            inputs = []
+            faults = [(role, side.fault) for role, side in zip(ROLES, pair.sides, strict=True) if side.fault]
+            for role, side, found in zip(ROLES, pair.sides, checked, strict=True):
+                if found is None:
                     continue
-                inputs = []
-                faults = [(role, side.fault) for role, side in zip(ROLES, pair.sides, strict=True) if side.fault]
-                for role, side, stored in () if faults else zip(ROLES, pair.sides, listed.sides, strict=True):
-                    if side.id is None or stored.id is None:
-                        continue
-                    history = index.history(index.entries(manifest.recipes[side.kind].id, stored.id))
-                    result, ruling = vetoes.on_input(side, history, outcome(history, checker, side.text, max_rung))
-                    inputs.append(ResolvedInput(role, side, history, result, bool(seen.add(side.id)), ruling))
-                    if result.status == "dropped" and not (manifest.keep_unusable and can_be_kept(result.verdict)):
-                        faults.append((role, result.faults[0]))
-                    elif ruling.veto:
-                        faults.append((role, ruling.veto))
-                excluded = vetoes.on_pair(pair.id)
-                resolved = ResolvedPair(pair, tuple(inputs), (None, excluded) if excluded else next(iter(faults), None))
-                yield _dropped_if_it_holds(reserved, resolved) if reserved and resolved.written else resolved
+                result, ruling = vetoes.on_input(side, *found)
+                inputs.append(ResolvedInput(role, side, found[0], result, bool(seen.add(str(side.id))), ruling))
+                if result.status == "dropped" and not (manifest.keep_unusable and can_be_kept(result.verdict)):
+                    faults.append((role, result.faults[0]))
+                elif ruling.veto:
+                    faults.append((role, ruling.veto))
+            excluded = vetoes.on_pair(pair.id)
+            resolved = ResolvedPair(pair, tuple(inputs), (None, excluded) if excluded else next(iter(faults), None))
+            yield _dropped_if_it_holds(reserved, resolved) if reserved and resolved.written else resolved
+
+    def _checked(self, only: Container[str] | None, max_rung: int | None) -> Iterator[tuple[Pair, list[_Checked]]]:
+        """Each pair, with the checker's outcome for each side. In a large run, workers do the checking."""
+        recipes = self.manifest.recipes
+
+        def stored(pair: Pair) -> list[_Stored]:
+            has_fault = pair.qry.fault or pair.pos.fault
+            return [
+                (index.lines(index.entries(recipes[side.kind].id, side.id)), side.text)
+                if side.id and not has_fault
+                else None
+                for side in pair.sides
+            ]
+
+        listed = (both for both in self.listed() if only is None or both[0].id in only)
+        batches, to_check = tee(batched(listed, _BATCH_PAIRS))
+        jobs = ([stored(pair) for _, pair in batch] for batch in to_check)
+        workers = worker_count(self.size >= MANY_PAIRS, _MOST_WORKERS)
+        with (
+            ReplyIndex(self.folder, [recipe.id for recipe in recipes.values()]) as index,
+            closing(in_order(partial(_checking, self.manifest, max_rung), jobs, workers)) as results,
+        ):
+            for batch, checked in zip(batches, results, strict=True):
+                yield from zip((pair for pair, _ in batch), checked, strict=True)
+
+
+def _checking(manifest: Manifest, max_rung: int | None) -> Callable[[list[list[_Stored]]], list[list[_Checked]]]:
+    checker = manifest.checker()
+
+    def check(lines: list[bytes], text: str) -> _Checked:
+        history = history_of(lines)
+        return history, outcome(history, checker, text, max_rung)
+
+    return lambda pairs: [[side and check(*side) for side in sides] for sides in pairs]
 
 
 def _with_distinct_query_id(pair: Pair, seen: IdCounter) -> Pair:

@@ -1,5 +1,7 @@
 """The student's tokenizer, with the boundary tokens added."""
 
+import os
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import accumulate
@@ -9,6 +11,7 @@ from typing import Any, Self
 import orjson
 
 from distill.core.errors import UsageError, first_line
+from distill.runtime.workers import in_order
 from distill.targets.word_cache import WordCache, cuts_before_spaces
 
 
@@ -20,7 +23,7 @@ class StudentTokenizer:
         self._backend.no_truncation()
         self._backend.no_padding()
         self._backend.post_processor = None  # it would trim spaces off the offsets
-        self.serialized = serialized
+        self.serialized, self._tokens = serialized, tokens
         self.token_ids: list[int] = [self._backend.token_to_id(token) for token in tokens]
         added = self._backend.get_added_tokens_decoder().values()
         self.special_tokens = sorted({token.content for token in added if token.special} - set(tokens))
@@ -30,15 +33,9 @@ class StudentTokenizer:
     def load(cls, name: str, tokens: Sequence[str]) -> Self:
         if name.startswith(("/", ".")) and not Path(name).is_dir():
             raise UsageError(f"No tokenizer folder {name}.")
-        from transformers import AutoTokenizer
-
-        try:
-            tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-            tokenizer.add_tokens(list(tokens))
-            serialized = tokenizer.backend_tokenizer.to_str()
-        except Exception as error:  # the hub and the file formats raise many kinds
-            cause = first_line(error)
-            raise UsageError(f"Cannot load the tokenizer {name!r}: {cause}") from error
+        if "transformers" in sys.modules:
+            return cls(_serialize(tokens, name), tokens)
+        (serialized,) = in_order(partial(_without_torch, tokens), [name], workers=1)
         return cls(serialized, tokens)
 
     @classmethod
@@ -48,6 +45,9 @@ class StudentTokenizer:
             return cls(file.read_text("utf-8"), tokens)
         except Exception as error:  # the library raises no narrower kind
             raise UsageError(f"{file} is missing or damaged: {first_line(error)}") from error
+
+    def __reduce__(self) -> tuple[type[Self], tuple[str, Sequence[str]]]:
+        return type(self), (self.serialized, self._tokens)
 
     def ids(self, texts: Sequence[str]) -> list[list[int]]:
         return self._words.ids(texts) if self._words else self._encode(texts)
@@ -73,6 +73,24 @@ class StudentTokenizer:
 
     def _encode(self, texts: Sequence[str]) -> list[list[int]]:
         return [encoding.ids for encoding in self._backend.encode_batch_fast(texts, add_special_tokens=False)]
+
+
+def _without_torch(tokens: Sequence[str]) -> Callable[[str], str]:
+    """For a worker. transformers would import PyTorch, which takes seconds, and 400 MB for as long as a run lasts."""
+    sys.modules["torch"] = None  # type: ignore[assignment]
+    os.environ["TRANSFORMERS_NO_ADVISORY_WARNINGS"] = "1"
+    return partial(_serialize, tokens)
+
+
+def _serialize(tokens: Sequence[str], name: str) -> str:
+    from transformers import AutoTokenizer
+
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        tokenizer.add_tokens(list(tokens))
+        return str(tokenizer.backend_tokenizer.to_str())
+    except Exception as error:  # the hub and the file formats raise many kinds
+        raise UsageError(f"Cannot load the tokenizer {name!r}: {first_line(error)}") from error
 
 
 def _end_of(encoding: Any, index: int) -> int:

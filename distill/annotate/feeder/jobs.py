@@ -18,7 +18,6 @@ from distill.sources.texts import shown_text
 from distill.store.history import History
 
 _OF_EACH_KIND = 12
-_LOOKED_AT = 32  # of each batch of records
 _STOCK_TEXT = "A red house with a dark roof stands on a green hill under the sun."
 
 
@@ -48,7 +47,7 @@ class EarlierSuccesses:
         self._by_kind: defaultdict[str, dict[str, Input]] = defaultdict(dict)
 
     def learn(self, pairs: Sequence[Pair]) -> None:
-        for side in (side for pair in pairs[:: 1 + len(pairs) // _LOOKED_AT] for side in pair.sides):
+        for side in (side for pair in pairs for side in pair.sides):
             if side.id and len(found := self._by_kind[side.kind]) < _OF_EACH_KIND and self._has_succeeded(side):
                 found[side.id] = side
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from pybase64 import b64encode
 
-from distill.annotate.feeder.finished_rows import DONE, OPEN, FinishedRows
+from distill.annotate.feeder.earlier_listings import DONE, OPEN, FinishedRows, read_earlier
 from distill.annotate.feeder.jobs import EarlierSuccesses, Job
 from distill.annotate.revision import RevisionPolicy
 from distill.core.errors import log
@@ -27,7 +27,7 @@ from distill.sources.inputs import SourceInput, sides_of
 from distill.sources.pairs import Sample, SourcePair, pairs_in_state
 from distill.sources.source import Source
 from distill.store.history import History, outcome
-from distill.store.listing import DigestCache, ListingWriter, read_all_listings
+from distill.store.listing import DigestCache, ListingWriter
 from distill.store.lock import Partition
 from distill.store.manifest import Manifest
 from distill.store.replies import ReplyIndex, noted_usable
@@ -96,14 +96,13 @@ class Feeder:
     def _read_earlier_listings(self) -> None:
         """From the earlier listings: the images' digests, which rows look done, and some inputs that succeeded."""
         setup, finished = self._setup, None
-        for path, pairs in read_all_listings(setup.run):
-            finished = finished or FinishedRows(
-                self._row_states, self._recipes, setup.partition, self._index.ended(setup.retry_round)
-            )
-            finished.learn(pairs)
-            self._digests.learn(pairs)
-            self._successes.learn(pairs)
-            self._listing.note_end(path, pairs[-1].position)
+        recipes = {kind: recipe.id for kind, recipe in self._recipes.items()}
+        for listed in read_earlier(setup.run, recipes, setup.partition):
+            finished = finished or FinishedRows(self._row_states, self._index.ended(setup.retry_round))
+            finished.learn(listed)
+            self._digests.learn(listed.digests)
+            self._successes.learn(listed.sample)
+            self._listing.note_end(listed.path, listed.last_position)
 
     def _pass(self, state: int) -> Iterator[tuple[Job | None, ...]]:
         source, subset = self._setup.source, None

@@ -1,0 +1,160 @@
+"""Checking the rows of one variant against that variant's definition."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from distill.core.records import ROLES
+from distill.evidence.parser import well_formed
+from distill.shards.variant_folder import TOKENIZER, read_card
+from distill.targets.organization import Order, arranged, mixed, semantic
+from distill.targets.readout import boundary_text, tokens_last_text
+from distill.targets.tokenizer import StudentTokenizer
+from distill.targets.variants import split_variant
+
+
+@dataclass
+class Findings:
+    """Of one batch of rows, in all variants."""
+
+    failures: list[tuple[str, str]] = field(default_factory=list)
+    """(control, where)"""
+    draws: defaultdict[int, dict[str, Order]] = field(default_factory=lambda: defaultdict(dict))
+    """For each Mixed variant by its number, the order of each input."""
+    not_reencoded: Counter[str] = field(default_factory=Counter)
+
+
+class Content(NamedTuple):
+    """What variants must agree on, where they have it."""
+
+    pair: tuple[object, ...]
+    spans: tuple[object, ...] | None
+    """Of each side, in schema order."""
+    thoughts: tuple[object, ...] | None
+
+
+class VariantAudit:
+    def __init__(self, number: int, folder: Path) -> None:
+        self.card = card = read_card(folder)
+        self._number = number
+        self._kind = split_variant(card.variant)
+        self._organization, self._readout = self._kind
+        self._tokens = card.written_tokens
+        self._k = len(card.unit_schema.units)
+        self._prefixes = [f"[{label}] " for label in card.unit_schema.labels]
+        self._tokenizer = None
+        if self._readout == "distributed":
+            self._tokenizer = StudentTokenizer.read(folder / TOKENIZER, self._tokens)
+
+    def contents(self, batch: pa.RecordBatch, first_row: int, findings: Findings) -> Iterator[Content]:
+        names = ["pair_id", "dataset_name", *(f"{r}_{n}" for r in ROLES for n in ("id", "text", "image_path"))]
+        pairs = zip(*(_texts(batch[name]) for name in names), strict=True)
+        has_spans, thinks = self._kind.has_spans, self._kind.thinks
+        for pair, *sides in zip(pairs, *(self._side(batch, role, first_row, findings) for role in ROLES), strict=True):
+            spans, thoughts = zip(*sides, strict=True)
+            yield Content(pair, spans if has_spans else None, thoughts if thinks else None)
+
+    def _side(
+        self, batch: pa.RecordBatch, role: str, first_row: int, findings: Findings
+    ) -> list[tuple[list[str], str]]:
+        def fail(control: str, row: int) -> None:
+            findings.failures.append((control, f"{self.card.variant}, row {first_row + row}, {role}"))
+
+        texts = _texts(batch[f"{role}_target"])
+        keys = _texts(batch["pair_id" if self.card.share_order else f"{role}_id"])
+        orders = map(tuple, _lists(batch[f"{role}_order"]))
+        found = []
+        for row, (text, key, order) in enumerate(zip(texts, keys, orders, strict=True)):
+            thought, lines = self._parts(text)
+            if not self._tokens_stand_right(text, thought, lines):
+                fail("token_order", row)
+            if not self._order_is_right(order, key, lines):
+                fail("permutations", row)
+            if order and self._organization == "mixed":
+                findings.draws[self._number].setdefault(key, order)
+            found.append(([line for _, line in sorted(zip(order, lines, strict=False))], thought))
+        if self.card.token_ids:
+            ids = _lists(batch[f"{role}_target_ids"])
+            for row, positions in enumerate(_lists(batch[f"{role}_readout_positions"])):
+                if not self._positions_are_right(ids[row], positions):
+                    fail("readout_positions", row)
+            for row in self._with_other_ids(texts, ids, findings):
+                fail("same_spans", row)
+        return found
+
+    def _without_tokens(self, text: str) -> str:
+        for token in self._tokens:
+            text = (text if self._readout == "distributed" else text.replace(f" {token}", "")).replace(token, "")
+        return text
+
+    def _parts(self, text: str) -> tuple[str, list[str]]:
+        """(chain of thought, spans)"""
+        bare = self._without_tokens(text)
+        lines = bare.split("\n") if bare else []
+        if not self._kind.thinks:
+            return "", lines
+        cut = -self._k if self._kind.has_spans else len(lines)
+        return "\n".join(lines[:cut]), lines[cut:]
+
+    def _tokens_stand_right(self, text: str, thought: str, lines: list[str]) -> bool:
+        tokens = self._tokens
+        if len(lines) != self._k * self._kind.has_spans or not well_formed(text, tokens):
+            return False
+        if thought and any(mark in thought for mark in (*self.card.unit_schema.tokens, *self._prefixes)):
+            return False
+        if self._readout == "distributed":
+            return text.endswith(tokens[-1])
+        pieces = arranged(lines, semantic(len(lines)), thought)
+        one_a_line = self._readout != "trailing5" and len(tokens) == len(lines)
+        return text == (boundary_text if one_a_line else tokens_last_text)(pieces, tokens)
+
+    def _order_is_right(self, order: tuple[int, ...], key: str, lines: list[str]) -> bool:
+        expected = semantic(self._k) if self._kind.has_spans else ()
+        if self._organization == "mixed":
+            expected = _mixed(self._k, self.card.seed or 0, key, bool(self.card.allow_identity))
+        return order == expected and all(map(str.startswith, lines, (self._prefixes[index] for index in order)))
+
+    def _positions_are_right(self, ids: list[int], positions: list[int]) -> bool:
+        token_ids = (self.card.token_ids or ())[-len(self._tokens) :]
+        if any(ids.count(token_id) != 1 for token_id in token_ids):
+            return False
+        found = [ids.index(token_id) for token_id in token_ids]
+        if self._readout == "distributed":
+            length = len(ids) - self._k
+            return positions == found == [k * length // self._k + k - 1 for k in range(1, self._k + 1)]
+        in_order = found == sorted(found) and found[-1] == len(ids) - 1
+        return in_order and positions == (found[-1:] if self._readout == "trailing" else found)
+
+    def _with_other_ids(self, texts: list[str], ids: list[list[int]], findings: Findings) -> Iterator[int]:
+        """Distributed rows whose ids are not their spans'. That a text does not encode back is merely counted."""
+        if self._tokenizer is None:
+            return
+        for row, encoded in enumerate(self._tokenizer.ids(texts)):
+            if encoded != ids[row]:
+                findings.not_reencoded[self.card.variant] += 1
+                bare = [token_id for token_id in ids[row] if token_id not in self._tokenizer.token_ids]
+                if bare != self._tokenizer.ids([self._without_tokens(texts[row])])[0]:
+                    yield row
+
+
+_mixed = lru_cache(maxsize=2048)(mixed)  # the Mixed variants of a batch all draw the same orders
+
+
+def _texts(column: pa.StringArray) -> list[str]:
+    """Several times faster than `to_pylist`."""
+    texts: list[str] = column.to_numpy(zero_copy_only=False).tolist()
+    return texts
+
+
+def _lists(column: pa.ListArray) -> list[list[int]]:
+    """Many times faster than `to_pylist`."""
+    values = np.asarray(column.values).tolist()
+    offsets = np.asarray(column.offsets).tolist()
+    return [values[start:end] for start, end in pairwise(offsets)]
