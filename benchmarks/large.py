@@ -23,14 +23,13 @@ def ask(command, source, run, *flags, killed_at=math.inf, engine=()):
 
 
 def finished_run(keep, pairs):
-    """(source, run folder, the run's peak memory). It is made once, and resumes if it is stopped."""
+    """(source, run folder, the peak memory of asking). It is made once, and resumes if it is stopped."""
     source, run, peak = (keep / str(pairs) / name for name in ("source", "run", "peak"))
     if not source.exists():
         shutil.rmtree(draft := source.with_name("draft"), ignore_errors=True)
         data.snapshot(draft, pairs).rename(source)
     if not peak.exists():
-        peak.write_text(str(ask([DISTILL], source, run, *SEVEN, "--variants", "mixed-boundary")[2]))
-        shutil.rmtree(run / "shards")
+        peak.write_text(str(ask([DISTILL], source, run, *SEVEN, "--partition", "0/1")[2]))  # a partition builds nothing
     return source, run, float(peak.read_text())
 
 
@@ -62,12 +61,12 @@ def resume(work, options):
 
 
 def scale(work, options):
-    small, _ = _costs([DISTILL], work / "small", options.keep, options.pairs // 10, export=True)
-    large, ours = _costs([DISTILL], work / "large", options.keep, options.pairs, export=True)
+    small, _ = _costs([DISTILL], work / "small", options.keep, options.pairs // 10, all_commands=True)
+    large, ours = _costs([DISTILL], work / "large", options.keep, options.pairs, all_commands=True)
     for name, (_, peak) in large.items():
         result, met = f"{peak:,.0f} MB; {small[name][1]:,.0f} MB at a tenth", peak < min(1000, 2 * small[name][1])
         row(f"Peak memory of `{name}` at {options.pairs:,} pairs", result, "under 1 GB; 2 ×", met)
-    before, theirs = _costs(release(work), work / "released", options.keep, options.pairs, export=False)
+    before, theirs = _costs(release(work), work / "released", options.keep, options.pairs, all_commands=False)
     for name in ("build", "validate"):
         now, then = large[name][0], before[name][0]
         what = f"`{name}` of six variants at {options.pairs:,} pairs, against the first release"
@@ -76,7 +75,7 @@ def scale(work, options):
     row("Variants whose Arrow files have the release's bytes", f"{same} of 6", "all", same == 6)
 
 
-def _costs(command, work, keep, pairs, export):
+def _costs(command, work, keep, pairs, all_commands):
     """(seconds, peak memory) by command, and the hash of each variant's Arrow files."""
     source, run, peak = finished_run(keep, pairs)
     folder, _ = copy_for(command, source, run, work / "run")
@@ -84,7 +83,10 @@ def _costs(command, work, keep, pairs, export):
         "build": measure(*command, "build", folder, "--variants", SIX),
         "validate": measure(*command, "validate", folder, "--min-usable", 1),
     }
-    if export:
+    if all_commands:
+        with server() as teacher:  # nothing is left to ask, so it checks the pairs, builds and reports
+            flags = "--out", folder, "--endpoint", teacher.url, *SEVEN
+            peak = max(peak, measure(*command, "run", source, *flags).peak_mb)
         costs["export"] = measure(*command, "export", folder, "--to", work / "export/train.json", "--block-size", 64)
     assert json.loads((folder / "summary.json").read_text())["pairs"]["written"] == pairs
     hashes = {at.parent.name: json.loads(at.read_text())["_fingerprint"] for at in folder.glob("shards/*/state.json")}

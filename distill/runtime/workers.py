@@ -86,7 +86,7 @@ def _worker() -> Iterator[socket.socket]:
     ours.setblocking(True)
     with theirs:
         command = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"]
-        process = subprocess.Popen(command, stdin=theirs, start_new_session=True)
+        process = subprocess.Popen(command, stdin=theirs.fileno(), start_new_session=True)
     with ours, process:
         try:
             yield ours
@@ -97,6 +97,7 @@ def _worker() -> Iterator[socket.socket]:
 def serve() -> None:
     os.dup2(2, 1)  # a stray print must not land in a command's output
     gc.set_threshold(50_000)  # the work makes many small objects, and no cycles
+    sys.modules["pandas"] = None  # type: ignore[assignment]  # or pyarrow loads its 50 MB, for nothing
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
     channel, work = socket.socket(fileno=0), None
     channel.setblocking(True)

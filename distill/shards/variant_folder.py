@@ -14,7 +14,7 @@ from distill.core.settings import FORMAT_VERSION, FrozenModel, require_known_ver
 from distill.evidence.checks import CheckSettings
 from distill.evidence.schema import Schema
 from distill.shards.summary import InputCounts, Summary
-from distill.store.folder import ORIGIN, REJECTS, SUMMARY, VARIANT_CARD
+from distill.store.folder import MANIFEST, ORIGIN, REJECTS, SUMMARY, VARIANT_CARD
 from distill.targets.variants import OTHER_ARMS, split_variant
 
 TOKENIZER = "tokenizer.json"
@@ -118,7 +118,8 @@ def read_card(folder: Path) -> VariantCard:
 
 def _from_summary(variant: Path) -> FirstTries | None:
     """The cards of older shards lack the teacher's rate, but the summary beside them has it."""
-    if (build := build_of(variant)) and (build / SUMMARY).is_file() and (build / ORIGIN).is_file():
-        inputs = Summary(**read_json(build / SUMMARY)).inputs
-        return FirstTries.of(inputs) if read_json(build / ORIGIN).get("teacher") else None
-    return None
+    if not (build := build_of(variant)) or not (build / SUMMARY).is_file():
+        return None
+    records = (read_json(build / name) for name in (ORIGIN, MANIFEST) if (build / name).is_file())
+    has_teacher = any(record.get("teacher") for record in records)
+    return FirstTries.of(Summary(**read_json(build / SUMMARY)).inputs) if has_teacher else None

@@ -81,10 +81,9 @@ class VariantAudit:
                 findings.draws[self._number].setdefault(key, order)
             found.append(([line for _, line in sorted(zip(order, lines, strict=False))], thought))
         if self.card.token_ids:
-            ids = _lists(batch[f"{role}_target_ids"])
-            for row, positions in enumerate(_lists(batch[f"{role}_readout_positions"])):
-                if not self._positions_are_right(ids[row], positions):
-                    fail("readout_positions", row)
+            ids = batch[f"{role}_target_ids"]
+            for row in self._with_wrong_positions(ids, _lists(batch[f"{role}_readout_positions"])):
+                fail("readout_positions", row)
             for row in self._with_other_ids(texts, ids, findings):
                 fail("same_spans", row)
         return found
@@ -121,21 +120,30 @@ class VariantAudit:
             expected = _mixed(self._k, self.card.seed or 0, key, bool(self.card.allow_identity))
         return order == expected and all(map(str.startswith, lines, (self._prefixes[index] for index in order)))
 
-    def _positions_are_right(self, ids: list[int], positions: list[int]) -> bool:
+    def _with_wrong_positions(self, ids: pa.ListArray, positions: list[list[int]]) -> Iterator[int]:
+        """Each token must stand once, where the readout puts it, and be read there."""
+        offsets, values = np.asarray(ids.offsets), np.asarray(ids.flatten())
+        starts, lengths = offsets[:-1] - offsets[0], np.diff(offsets)[:, None]
         token_ids = (self.card.token_ids or ())[-len(self._tokens) :]
-        if any(ids.count(token_id) != 1 for token_id in token_ids):
-            return False
-        found = [ids.index(token_id) for token_id in token_ids]
+        found, is_right = np.zeros((len(ids), len(token_ids)), np.int64), np.ones(len(ids), bool)
+        for column, token_id in enumerate(token_ids):
+            places = np.flatnonzero(values == token_id)
+            rows = starts.searchsorted(places, "right") - 1
+            found[rows, column] = places - starts[rows]
+            is_right &= np.bincount(rows, minlength=len(ids)) == 1
         if self._readout == "distributed":
-            length = len(ids) - self._k
-            return positions == found == [k * length // self._k + k - 1 for k in range(1, self._k + 1)]
-        in_order = found == sorted(found) and found[-1] == len(ids) - 1
-        return in_order and positions == (found[-1:] if self._readout == "trailing" else found)
+            k = np.arange(1, self._k + 1)
+            is_right &= (found == k * (lengths - self._k) // self._k + k - 1).all(axis=1)
+        else:
+            is_right &= (np.diff(found) > 0).all(axis=1) & (found[:, -1] == lengths[:, 0] - 1)
+        read = (found[:, -1:] if self._readout == "trailing" else found).tolist()
+        return (row for row, right in enumerate(is_right.tolist()) if not right or positions[row] != read[row])
 
-    def _with_other_ids(self, texts: list[str], ids: list[list[int]], findings: Findings) -> Iterator[int]:
+    def _with_other_ids(self, texts: list[str], column: pa.ListArray, findings: Findings) -> Iterator[int]:
         """Distributed rows whose ids are not their spans'. That a text does not encode back is merely counted."""
         if self._tokenizer is None:
             return
+        ids = _lists(column)
         for row, encoded in enumerate(self._tokenizer.ids(texts)):
             if encoded != ids[row]:
                 findings.not_reencoded[self.card.variant] += 1

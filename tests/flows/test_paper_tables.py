@@ -8,7 +8,7 @@ import shutil
 import pytest
 from distill.flows.cli.tables import formatted, share
 from samples import ROOT, contents, shard_rows
-from standins.server import HANG, evidence_for
+from standins.server import evidence_for
 
 import distill
 from distill import UsageError
@@ -51,9 +51,10 @@ def test_released_shards_get_it_from_their_summary_and_imported_ones_have_none(t
 
 
 def test_a_failed_first_try_counts_while_its_repair_is_pending(run, teacher, out):
-    teacher.script = lambda call: None if call.image or "caption 0 " not in call.text else HANG if call.rung else "no"
-    with pytest.raises(distill.TeacherError):
-        run(faults={"stall_s": 0.3, "outage_wait_s": 0.5, "control_inputs": 0})
+    teacher.script = lambda call: None if call.image or call.rung or "caption 0 " not in call.text else "no"
+    run()
+    (journal,) = out.glob("replies/*.jsonl")  # as if the run had been killed before the repair came
+    journal.write_text("".join(line for line in journal.read_text().splitlines(True) if '"rung":0' in line))
     report = distill.validate(out)
     assert (report["total"], report["well_formed"], report["well_formed_of"]) == (11, 11, 12)
     assert report["teacher_well_formed_rate"] == 11 / 12

@@ -55,7 +55,7 @@ def test_work_from_the_keyboard_outlives_a_reload_and_builds(browser, page, out,
         {"pair": before[1]["pair_id"], "exclude": True},
     )
     assert read_lines(saved) == [edit, exclusion]
-    cli("build", out, "--edits", saved, "--min-support", 0.5, "--min-usable", 0.5)
+    cli("build", out, "--edits", saved, "--min-support", 0.5)
     assert len(shard_rows(out)) == 5 and "[Detail] six jugs" in shard_rows(out)[3]["qry_target"]
     browser.run("localStorage.clear()")
     cli("review", out)

@@ -1,5 +1,7 @@
 """`build --edits`."""
 
+import re
+
 import pytest
 from samples import contents, read_lines, shard_rows, write_lines
 from standins.server import evidence_for
@@ -26,7 +28,8 @@ def test_an_edit_reaches_every_variant_and_changes_no_id_or_order(run, out, edit
     assert summary["pairs"] == {"read": 6, "written": 5, "dropped": 1, "pending": 0}
     for variant, old in before.items():
         new = shard_rows(out, variant)
-        assert new[:1] + new[2:] == old[:1] + old[2:5] and NEW in new[1]["pos_target"]
+        assert new[:1] + new[2:] == old[:1] + old[2:5]
+        assert NEW in re.sub("<[A-Z]{3}>", "", new[1]["pos_target"])
         assert all(new[1][name] == old[1][name] for name in ("pair_id", "qry_id", "pos_id", "pos_order", "qry_target"))
     assert distill.validate(out)["audit"]["passed"]
     assert "1 unit" in (out / "README.md").read_text()

@@ -29,7 +29,7 @@ def one_core():
 
 
 def side(number, text):
-    detail = "" if number % 97 == 0 else f"dent number {number % 1500} near the café"
+    detail = "" if number % 97 == 0 else f"dent number {number % 1500} near the door of the small café"
     answer = target(detail=detail) if number % 89 else "not evidence"
     return {"conversations": [{"from": "human", "value": f"{text} {number % 3000}"}, {"from": "gpt", "value": answer}]}
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+from dataclasses import replace
 
 import pytest
 from samples import UNITS, picture
@@ -68,7 +69,7 @@ def test_a_sampled_answer_depends_on_its_seed_and_not_on_its_batch(model):
     asked = requests(temperature=1.5, top_k=20, top_p=0.95, repetition_penalty=1.2)
     together = answers(model, asked)
     assert together == [answers(model, [one])[0] for one in asked]
-    assert together != answers(model, [(name, request._replace(seed=99)) for name, request in asked])
+    assert together != answers(model, [(name, replace(request, seed=99)) for name, request in asked])
 
 
 def test_a_prompt_that_is_too_long_fails_alone(model):
