@@ -89,7 +89,7 @@ def _resident_bytes(pid):
         process = psutil.Process(pid)
         for each in [process, *process.children(recursive=True)]:
             words = each.cmdline()  # between fork and exec, a child shows its parent's words and memory as its own
-            if each is process or ("uvicorn" not in words and words != each.parent().cmdline()):
+            if each is process or ("--lifespan" not in words and words != each.parent().cmdline()):
                 total += each.memory_info().rss
     return total
 

@@ -45,7 +45,7 @@ __all__ = [
     "write_review",
 ]
 
-_HOMES = {"check": "distill.preview.check", "status": "distill.store.status"}
+_HOMES = {"Config": "distill.config", "check": "distill.preview.check", "status": "distill.store.status"}
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 

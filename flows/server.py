@@ -1,6 +1,7 @@
 """Which Prefect server a run reports to: the user's, or a temporary one of its own."""
 
 import atexit
+import gc
 import os
 import subprocess
 import sys
@@ -9,11 +10,14 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from pathlib import Path
+from typing import TypeVar
 
 from distill.core.errors import DiskError, UsageError, first_line, log
 from distill.runtime.tether import NeverReady, free_port, tethered, wait_until_healthy
 
 from . import empty_database
+
+T = TypeVar("T")
 
 NO_TELEMETRY = {
     "DO_NOT_TRACK": "1",
@@ -22,23 +26,30 @@ NO_TELEMETRY = {
     "RAY_USAGE_STATS_ENABLED": "0",
 }
 _START_S = 300
+# Importing Prefect makes a million objects and no garbage. Looking for some is a fifth of the time.
+_RARE_COLLECTION = 500_000
+_UVICORN = f"import gc; gc.set_threshold({_RARE_COLLECTION}); import uvicorn; uvicorn.main()"
 
 
 @contextmanager
-def reporting(meanwhile: Callable[[], None] = lambda: None) -> Iterator[None]:
+def reporting(meanwhile: Callable[[], T]) -> Iterator[T]:
     """Import and run flows inside this block. A server that fails becomes one line.
 
     `meanwhile` runs while a temporary server starts, as does the import of Prefect: each takes seconds.
+    The block gets its result.
     """
     wait_for_server = _choose_server()
-    meanwhile()
+    prepared = meanwhile()
     log.info("Starting Prefect.")
+    gc.disable()
     import_module("prefect.flow_engine")
+    gc.freeze()
+    gc.enable()
     wait_for_server()
     from httpx import HTTPError
 
     try:
-        yield
+        yield prepared
     except (RuntimeError, HTTPError) as error:
         if not isinstance(error, HTTPError) and not isinstance(error.__cause__, HTTPError):
             raise
@@ -73,10 +84,12 @@ def temporary_server() -> Iterator[tuple[str, Callable[[], None]]]:
     os.environ["PREFECT_HOME"] = str(home)
     for name in ("NO_PROXY", "no_proxy"):
         os.environ[name] = ",".join(filter(None, (os.environ.get(name), "127.0.0.1")))
-    command = [sys.executable, "-P", "-m", "uvicorn", "--factory", "prefect.server.api.server:create_app"]
+    command = [sys.executable, "-P", "-c", _UVICORN, "--factory", "prefect.server.api.server:create_app"]
     command += ["--host", "127.0.0.1", "--port", str(port), "--log-level", "error", "--lifespan", "on"]
     environment = NO_TELEMETRY | {
+        "PYDANTIC_DISABLE_PLUGINS": "1",
         "PREFECT_UI_ENABLED": "0",
+        "PREFECT_SERVER_SERVICES_TRIGGERS_ENABLED": "0",  # a new server has no automations
         "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "0",  # it takes seconds, and no flow uses a block
         "PREFECT__SERVER_EPHEMERAL": "1",
         "PREFECT__SERVER_FINAL": "1",

@@ -2,14 +2,16 @@
 
 import os
 from importlib.util import find_spec
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from distill.annotate.plan import quick_plan, require_tokenizer
 from distill.config import Config
 from distill.core.errors import UsageError, file_errors
 from distill.store.lock import Partition, locked
 
 from .server import reporting
+
+if TYPE_CHECKING:
+    from distill.annotate.plan import Plan
 
 
 @file_errors()
@@ -19,14 +21,15 @@ def start(config: Config, ray: str | None = None, workers: int | None = None) ->
         raise UsageError("--ray makes its own partitions, as many as --workers. Give no --partition with it.")
     if ray and not find_spec("prefect_ray"):
         raise UsageError("--ray needs Ray and prefect-ray: install the extra `ray`.")
-    plan = quick_plan(config)
 
-    def last_checks() -> None:
-        require_tokenizer(plan)
+    def checked_plan() -> "Plan":
+        from distill.annotate.plan import make_plan
+
+        plan = make_plan(config)
         with locked(config.out, "run", Partition.of_text(config.partition)):  # last, since it makes the folder
-            pass
+            return plan
 
-    with reporting(meanwhile=last_checks):
+    with reporting(meanwhile=checked_plan) as plan:
         from .run import run_flow
 
         if not ray:

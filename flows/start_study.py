@@ -18,7 +18,7 @@ def start_study(study: Study, variant: str | None) -> dict[str, Any] | None:
             study.evaluate(cell)
         return None
     if cells:
-        with reporting():
+        with reporting(meanwhile=lambda: None):
             from .study import run_cells
 
             run_cells(study, cells)

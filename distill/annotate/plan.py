@@ -35,20 +35,6 @@ class Plan(FrozenModel):
 
 
 def make_plan(config: Config) -> Plan:
-    plan = quick_plan(config)
-    require_tokenizer(plan)
-    return plan
-
-
-def require_tokenizer(plan: Plan) -> None:
-    """A mistyped tokenizer must not wait for the end of a run of days."""
-    earlier, name = earlier_manifest(plan.config.out, imported=False), plan.build.tokenizer
-    if name and not (earlier and earlier.build.tokenizer == name):
-        StudentTokenizer.load(name, plan.unit_schema.tokens)
-
-
-def quick_plan(config: Config) -> Plan:
-    """`make_plan` without `require_tokenizer`, which takes seconds. The caller runs that while Prefect starts."""
     earlier = earlier_manifest(config.out, imported=False)
     schema = load_schema(config.unit_schema)
     prompts = render_prompts(schema, config.checks.language, config.prompts)
@@ -72,6 +58,8 @@ def quick_plan(config: Config) -> Plan:
     source = open_source(
         config.source, config.subsets, config.split, config.images, config.columns, qry_kind=config.qry_kind
     )
+    if build.tokenizer and not (earlier and earlier.build.tokenizer == build.tokenizer):
+        StudentTokenizer.load(build.tokenizer, schema.tokens)  # a mistyped one must not wait for a run of days to end
     sample = Sample(config.limit, config.sample_seed)
     return Plan(
         config=config, source=source, sample=sample, unit_schema=schema, prompts=prompts, teacher=teacher, build=build

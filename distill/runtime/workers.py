@@ -97,7 +97,6 @@ def _worker() -> Iterator[socket.socket]:
 def serve() -> None:
     os.dup2(2, 1)  # a stray print must not land in a command's output
     gc.set_threshold(50_000)  # the work makes many small objects, and no cycles
-    sys.modules["pandas"] = None  # type: ignore[assignment]  # or pyarrow loads its 50 MB, for nothing
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
     channel, work = socket.socket(fileno=0), None
     channel.setblocking(True)

@@ -124,7 +124,7 @@ def test_with_no_set_up_prefect_runs_on_a_temporary_server_that_dies_with_the_ru
         try:
             wait_for(lambda: teacher.calls, 240)
             children = psutil.Process(process.pid).children(recursive=True)
-            settings = [each.environ() for each in children if "uvicorn" in each.cmdline()]
+            settings = [each.environ() for each in children if "--lifespan" in each.cmdline()]
             assert settings and all(each["PREFECT_SERVER_ANALYTICS_ENABLED"] == "false" for each in settings)
         finally:
             process.kill()
