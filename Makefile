@@ -19,7 +19,7 @@ TORCH ?= torch>=2.6,<3
 	touch $@
 
 .venv/extras: .venv/installed .venv/torch
-	$(BIN)/pip install --quiet --editable '.[ray,train]'
+	$(BIN)/pip install --quiet --editable '.[mteb,ray,train]'
 	touch $@
 
 .venv/peer/installed: | .venv/installed

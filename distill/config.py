@@ -10,6 +10,7 @@ from distill.core.teacher_settings import without_secrets
 from distill.evidence.checks import CheckSettings
 from distill.evidence.schema import DEFAULT_SCHEMA
 from distill.sources.tables.values import plain_name
+from distill.store.kept_columns import require_free
 from distill.store.lock import Partition
 from distill.support.settings import JudgeSettings
 from distill.teacher.vllm.command import parsed
@@ -32,6 +33,8 @@ class Config(FrozenModel):
     """Picks files by their names, by default `original`, `train` or `test`, and rows by their column `split`."""
     columns: dict[str, str] = {}
     """For each of MMEB's column names, the table's own."""
+    keep_columns: tuple[str, ...] = ()
+    """Columns of the source that every variant and export carries along."""
     qry_kind: Literal["change", "image_text", "image"] | None = None
     """The kind of the queries that have an image and a text. A column `qry_kind` overrides it."""
     limit: int | None = Field(default=None, ge=1)
@@ -92,6 +95,12 @@ class Config(FrozenModel):
     @classmethod
     def _in_any_spelling(cls, value: object) -> object:
         return plain_name(value) if isinstance(value, str) else value
+
+    @field_validator("keep_columns")
+    @classmethod
+    def _not_ours(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        require_free(names)
+        return tuple({plain_name(name): name for name in names}.values())
 
     @field_validator("out", "images", "prompts")
     @classmethod

@@ -9,6 +9,7 @@ from distill.annotate.plan import make_plan
 from distill.annotate.stage import ask_teacher
 from distill.config import Config
 from distill.core.errors import UsageError, file_errors
+from distill.encoders.loading import require_extra
 from distill.evidence.checks import CheckSettings
 from distill.evidence.schema import DEFAULT_SCHEMA, load_schema
 from distill.exchange.exporting import render_instruction, write_records
@@ -30,6 +31,8 @@ from distill.targets.variants import DEFAULT_VARIANT, split_variant
 from distill.teacher.vllm.faults import FaultSettings
 from distill.validation.authors_trainer import why_misread
 from distill.validation.stage import validate_path
+
+_MOST_NEGATIVES = 1000
 
 
 def run(config: Config, *, progress: bool = True) -> dict[str, Any]:
@@ -118,6 +121,26 @@ def calibrate(
 ) -> dict[str, Any]:
     """Calibrate a judge on labelled claims, and write the calibration to `to`. It names the judge as `verify` does."""
     return calibrate_judge(_path(claims), _path(to), _judge_request(judge, images), progress)._as_dict()
+
+
+@file_errors()
+def mine(
+    folder: str | Path,
+    encoder: str | Path,
+    *,
+    negatives: int = 4,
+    margin: float = 0.05,
+    images: str | Path | None = None,
+    progress: bool = True,
+) -> dict[str, Any]:
+    """Find hard negatives for the next build. Returns what `distill mine --json` prints."""
+    if not (1 <= negatives <= _MOST_NEGATIVES and 0 <= margin < 1):
+        raise UsageError(f"--negatives runs from 1 to {_MOST_NEGATIVES}, and --margin from 0 to under 1.")
+    run, root = reopen(_path(folder)), _image_root(images)
+    require_extra("Mining", "faiss", "sentence_transformers")
+    from distill.negatives.stage import mine_run
+
+    return mine_run(run, str(encoder), negatives, margin, root, progress)._as_dict()
 
 
 @file_errors()

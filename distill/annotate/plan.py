@@ -56,7 +56,13 @@ def make_plan(config: Config) -> Plan:
             NAMES[config.checks.language],
         )
     source = open_source(
-        config.source, config.subsets, config.split, config.images, config.columns, qry_kind=config.qry_kind
+        config.source,
+        config.subsets,
+        config.split,
+        config.images,
+        config.columns,
+        qry_kind=config.qry_kind,
+        kept=config.keep_columns,
     )
     if build.tokenizer and not (earlier and earlier.build.tokenizer == build.tokenizer):
         StudentTokenizer.load(build.tokenizer, schema.tokens)  # a mistyped one must not wait for a run of days to end
@@ -99,6 +105,7 @@ def next_manifest(plan: Plan, teacher: TeacherConfig, earlier: Manifest | None, 
             name: recipe for name, recipe in known.items() if name not in {r.id for r in current.values()}
         },
         checks=config.checks,
+        kept_columns=config.keep_columns,
         always_thinks=teacher.thinking == "opened_by_template",
         retry_round=retry_round,
         retry_state=retry_state,

@@ -1,6 +1,8 @@
 """The asking stage: lock the folder, find out which teacher the servers have, write the manifest, and ask."""
 
 from contextlib import ExitStack
+from functools import partial
+from typing import Any
 
 from distill.annotate.feeder.reader import FeederSetup
 from distill.annotate.loop import annotate
@@ -12,6 +14,7 @@ from distill.core.files import allow_many_files
 from distill.core.teacher_settings import TeacherConfig
 from distill.runtime.event_loop import run_to_end
 from distill.runtime.tether import free_port
+from distill.store.kept_columns import store_kept
 from distill.store.lock import Partition, locked, one_at_a_time
 from distill.store.manifest import Manifest, earlier_manifest, update_manifest, write_manifest
 from distill.support.choice import choose_judge, say_what_limits
@@ -55,6 +58,7 @@ def ask_teacher(plan: Plan, visible: bool, watch: Watcher = lambda _: None) -> i
             if judge:
                 say_what_limits(judge.record, teacher, config.checks.language)
                 manifest = manifest.model_copy(update={"judge": judge.record, "revising_judge": judge.record})
+            store_kept(config.out, manifest, partial(_kept_table, plan))
             write_manifest(config.out, manifest)
             lock.begin()
         pairs, way = sum(manifest.sizes.values()), "unit by unit" if teacher.ask == "units" else "for all units at once"
@@ -78,6 +82,12 @@ def ask_teacher(plan: Plan, visible: bool, watch: Watcher = lambda _: None) -> i
         if manifest.retry_state == "asking":
             update_manifest(config.out, lambda _: {"retry_state": "asked"})
         return replies
+
+
+def _kept_table(plan: Plan) -> Any:
+    from distill.sources.kept_columns import kept_table  # it loads pyarrow
+
+    return kept_table(plan.source, plan.config.keep_columns)
 
 
 def _own_server(plan: Plan, partition: Partition, visible: bool) -> OwnServer:

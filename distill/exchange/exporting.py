@@ -2,6 +2,7 @@
 
 import os
 from array import array
+from base64 import b64encode
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from importlib.resources import files
@@ -23,9 +24,10 @@ from distill.evidence.schema import Schema
 from distill.evidence.text import escape_tokens
 from distill.exchange.embedded_images import ImageFiles
 from distill.shards.arrow import read_batches
+from distill.shards.variant_folder import COLUMNS
 from distill.sources.authors import BLANK_IMAGE, IMAGE_TOKEN
 
-_UNUSED_COLUMNS = ("_rung", "_order", "_target_ids", "_readout_positions")
+_UNUSED_COLUMNS = {name for name in COLUMNS if name.endswith(("_rung", "_order", "_ids", "_readout_positions"))}
 
 
 def render_instruction(schema: Schema, template: Path | None) -> str:
@@ -65,11 +67,15 @@ def _records(folder: Path, schema: Schema, instruction: str, images: ImageFiles)
         return {"image": images.path(row, role) or BLANK_IMAGE, "conversations": turns}
 
     for batch in read_batches(folder):
-        for row in batch.select(
-            [name for name in batch.schema.names if not name.endswith(_UNUSED_COLUMNS)]
-        ).to_pylist():
-            subset = row["dataset_name"]
-            yield subset, orjson.dumps({"dataset_name": subset, **{role: side(row, role) for role in ROLES}})
+        kept = [name for name in batch.schema.names if name not in COLUMNS]
+        for row in batch.select([name for name in batch.schema.names if name not in _UNUSED_COLUMNS]).to_pylist():
+            record = {"dataset_name": row["dataset_name"], **{role: side(row, role) for role in ROLES}}
+            yield row["dataset_name"], orjson.dumps(record | {name: row[name] for name in kept}, _as_text)
+
+
+def _as_text(value: object) -> str:
+    """For a value of a kept column that JSON has no type for."""
+    return b64encode(value).decode() if isinstance(value, bytes) else str(value)
 
 
 def _in_blocks(records: Iterable[tuple[str, bytes]], size: int, seed: int, spool_folder: Path) -> Iterator[bytes]:

@@ -1,10 +1,10 @@
 """A build: shards, rejects, summary and dataset card, as a pure function of a run folder."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
-from itertools import cycle
+from itertools import tee
 from pathlib import Path
 
 import orjson
@@ -17,6 +17,7 @@ from distill.evidence.schema import Schema
 from distill.runtime.workers import MANY_PAIRS, batched, in_order, worker_count
 from distill.shards.arrow import ShardWriter
 from distill.shards.dataset_card import dataset_card, may_write
+from distill.shards.joined import Joined
 from distill.shards.matching import matched
 from distill.shards.origin import Origin, origin_of
 from distill.shards.rows import RowMaker, Side
@@ -37,27 +38,29 @@ _MOST_WORKERS = 2  # each holds a tokenizer, and more would only wait for pairs
 class _Output:
     """One folder that a build fills: its own, or a replicate's. It is a draft until `publish`."""
 
-    def __init__(self, run: Run, out: Path, schema: Schema, stack: ExitStack) -> None:
+    def __init__(self, run: Run, out: Path, schema: Schema, joined: Joined, stack: ExitStack) -> None:
         require_replaceable(out)
-        self._run, self._out, self._schema = run, out, schema
+        self._run, self._out, self._schema, self._joined = run, out, schema, joined
         self._draft = stack.enter_context(draft_folder(out / ".building"))  # a failed build leaves the last as it was
-        columns = arrow_schema(run.tokenizer is not None, run.options.embed_images)
+        self._columns = joined.extend(arrow_schema(run.tokenizer is not None, run.options.embed_images))
         most_bytes = int(run.options.max_shard_mb * 1e6)
         self._writers = {
-            variant: stack.enter_context(ShardWriter(self._draft / "shards" / variant, columns, most_bytes))
+            variant: stack.enter_context(ShardWriter(self._draft / "shards" / variant, self._columns, most_bytes))
             for variant in run.options.chosen_variants()
         }
         self.rejects = stack.enter_context((self._draft / REJECTS).open("wb"))
 
-    def write(self, batches: Iterable[tuple[str, pa.RecordBatch]]) -> None:
+    def write(self, batches: Iterable[tuple[str, pa.RecordBatch]], joined: list[pa.Array]) -> None:
         for variant, rows in batches:
-            self._writers[variant].write(rows)
+            self._writers[variant].write(pa.record_batch([*rows.columns, *joined], self._columns))
 
     def finish(self, counters: Mapping[str, Counters], origin: Origin, thoughts: ThoughtCounts | None) -> Summary:
         run, draft = self._run, self._draft
         summary = summarize(counters, run.manifest, list(self._writers))
         if thoughts and any(split_variant(name).thinks for name in self._writers):
             summary = summary.model_copy(update={"chains_of_thought": thoughts})
+        if self._joined.negatives:
+            summary = summary.model_copy(update={"negatives": self._joined.negatives.counts()})
         cards = [_card(variant, self._schema, run, summary) for variant in self._writers]
         for card, writer in zip(cards, self._writers.values(), strict=True):
             writer.finish(f"EviAlign evidence targets: {card.variant}, schema {self._schema.name}.")
@@ -94,15 +97,23 @@ def build_shards(
     thoughts, with_images = Thoughts(run, schema), run.options.embed_images
     making = partial(_row_making, [its_run.manifest for its_run in runs.values()], schema, run.tokenizer)
     workers = worker_count(run.size >= MANY_PAIRS and not with_images, _MOST_WORKERS)
+
+    def pairs(work: str) -> Generator[ResolvedPair]:
+        found = matched(run, others) if others else run.pairs()
+        yield from tqdm(found, work, run.size, unit="pair", delay=2, disable=None if visible else True)
+
+    joined = Joined(run, partial(pairs, "reading"))
     with ExitStack() as stack:
-        outputs = [_Output(its_run, folder, schema, stack) for folder, its_run in runs.items()]
-        pairs = matched(run, others) if others else run.pairs()
-        with tqdm(pairs, "building", run.size, unit="pair", delay=2, disable=None if visible else True) as bar:
-            sides = (side for pair in _written(bar, counters, outputs) for side in _sides(pair, thoughts))
-            batches = batched(sides, 2 * (_BATCH_PAIRS_WITH_IMAGES if with_images else _BATCH_PAIRS))
-            jobs = ((number, batch) for batch in batches for number in range(len(outputs)))
-            for output, rows in zip(cycle(outputs), stack.enter_context(closing(in_order(making, jobs, workers)))):
-                output.write(rows)
+        outputs = [_Output(its_run, folder, schema, joined, stack) for folder, its_run in runs.items()]
+        written = _written(stack.enter_context(closing(pairs("building"))), counters, outputs)
+        light = ((resolved.pair, list(_sides(resolved, thoughts))) for resolved in written)
+        batches, ahead = tee(batched(light, _BATCH_PAIRS_WITH_IMAGES if with_images else _BATCH_PAIRS))
+        jobs = ((at, [side for _, sides in batch for side in sides]) for batch in ahead for at in range(len(outputs)))
+        rows = stack.enter_context(closing(in_order(making, jobs, workers)))
+        for batch in batches:
+            arrays = joined.arrays([pair for pair, _ in batch])
+            for output in outputs:
+                output.write(next(rows), arrays)
         origin = origin_of(run)._replace(matched_with=[other.folder.resolve().name for other in others])
         summary, *_ = [output.finish(counters, origin, thoughts.counts()) for output in outputs]
         for output in outputs:

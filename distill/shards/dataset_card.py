@@ -13,12 +13,12 @@ from distill.shards.summary import Summary
 from distill.shards.variant_folder import VariantCard
 from distill.targets.variants import split_variant
 
-_MARK = "<!-- Written by evialign-distill. Remove this line, and your changes will be kept. -->"
+MARK = "<!-- Written by evialign-distill. Remove this line, and your changes will be kept. -->"
 _NAMED_SUBSETS = 100
 
 
 def may_write(readme: Path) -> bool:
-    return not readme.exists() or _MARK.encode() in readme.read_bytes()
+    return not readme.exists() or MARK.encode() in readme.read_bytes()
 
 
 def dataset_card(cards: Sequence[VariantCard], summary: Summary | None, origin: Origin | None, for_hub: bool) -> bytes:
@@ -26,14 +26,14 @@ def dataset_card(cards: Sequence[VariantCard], summary: Summary | None, origin: 
         undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True
     )
     environment.filters.update(
-        code=_code, block=_block, percent=percent, n="{:,}".format, setting=setting_text, duration=duration
+        code=as_code, block=_block, percent=percent, n="{:,}".format, setting=setting_text, duration=duration
     )
     template = environment.from_string((files("distill.shards") / "dataset_card.md").read_text("utf-8"))
     values = {"cards": cards, "summary": summary, "origin": origin, "for_hub": for_hub}
-    return template.render(values, mark=_MARK, kind_of=split_variant, most=_NAMED_SUBSETS).encode(errors="replace")
+    return template.render(values, mark=MARK, kind_of=split_variant, most=_NAMED_SUBSETS).encode(errors="replace")
 
 
-def _code(text: object) -> str:
+def as_code(text: object) -> str:
     """Any text as code on one line of a table, where no Markdown or HTML in it can act."""
     line = " ".join(str(text).split()).replace("|", "¦") or " "
     return f"{_fence(line, 1)} {line} {_fence(line, 1)}" if "`" in line else f"`{line}`"

@@ -31,6 +31,7 @@ def origin_of(run: Run) -> Origin:
         **{name: config[name] for name in _SOURCE_KEYS if name in config},
         **{name: teacher[name] for name in _TEACHER_KEYS if name in teacher},
         "checks": manifest.checks.model_dump(mode="json"),
+        **({"keep_columns": list(manifest.kept_columns)} if manifest.kept_columns else {}),
         "max_rung": manifest.build.max_rung,
         **({"min_support": manifest.build.min_support} if manifest.build.min_support else {}),
         **({"deciding_judge": manifest.deciding_judge.name} if manifest.deciding_judge else {}),

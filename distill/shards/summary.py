@@ -62,6 +62,15 @@ class EditCounts(FrozenModel):
     excluded_pairs: int
 
 
+class NegativeCounts(FrozenModel):
+    encoder: str
+    negatives: int
+    """Wanted for each query."""
+    queries: int
+    too_few: int
+    """The queries that have fewer."""
+
+
 class SubsetSummary(FrozenModel):
     pairs: PairCounts
     inputs: InputCounts
@@ -80,6 +89,7 @@ class Summary(SubsetSummary, _Versioned):  # in this order, the version is the f
     chains_of_thought: ThoughtCounts | None = None
     support: SupportCounts | None = None
     edits: EditCounts | None = None
+    negatives: NegativeCounts | None = None
 
 
 class Counters:

@@ -18,6 +18,7 @@ from distill.store.folder import MANIFEST, ORIGIN, REJECTS, SUMMARY, VARIANT_CAR
 from distill.targets.variants import OTHER_ARMS, split_variant
 
 TOKENIZER = "tokenizer.json"
+NEG_IDS = "neg_ids"
 PARQUET_CARD = b"evialign"  # the key under which an exported file holds its card
 
 _SIDE_COLUMNS = {
@@ -35,6 +36,7 @@ COLUMNS = {
     "pair_id": (pa.string(), "The same for every teacher."),
     "dataset_name": (pa.string(), "The subset."),
     **{f"{role}_{name}": column for role in ROLES for name, column in _SIDE_COLUMNS.items()},
+    NEG_IDS: (pa.list_(pa.string()), "After `distill mine`: the `pos_id` of each hard negative, the hardest first."),
 }
 
 
@@ -82,8 +84,9 @@ class VariantCard(FrozenModel):
 
 
 def arrow_schema(with_ids: bool, with_images: bool) -> pa.Schema:
+    """Without the columns that `joined.py` adds."""
     left_out = (() if with_ids else ("_target_ids", "_readout_positions")) + (() if with_images else ("_image",))
-    fields = [(name, kind) for name, (kind, _) in COLUMNS.items() if not name.endswith(left_out)]
+    fields = [(name, kind) for name, (kind, _) in COLUMNS.items() if not name.endswith((*left_out, NEG_IDS))]
     # `datasets` infers every other feature, and so the shards do not depend on its version's spelling of lists.
     features = {f"{role}_image": {"_type": "Image"} for role in ROLES if with_images}
     return pa.schema(fields, {"huggingface": orjson.dumps({"info": {"features": features}})} if features else None)

@@ -1,6 +1,8 @@
 """A source as retrieval tasks: queries, their distinct candidates, and which of those each query ranks."""
 
+from collections import defaultdict
 from collections.abc import Iterator
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +30,19 @@ class Task(NamedTuple):
     """For each query, distinct indices into the candidates. None where every query ranks them all."""
     positives: list[int]
     """For each query, an index into the candidates."""
+
+    def also_right(self) -> list[list[int]]:
+        """For each query, the positives of its other rows. Empty if no query has any, or each has its own list."""
+        by_query = defaultdict[Item, set[int]](set)
+        for query, positive in zip(self.queries, self.positives, strict=True):
+            by_query[query].add(positive)
+        others = [sorted(by_query[query] - {own}) for query, own in zip(self.queries, self.positives, strict=True)]
+        return others if any(others) and not self.pools else []
+
+    def chance(self) -> float:
+        if self.pools:
+            return fmean(1 / len(pool) for pool in self.pools)
+        return (1 + fmean(map(len, self.also_right() or [[]]))) / len(self.candidates)
 
 
 class _Gathering:

@@ -14,7 +14,7 @@ from distill.core.ids import digest
 from distill.core.settings import FrozenModel
 from distill.images.folder import IMAGE_FOLDERS, ImageFolder, is_embedded
 from distill.sources.splits import TableFile, choose_files, matching, table_files
-from distill.sources.tables.columns import Columns
+from distill.sources.tables.columns import KEPT, Columns, nearest
 from distill.sources.tables.findings import listed
 from distill.sources.tables.formats import SUFFIXES, TAR, count_rows, is_table, read_rows, stem_and_suffix
 from distill.sources.tables.rows import Row
@@ -50,14 +50,16 @@ class Source(FrozenModel):
         columns = Columns(self.columns, self.split)
         for path, subset in self.files:
             if subset == folder:
-                yield from (item for item in self._rows(path, subset, columns, with_negatives) if item[0] in self.sizes)
+                yield from (
+                    item for item in self.rows_in(path, subset, columns, with_negatives) if item[0] in self.sizes
+                )
 
     def fingerprint(self) -> str:
         """A hash of the content. It leaves out times and paths, so that a copy on another machine has the same."""
         chosen = [(self.split, self.qry_kind)] if self.split or self.qry_kind else []
         return digest("source", [_content_hash(path) for path, _ in self.files], self.sizes, self.columns, *chosen)
 
-    def _rows(
+    def rows_in(
         self, path: Path, subset: str | None, columns: Columns, with_negatives: bool = False
     ) -> Iterator[tuple[str, Row]]:
         label = Path(os.path.relpath(path, self.image_root)).as_posix()
@@ -76,14 +78,20 @@ def open_source(
     *,
     qry_kind: str | None = None,
     require_images: bool = True,
+    kept: Sequence[str] = (),
 ) -> Source:
-    reader = Columns(columns, split)
+    reader = Columns(columns, split, kept)
     if images and not (images := images.expanduser().absolute()).is_dir():
         raise UsageError(f"--images takes the folder that holds the images or their archives, and {images} is none.")
     source, has_split_files = _locate(name, subsets, split, images)
     source = source.model_copy(update={"columns": dict(columns or {}), "qry_kind": qry_kind})
     sizes, samples = _count(source, reader)
     findings = reader.findings
+    if absent := [column for column in kept if KEPT + column not in findings.kept_columns]:
+        spare = f" Its other columns are {listed(findings.unused_columns)}." if findings.unused_columns else ""
+        raise UsageError(
+            f"{name} has no column {absent[0]} to keep.{nearest(absent[0], findings.unused_columns)}{spare}"
+        )
     findings.tell()
     if findings.splits and not sizes:
         raise UsageError(f"No row of {name} has the split {split!r}. The splits are {listed(findings.splits)}.")
@@ -147,7 +155,7 @@ def _count(source: Source, columns: Columns) -> tuple[dict[str, int], dict[str, 
         known = count_rows(path, columns, rows_name_subsets=folder is None)
         if known is not None:
             sizes[folder or source.name] += known
-        for subset, row in islice(source._rows(path, folder, columns), None if known is None else _SAMPLED_ROWS):
+        for subset, row in islice(source.rows_in(path, folder, columns), None if known is None else _SAMPLED_ROWS):
             sizes[subset] += known is None
             if len(samples[subset]) < _SAMPLED_ROWS:
                 samples[subset].append(row)

@@ -19,7 +19,12 @@ from distill.store.lock import one_at_a_time
 from distill.targets.options import BuildOptions
 
 _RUN_FORMAT = 2
-OUTLIVE_A_RUN = ("judge", "revising_judge", "edits")  # fields that a later run or import takes over as they are
+OUTLIVE_A_RUN = (
+    "judge",
+    "revising_judge",
+    "edits",
+    "mining",
+)  # fields that a later run or import takes over as they are
 
 
 class Recipe(FrozenModel):
@@ -40,6 +45,16 @@ class Edits(FrozenModel):
     """By input id, then by label: the new text."""
     excluded: tuple[str, ...] = ()
     """Pair ids."""
+
+
+class Mining(FrozenModel):
+    """How the hard negatives were found."""
+
+    encoder: str
+    negatives: int
+    """For each query."""
+    file: str
+    """In `negatives/`."""
 
 
 class Manifest(FrozenModel):
@@ -77,6 +92,10 @@ class Manifest(FrozenModel):
     """The judge of the last `run --verify`."""
     edits: Edits = Edits()
     """The edits in force."""
+    kept_columns: tuple[str, ...] = ()
+    """The user's own columns, whose values are in `columns/`."""
+    mining: Mining | None = None
+    """Of the latest `distill mine`."""
 
     @property
     def deciding_judge(self) -> JudgeRecord | None:

@@ -1,10 +1,9 @@
 """The reference consumer of the shards. The names in `__all__` are public, and need the extra `train`."""
 
 from importlib import import_module
-from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from distill.core.errors import UsageError
+from distill.encoders.loading import require_extra
 
 if TYPE_CHECKING:
     from distill.student.data.collator import Collator
@@ -15,8 +14,7 @@ _MODULES = {"Collator": ".data.collator", "Embedder": ".embedder"}
 
 
 def _require_extra() -> None:
-    if missing := [name for name in ("torch", "accelerate", "peft") if not find_spec(name)]:
-        raise UsageError(f'The student needs {", ".join(missing)}. In the clone, run: pip install ".[train]"')
+    require_extra("The student", "accelerate", "peft")
 
 
 def __getattr__(name: str) -> object:

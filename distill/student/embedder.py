@@ -11,15 +11,16 @@ from PIL import Image
 from transformers import GenerationConfig
 
 from distill.core.errors import UsageError, file_errors
-from distill.evidence.parser import well_formed
 from distill.sources.texts import without_placeholder
 from distill.student import processes
-from distill.student.data.prompts import Prompt, Prompter
+from distill.student.cards import write_cards
+from distill.student.data.prompts import NamedInput, Prompt, Prompter
 from distill.student.evaluation.encodings import Encoding
 from distill.student.evaluation.scoring import Floats, vectors
 from distill.student.model import final_states, load_trained
 from distill.student.processor import load_processor
-from distill.student.record import StudentRecord, read_record
+from distill.student.record import StudentRecord, read_record, write_record
+from distill.student.written import Written
 
 Input = str | Image.Image | Mapping[str, Any]
 
@@ -51,6 +52,22 @@ class Embedder:
         model = load_trained(folder, record, processor.tokenizer, torch.bfloat16 if bf16 else torch.float32)
         return cls(model.to(device), processor, record)
 
+    @file_errors()
+    def save_pretrained(self, folder: str | Path) -> None:
+        """Write the student as a whole model, with any adapters merged in. vLLM can serve that folder."""
+        folder = Path(folder).expanduser()
+        if folder.exists() and any(folder.iterdir()):
+            raise UsageError(f"{folder} holds files already. Choose an empty folder.")
+        self._save(folder)
+
+    def _save(self, folder: Path) -> None:
+        self._model.save_pretrained(folder)
+        self._prompter.processor.save_pretrained(folder)
+        settings = self._record.settings.model_copy(update={"lora_rank": None, "dora": False})
+        record = self._record.model_copy(update={"settings": settings, "base_digest": None})
+        write_cards(folder, record)
+        write_record(folder, record, record.step)
+
     def encode(
         self,
         inputs: Iterable[Input],
@@ -79,12 +96,15 @@ class Embedder:
             yield from self._batch([(*_parts(encoded, number), f"input {number}") for number, encoded in batch], limit)
 
     @torch.inference_mode()  # type: ignore[untyped-decorator]
-    def _batch(self, inputs: Sequence[tuple[str, bytes | Image.Image | None, str]], limit: int) -> list[Encoding]:
-        """Each input is a text, an image, and a name for messages."""
+    def _batch(self, inputs: Sequence[NamedInput], limit: int) -> list[Encoding]:
         fixed = self._record.fixed_ids
         prompts = [self._prompter.prompt(*one, room=len(fixed) if fixed else limit) for one in inputs]
         ids, states = self._append(prompts, fixed) if fixed else self._generate(prompts, limit)
-        return [self._read(*one) for one in zip(ids, states, strict=True)]
+        encodings = []
+        for new_ids, its_states in zip(ids, states, strict=True):
+            written = Written(self._record, self._tokenizer, new_ids)
+            encodings.append(written.encoding(its_states[written.places(written.ids)].float().cpu().numpy()))
+        return encodings
 
     def _generate(self, prompts: Sequence[Prompt], limit: int) -> tuple[list[list[int]], torch.Tensor]:
         """The new ids, and the state of each. A token gets its state when it is fed back, so one more step is run."""
@@ -106,22 +126,6 @@ class Embedder:
     def _on_device(self, prompts: Sequence[Prompt], ending: Sequence[int]) -> dict[str, torch.Tensor]:
         batch = self._prompter.batch(prompts, [ending] * len(prompts), "left")
         return {name: value.to(self._model.device) for name, value in batch.items()}
-
-    def _read(self, ids: list[int], states: torch.Tensor) -> Encoding:
-        """A token is read where it first stands. One that is missing falls back to the last token generated."""
-        tokens, end = self._record.written_tokens, self._tokenizer.eos_token_id
-        ended = end in ids
-        ids = ids[: ids.index(end) + 1] if ended else ids
-        wanted = dict(zip(tokens, self._tokenizer.convert_tokens_to_ids(list(tokens)), strict=True))
-        read = states[[ids.index(id) if id in ids else len(ids) - 1 for id in wanted.values()]].float().cpu().numpy()
-        text = self._tokenizer.decode(ids[:-1] if ended else ids, clean_up_tokenization_spaces=False)
-        return Encoding(
-            text=text,
-            finish_reason="stop" if ended or self._record.fixed_ids else "length",
-            well_formed=None if self._record.fixed_ids else well_formed(text, tokens),
-            missing=tuple(token for token, id in wanted.items() if id not in ids),
-            states=dict(zip(tokens, read, strict=True)),
-        )
 
 
 @file_errors()

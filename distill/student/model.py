@@ -9,7 +9,7 @@ import torch
 from transformers import AutoModelForImageTextToText
 
 from distill.core.errors import UsageError
-from distill.student.processor import loading
+from distill.encoders.loading import loading, weights_digest
 from distill.student.record import RECORD, StudentRecord, read_record
 
 
@@ -36,25 +36,36 @@ def final_states(model: Any, passed_on: Callable[[torch.Tensor], torch.Tensor]) 
 
 
 def add_boundary_tokens(model: Any, tokenizer: Any, tokens: Sequence[str]) -> None:
-    ids = tokenizer.convert_tokens_to_ids(list(tokens))
-    if len(tokenizer) > model.get_input_embeddings().num_embeddings:  # Qwen has rows to spare
+    """Their input rows start as copies of EOS's. The head keeps the spare rows that it has, as the authors' does."""
+    ids, rows = tokenizer.convert_tokens_to_ids(list(tokens)), model.get_input_embeddings().num_embeddings
+    if len(tokenizer) > rows:  # Qwen has rows to spare, and SmolVLM has none
         model.resize_token_embeddings(len(tokenizer), mean_resizing=False)
+    embedding, head = model.get_input_embeddings().weight, model.get_output_embeddings().weight
     with torch.no_grad():
-        for table in (model.get_input_embeddings().weight, model.get_output_embeddings().weight):
-            table[ids] = table[tokenizer.eos_token_id].clone()
+        for table, new in ((embedding, ids), (head, [each for each in ids if each >= rows])):
+            table[new] = table[tokenizer.eos_token_id].clone()
 
 
-def load_base(record: StudentRecord, tokenizer: Any, dtype: torch.dtype) -> Any:
-    """What training starts from. A student that is trained further keeps the tokens that it has learnt."""
+def load_base(record: StudentRecord, tokenizer: Any, dtype: torch.dtype) -> tuple[Any, str | None]:
+    """What training starts from, and for adapters the hash of its weights.
+
+    A student that is trained further keeps the tokens that it has learnt.
+    """
     folder = Path(record.model)
     earlier = read_record(folder) if (folder / RECORD).is_file() else None
     if earlier and earlier.settings.lora_rank:
         raise UsageError(f"{folder} holds only adapters. Train from a whole model.")
     model = _load(record.model, dtype)
+    found = weights_digest(model) if record.settings.lora_rank else None
+    if record.base_digest not in (None, found):
+        raise UsageError(
+            f"{record.model} no longer has the weights that these adapters were trained on. "
+            f"Restore them, or give their folder as `model` in the student's {RECORD}."
+        )
     add_boundary_tokens(
         model, tokenizer, [token for token in record.tokens if not earlier or token not in earlier.tokens]
     )
-    return model
+    return model, found
 
 
 def load_trained(folder: Path, record: StudentRecord, tokenizer: Any, dtype: torch.dtype) -> Any:
@@ -62,12 +73,12 @@ def load_trained(folder: Path, record: StudentRecord, tokenizer: Any, dtype: tor
         return _load(str(folder), dtype)
     from peft import PeftModel
 
-    base = load_base(record, tokenizer, dtype)
+    base, _ = load_base(record, tokenizer, dtype)
     with loading(str(folder)):
         return PeftModel.from_pretrained(base, str(folder), torch_device="cpu").merge_and_unload()
 
 
-def trainable(model: Any, lora_rank: int | None, token_ids: Sequence[int]) -> Any:
+def trainable(model: Any, lora_rank: int | None, token_ids: Sequence[int], dora: bool = False) -> Any:
     """The projector and the language model train, in full or through adapters. The vision encoder is frozen."""
     for name, parameter in model.get_encoder(modality="image").named_parameters():
         parameter.requires_grad_("merger" in name)  # Qwen keeps its projectors inside the encoder
@@ -82,6 +93,7 @@ def trainable(model: Any, lora_rank: int | None, token_ids: Sequence[int]) -> An
     config = LoraConfig(
         r=lora_rank,
         lora_alpha=2 * lora_rank,
+        use_dora=dora,
         target_modules=[names[layer] for layer in linear if layer.weight.requires_grad],
         trainable_token_indices={names[table]: list(token_ids) for table in tables},
     )

@@ -14,6 +14,7 @@ from distill.core.errors import UsageError
 T = TypeVar("T")
 
 _PATIENCE = timedelta(days=7)  # one process may have hours left to encode; if it dies, the launcher ends the rest
+_WHILE_ONE_SAVES = timedelta(hours=1)  # NCCL's own ten minutes are too few to write a large checkpoint
 
 
 def rank() -> int:
@@ -76,6 +77,6 @@ def _group() -> Any:
     if not dist.is_initialized():
         if torch.cuda.is_available():
             torch.cuda.set_device(device())
-        dist.init_process_group("nccl" if torch.cuda.is_available() else "gloo")
+        dist.init_process_group("nccl" if torch.cuda.is_available() else "gloo", timeout=_WHILE_ONE_SAVES)
         atexit.register(dist.destroy_process_group)
     return dist.new_group(backend="gloo", timeout=_PATIENCE)

@@ -1,13 +1,11 @@
 """A model's own processor, loaded for images and text alone."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import transformers
 
-from distill.core.errors import UsageError, first_line
+from distill.core.errors import UsageError
+from distill.encoders.loading import loading
 
 
 class _WithoutVideo:
@@ -26,17 +24,6 @@ class Qwen3VLProcessor(_WithoutVideo, transformers.Qwen3VLProcessor): ...  # typ
 
 
 _PROCESSORS: dict[str, Any] = {"qwen2_vl": Qwen2VLProcessor, "qwen3_vl": Qwen3VLProcessor}
-
-
-@contextmanager
-def loading(name: str) -> Iterator[None]:
-    if name.startswith(("/", ".")) and not Path(name).is_dir():
-        raise UsageError(f"No model folder {name}.")
-    transformers.utils.logging.disable_progress_bar()
-    try:
-        yield
-    except Exception as error:  # the hub and the file formats raise many kinds
-        raise UsageError(f"Cannot load the model {name!r}: {first_line(error)}") from error
 
 
 def load_processor(name: str, base: str | None = None) -> Any:

@@ -6,19 +6,22 @@ from typing import Any
 
 from distill.core.errors import UsageError
 from distill.core.files import read_json, write_json
-from distill.core.settings import FORMAT_VERSION, FrozenModel, require_known_version
+from distill.core.settings import FrozenModel, require_known_version
 from distill.student.settings import TrainSettings
 
 RECORD = "student.json"
 CHECKPOINTS = "checkpoints"
 
-_FREE = {"batch_size", "gradient_checkpointing", "save_steps"}  # given the pool, they change no update
+_STUDENT_FORMAT = 2
+_FREE = {"batch_size", "pool", "gradient_checkpointing", "save_steps"}  # given the pool's size, they change no update
 
 
 class StudentRecord(FrozenModel):
-    format_version: int = FORMAT_VERSION
+    format_version: int = _STUDENT_FORMAT
     model: str
     """What training started from."""
+    base_digest: str | None = None
+    """For adapters, a hash of that model's weights. Format 1 has none."""
     variant: str
     shards_fingerprint: str
     pairs_fingerprint: str
@@ -34,11 +37,16 @@ class StudentRecord(FrozenModel):
     settings: TrainSettings
     processes: int
     contrastive_pool: int
-    """The pairs that one contrastive loss compares: the batch size times the processes."""
+    """The pairs that one contrastive loss compares."""
     steps: int
     step: int = 0
     weights_id: str = ""
     """New each time weights are saved, so that no encoding is taken for that of other weights."""
+
+    @property
+    def chunks(self) -> int:
+        """The batches that each process has of one pool."""
+        return self.contrastive_pool // (self.settings.batch_size * self.processes)
 
     def require_same_training(self, wanted: "StudentRecord", folder: Path) -> None:
         ours, theirs = self._terms(), wanted._terms()
@@ -70,12 +78,14 @@ def read_record(folder: Path) -> StudentRecord:
             raise UsageError(f"The training of {folder} has not ended. Resume it, or give {checkpoint}.")
         raise UsageError(f"{folder} is not a student: it has no {RECORD}. Make one with `distill train`.")
     values = read_json(folder / RECORD)
-    require_known_version(values.get("format_version"), folder)
+    require_known_version(values.get("format_version"), folder, _STUDENT_FORMAT)
     return StudentRecord._from(values, str(folder / RECORD))
 
 
 def write_record(folder: Path, record: StudentRecord, step: int) -> None:
-    saved = record.model_copy(update={"step": step, "weights_id": secrets.token_hex(16)})
+    saved = record.model_copy(
+        update={"format_version": _STUDENT_FORMAT, "step": step, "weights_id": secrets.token_hex(16)}
+    )
     write_json(folder / RECORD, saved.model_dump(mode="json"))
 
 

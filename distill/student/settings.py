@@ -1,9 +1,12 @@
 """How a student is trained and evaluated. The defaults are the paper's, wherever it gives one."""
 
-from pydantic import ConfigDict, Field
+from typing import Self
+
+from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from distill.core.settings import FrozenModel
 from distill.core.teacher_settings import ImageSettings
+from distill.teacher.vllm.urls import base_urls
 
 MAX_TEXT_TOKENS = 1024
 MAX_PIXELS = ImageSettings().max_pixels
@@ -17,8 +20,12 @@ class TrainSettings(FrozenModel):
     """Updates to make, whatever `epochs` says. 0 gives the untrained student."""
     batch_size: int = Field(default=4, ge=1)
     """Pairs for each process."""
+    pool: int | None = Field(default=None, ge=2)
+    """Pairs that are each other's negatives, over all processes. By default one batch of each."""
+    negatives: int = Field(default=0, ge=0)
+    """Mined negatives of each query to add to its pool."""
     accumulation: int = Field(default=2, ge=1)
-    """Batches to an update. It adds no negatives."""
+    """Pools to an update. It adds no negatives."""
     learning_rate: float = Field(default=5e-5, gt=0)
     warmup: float = Field(default=0.03, ge=0, le=1)
     """The share of the steps over which the rate rises, before its cosine decay."""
@@ -27,6 +34,8 @@ class TrainSettings(FrozenModel):
     """Pairs that share their candidate, or their query, are not each other's negatives."""
     lora_rank: int | None = Field(default=None, ge=1)
     """Train adapters of this rank, and the rows of the boundary tokens and EOS, instead of all weights."""
+    dora: bool = False
+    """Make the adapters DoRA's, as the authors' are."""
     seed: int = Field(default=0, ge=0, lt=2**32)
     """Seeds the order of the batches, and the adapters."""
     max_text_tokens: int = Field(default=MAX_TEXT_TOKENS, ge=1)
@@ -41,11 +50,25 @@ class TrainSettings(FrozenModel):
     save_steps: int = Field(default=500, ge=1)
     """Updates between checkpoints."""
 
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.dora and not self.lora_rank:
+            raise ValueError("--dora needs --lora-rank")
+        return self
+
 
 class EncodeSettings(FrozenModel):
-    batch_size: int = Field(default=16, ge=1)
+    batch_size: int | None = Field(default=None, ge=1)
     """Inputs that generate together."""
+    endpoints: tuple[str, ...] = ()
+    """vLLM servers of the student, to use in place of transformers."""
     max_new_tokens: int | None = Field(default=None, ge=1)
     """By default a quarter more than the longest target that the student was trained on."""
     bf16: bool | None = None
     """By default on a GPU that has it."""
+
+    _base_urls = field_validator("endpoints")(base_urls)
+
+    @property
+    def at_once(self) -> int:
+        return self.batch_size or (256 if self.endpoints else 16)

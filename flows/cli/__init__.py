@@ -26,7 +26,7 @@ _BY_TASK = {
     "Measure them": "validate report compare",
     "Find false evidence": "verify review calibrate",
     "Import and export": "import export",
-    "Train a student": "train evaluate study",
+    "Train a student": "mine train evaluate embed study",
 }
 _COMMANDS = {
     command.name or getattr(command.callback, "__name__", ""): command

@@ -53,6 +53,9 @@ def run(
     subsets: flag.Subsets = None,
     split: flag.Split = None,
     columns: flag.Columns = None,
+    keep_columns: Annotated[
+        str | None, Option(metavar="A,B", help="Your own columns, to carry into the shards.")
+    ] = None,
     qry_kind: flag.QryKind = None,
     limit: Annotated[int | None, Option(metavar="N", help="A seeded sample of N pairs, in proportion.")] = None,
     sample_seed: flag.SampleSeed = None,
@@ -131,7 +134,7 @@ def _config(flags: dict[str, Any]) -> "distill.Config":
         flags["config"],
         **given(**{name: flags[name] for name in plain.split()}),
         **given(endpoints=flags["endpoint"] or None, subsets=names(flags["subsets"]), vllm_args=vllm_args or None),
-        **given(columns=flag.columns_option(flags["columns"])),
+        **given(columns=flag.columns_option(flags["columns"]), keep_columns=names(flags["keep_columns"])),
         judge=_judge(flags),
         checks=check_options(flags),
         faults=given(outage_wait_s=flags["outage_wait"]),

@@ -24,6 +24,8 @@ def summary_text(summary: Summary) -> str:
     if edits := summary.edits:
         excluded = f"{edits.excluded_pairs:,} pair(s) excluded"
         lines.append(f"edits      {edits.units:,} unit(s) of {edits.inputs:,} input(s) changed, {excluded}")
+    if mined := summary.negatives:
+        lines.append(f"negatives  {mined.negatives} a query; {mined.too_few:,} of {mined.queries:,} queries have fewer")
     if tokens.completion:
         lines.append(f"cost       {summary.requests:,} replies, {tokens.completion:,} generated tokens")
     if thoughts := summary.chains_of_thought:

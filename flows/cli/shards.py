@@ -1,5 +1,6 @@
 """The commands that make and convert shards."""
 
+import json
 import shlex
 from pathlib import Path
 from typing import Annotated, Any
@@ -43,6 +44,26 @@ def build(
     show_summary(summary, out or folder, reported=False)
     for seed in replicates:
         print(f"replicate  {replicate_folder(out or folder, seed)}")
+
+
+@app.command()
+def mine(
+    folder: Annotated[Path, Argument(metavar="DIR", help="A run folder, finished or not.")],
+    encoder: Annotated[str, Option(metavar="NAME", help="A CLIP, SigLIP or sentence-transformers model.")],
+    negatives: Annotated[int, Option(metavar="N", help="For each query.")] = 4,
+    margin: Annotated[float, Option(metavar="X", help="Pass over candidates this near to a positive's score.")] = 0.05,
+    images: Annotated[Path | None, Option(metavar="ROOT", help="Where the images are now.")] = None,
+    as_json: flag.AsJson = False,
+) -> None:
+    """Find hard negatives among each subset's candidates. The next build adds them as neg_ids."""
+    with stopping(resumable=True, kept="vectors"):
+        found = distill.mine(folder, encoder, negatives=negatives, margin=margin, images=images)
+    if as_json:
+        return print(json.dumps(found, indent=2))
+    print(f"negatives  {negatives} a query; {found['too_few']:,} of {found['queries']:,} queries have fewer")
+    if found["cosines"]["mined"] is not None:
+        print(f"cosine     {', '.join(f'{kind} {value:.3f}' for kind, value in found['cosines'].items())}")
+    print(f"vectors    {found['new_vectors']:,} new\nnext       distill build {shlex.quote(str(folder))}")
 
 
 @app.command("import")

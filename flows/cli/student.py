@@ -27,8 +27,9 @@ from .options import (
 from .terminal import stopping
 
 if TYPE_CHECKING:
+    from distill.sources.source import Source
     from distill.student.evaluation.evaluation_set import EvaluationSet
-    from distill.student.settings import TrainSettings
+    from distill.student.settings import EncodeSettings, TrainSettings
 
 app = typer.Typer()
 
@@ -50,16 +51,19 @@ _TRAINING_FLAGS: SharedFlags = {
     "epochs": (int, _training(metavar="N", help="By default 1.")),
     "max_steps": (int, _training(metavar="N", help="Updates, in place of --epochs. 0 trains nothing.")),
     "batch_size": (int, _training(metavar="N", help="Pairs for each process. By default 4.")),
-    "accumulation": (int, _training(metavar="N", help="Batches to an update. By default 2.")),
+    "pool": (int, _training(metavar="N", help="Pairs that are each other's negatives, in the memory of one batch.")),
+    "negatives": (int, _training(metavar="N", help="Add N of each query's mined negatives. By default none.")),
+    "accumulation": (int, _training(metavar="N", help="Pools to an update. By default 2.")),
     "learning_rate": (float, _training(metavar="X", help="By default 5e-5.")),
     "warmup": (float, _training(metavar="X", help="A share of the steps. By default 0.03.")),
     "temperature": (float, _training(metavar="X", help="Of the contrastive loss. By default 0.02.")),
     "mask_equal": (bool, _training("--mask-equal", help="Equal candidates are not negatives.")),
     "lora_rank": (int, _training(metavar="N", help="Train LoRA adapters instead of all weights.")),
+    "dora": (bool, _training("--dora", help="With --lora-rank: DoRA adapters, as the authors' are.")),
     "instruction": (Path, _training(metavar="FILE.j2", help="The end of each prompt.")),
     "max_text_tokens": (int, _training(metavar="N", help="Cut an input's text here. By default 1024.")),
     "max_pixels": (int, _training(metavar="N", help="Scale larger images down. By default 1048576.")),
-    "fsdp": (bool, _training("--fsdp", help="Shard the model over the GPUs of a launcher.")),
+    "fsdp": (bool, _training("--fsdp", help="Shard the model over the processes of a launcher.")),
     "gradient_checkpointing": (
         bool,
         _training("--gradient-checkpointing/--no-gradient-checkpointing", help="By default on."),
@@ -70,10 +74,17 @@ _TRAINING_FLAGS: SharedFlags = {
 SourceImages = Annotated[Path | None, _evaluation(metavar="ROOT", help="What the source's image paths start from.")]
 Subsets = Annotated[str | None, _evaluation(metavar="A,B", help="The tasks. By default those of retrieval.")]
 Split = Annotated[str | None, _evaluation(metavar="NAME", help="By default the source's own.")]
-Limit = Annotated[int | None, _evaluation(metavar="N", help="A seeded sample of N queries.", least=1)]
+Limit = Annotated[int | None, _evaluation(metavar="N", help="A seeded sample of N pairs.", least=1)]
 SampleSeed = Annotated[int, _evaluation(metavar="N", help="Seeds that sample.")]
-EncodeBatch = Annotated[int | None, _evaluation(metavar="N", help="Inputs at a time. By default 16.", least=1)]
+EncodeBatch = Annotated[
+    int | None, _evaluation(metavar="N", help="Inputs at a time. By default 16; served, 256.", least=1)
+]
 MaxNewTokens = Annotated[int | None, _evaluation(metavar="N", help="By default from the longest target.", least=1)]
+Student = Annotated[Path, Argument(metavar="MODEL_DIR", help="What `distill train` wrote, or a checkpoint.")]
+Readouts = Annotated[str | None, Option(metavar="A,B", help="The tokens to read, such as ENT,SUM.")]
+Endpoints = Annotated[
+    list[str] | None, Option(metavar="URL", help="vLLM servers of the student: one that generates, and one that pools.")
+]
 
 
 @app.command()
@@ -104,11 +115,12 @@ def train(
 
 @app.command()
 def evaluate(
-    student: Annotated[Path, Argument(metavar="MODEL_DIR", help="What `distill train` wrote, or a checkpoint.")],
+    student: Student,
     source: Annotated[str, Argument(help="MMEB-eval, or any source of pairs.")],
     as_json: AsJson = False,
     generations: Annotated[Path | None, Option(metavar="FILE.jsonl", help="Keep the student's text.")] = None,
-    readouts: Annotated[str | None, Option(metavar="A,B", help="The tokens to read, such as ENT,SUM.")] = None,
+    readouts: Readouts = None,
+    endpoint: Endpoints = None,
     ablate: Annotated[bool, Option("--ablate", help="Also score each token alone, and each left out.")] = False,
     cache: Annotated[Path | None, Option(metavar="DIR", help="For encodings. By default in MODEL_DIR.")] = None,
     bf16: Bf16 = None,
@@ -127,13 +139,12 @@ def evaluate(
         from distill.student.evaluation.stage import Evaluation
         from distill.student.evaluation.text import evaluation_text
         from distill.student.record import read_record
-        from distill.student.settings import EncodeSettings
 
         record = read_record(student)
         tokens = record.choose(names(readouts))
         if generations and (generations.suffix != ".jsonl" or generations.resolve() == Path(source).resolve()):
             raise UsageError("--generations takes a .jsonl file of its own.")
-        settings = EncodeSettings(**given(batch_size=batch_size, max_new_tokens=max_new_tokens, bf16=bf16))
+        settings = _encode_settings(flags)
         evaluation = Evaluation(student, _evaluation_set(source, images, flags), settings, cache)
         if processes.rank():
             return
@@ -141,6 +152,37 @@ def evaluate(
         if generations:
             evaluation.write_generations(generations)
     _show(json.dumps(report, indent=2) if as_json else evaluation_text(report))
+
+
+@app.command()
+def embed(
+    student: Student,
+    source: Annotated[str, Argument(help="Any source of pairs.")],
+    to: Annotated[Path, Option(metavar="DIR", help="For the Parquet files. The same one again resumes.")],
+    readouts: Readouts = None,
+    endpoint: Endpoints = None,
+    bf16: Bf16 = None,
+    columns: Columns = None,
+    images: SourceImages = None,
+    subsets: Subsets = None,
+    split: Split = None,
+    limit: Limit = None,
+    sample_seed: SampleSeed = 0,
+    batch_size: EncodeBatch = None,
+    max_new_tokens: MaxNewTokens = None,
+) -> None:
+    """Write each query's and candidate's id, vector and generated evidence as Parquet."""
+    flags = dict(locals())
+    with _student_command():
+        from distill.sources.pairs import Sample
+        from distill.student import embedding
+        from distill.student.backend import Backend
+
+        backend = Backend(student, _encode_settings(flags))
+        tokens, opened = backend.record.choose(names(readouts)), _source(source, images, flags)
+        counts = embedding.embed(backend, tokens, opened, Sample(limit, sample_seed), to)
+    _show(f"inputs     {', '.join(f'{count:,} {name}' for name, count in counts.items())}")
+    _show(f"vectors    {to}")
 
 
 @app.command()
@@ -170,7 +212,6 @@ def study(
     with _student_command():
         from distill.student.data.shards import Shards, find_variant
         from distill.student.evaluation.text import study_text
-        from distill.student.settings import EncodeSettings
         from distill.student.study import Study
         from distill.targets.variants import VARIANTS
 
@@ -190,7 +231,7 @@ def study(
             seeds=chosen_seeds,
             template=flags["instruction"],
             evaluation_set=_evaluation_set(source, eval_images, flags),
-            encoding=EncodeSettings(**given(batch_size=eval_batch_size, max_new_tokens=max_new_tokens, bf16=bf16)),
+            encoding=_encode_settings(flags | {"batch_size": eval_batch_size, "endpoint": None}),
         )
         report = start_study(planned, cell)
     if report:
@@ -213,12 +254,24 @@ def _train_settings(flags: dict[str, Any]) -> "TrainSettings":
     return TrainSettings._from(given(**{name: flags.get(name) for name in TrainSettings.model_fields}), "Wrong option")
 
 
+def _encode_settings(flags: dict[str, Any]) -> "EncodeSettings":
+    from distill.student.settings import EncodeSettings
+
+    chosen = {name: flags[name] for name in ("batch_size", "max_new_tokens", "bf16")}
+    return EncodeSettings._from(given(**chosen, endpoints=flags["endpoint"]), "Wrong option")
+
+
+def _source(name: str, images: Path | None, flags: dict[str, Any]) -> "Source":
+    from distill.sources.source import open_source
+
+    return open_source(name, names(flags["subsets"]), flags["split"], images, columns_option(flags["columns"]))
+
+
 def _evaluation_set(name: str, images: Path | None, flags: dict[str, Any]) -> "EvaluationSet":
     from distill.sources.retrieval_tasks import read_tasks
-    from distill.sources.source import open_source
     from distill.student.evaluation.evaluation_set import EvaluationSet
 
-    source = open_source(name, names(flags["subsets"]), flags["split"], images, columns_option(flags["columns"]))
+    source = _source(name, images, flags)
     return EvaluationSet(read_tasks(source, flags["limit"], flags["sample_seed"]), source.image_root)
 
 

@@ -1,6 +1,7 @@
 import gc
 import json
 import os
+import shutil
 from functools import cache
 from importlib import import_module
 
@@ -13,7 +14,7 @@ from typer.testing import CliRunner
 
 import distill
 from student.pairs import ROWS, TEXTS, evidence
-from student.tiny import make_tokenizer, save_model
+from student.tiny import make_tokenizer, save_encoder, save_model
 
 
 def pytest_configure(config):
@@ -52,6 +53,19 @@ def built(home, base, pairs):
         teacher.close()
     assert distill.build(home / "run")["pairs"]["written"] == len(ROWS)
     return home / "run"
+
+
+@pytest.fixture(scope="session")
+def encoder(home):
+    return cache(lambda family="clip": save_encoder(home / family, family, TEXTS))
+
+
+@pytest.fixture(scope="session")
+def mined(home, built, encoder):
+    """That run, with two hard negatives for each query that has as many."""
+    distill.mine(folder := shutil.copytree(built, home / "mined"), encoder(), negatives=2, progress=False)
+    distill.build(folder, variants=["semantic-boundary"], progress=False)
+    return folder
 
 
 @pytest.fixture(scope="session")

@@ -45,10 +45,10 @@ def inputs_of(rows, images):
     return [{"text": text, "image": path and images / path} for text, path in sides]
 
 
-def launched(processes, *command, **environment):
+def launched(processes, *command, succeeds=True, **environment):
     launch = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={processes}", "--master-addr=127.0.0.1"]
     launch += [f"--master-port={free_port()}", "--no-python", *map(str, command)]
     environment = os.environ | {"OMP_NUM_THREADS": "1"} | environment
     done = subprocess.run(launch, env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    assert (done.returncode == 0) == succeeds, done.stderr
     return done

@@ -101,7 +101,8 @@ def test_the_boundary_tokens_start_as_eos_and_nothing_else_changes(built, base, 
     before = [table.weight.clone() for table in (model.get_input_embeddings(), model.get_output_embeddings())]
     collator.add_tokens_to(model)
     for old, table in zip(before, (model.get_input_embeddings(), model.get_output_embeddings()), strict=True):
-        assert table.weight[ids].equal(old[tokenizer.eos_token_id].expand(5, -1))
+        is_spare_head = family == "qwen3" and table is model.get_output_embeddings()  # Qwen2-VL's head is tied
+        assert table.weight[ids].equal(old[ids] if is_spare_head else old[tokenizer.eos_token_id].expand(5, -1))
         assert table.weight[: ids[0]].equal(old[: ids[0]]) and len(table.weight) >= len(old)
 
 

@@ -96,8 +96,9 @@ def test_an_input_comes_in_many_forms_and_a_wrong_one_is_named(home, student):
             embedder.encode(wrong)
 
 
-def test_a_student_of_format_1_opens_and_gives_the_vectors_that_it_gave():
-    folder = ROOT / "tests/data/student-v1"
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_student_of_each_format_opens_and_gives_the_vectors_that_it_gave(version):
+    folder = ROOT / f"tests/data/student-v{version}"
     inputs = ["a red kettle", {"image": picture("a"), "text": "a cup"}]
     vectors = Embedder.from_pretrained(folder, device="cpu").encode(inputs, max_new_tokens=6)
     assert np.allclose(vectors, json.loads((folder / "vectors.json").read_text()), atol=1e-3)

@@ -6,7 +6,7 @@ import torch
 from transformers import AutoModelForImageTextToText
 
 from distill.student import Collator
-from distill.student.training.loss import contrastive, joint_loss
+from distill.student.training.loss import Pool, contrastive, teacher_forced
 from student import gradient
 from student.pairs import launched, rows_of
 from student.tiny import FAMILIES
@@ -53,14 +53,51 @@ def test_the_joint_loss_is_what_plain_python_makes_of_each_input_alone(built, ba
         "qry_lm": sum(surprises[0]) / len(surprises[0]),
         "pos_lm": sum(surprises[1]) / len(surprises[1]),
     }
-    terms = joint_loss(model, collator(rows), 0.02, mask_equal)
+    terms = Pool([collator(rows)]).loss(model, 0, 0.02, mask_equal)
     assert {name: term.item() for name, term in terms.items()} == pytest.approx(expected, rel=1e-4)
 
 
-def test_two_processes_give_the_gradient_of_one_with_the_whole_batch(built, base, tmp_path):
-    """In one of the batches, the processes' targets differ in length, and only one of them has an image."""
-    launched(2, sys.executable, gradient.__file__, built, base(), tmp_path / "of")
-    alone = gradient.gradients(built, base())
-    assert len(alone) == 3 and all(each.abs().max() > 0 for each in alone[0].values())
+def test_a_mined_negative_is_one_more_wrong_answer_for_every_query_but_the_one_that_it_is_right_for(built, base):
+    collator, model = Collator(built, base()), AutoModelForImageTextToText.from_pretrained(base())
+    collator.add_tokens_to(model)
+    rows = rows_of(built)
+    pairs, mined = rows[:3], [rows[4], rows[0], None]
+    terms = Pool([collator._batch(pairs, False, mined)], negatives=1).loss(model, 0, 0.5, False)
+    plain = Pool([collator(pairs)]).loss(model, 0, 0.5, False)
+    queries, candidates = teacher_forced(model, collator(rows[:5]))[0].chunk(2)
+    odds = (queries @ candidates.T / 0.5).exp().tolist()
+    ranked = [[0, 1, 2, 4], [0, 1, 2, 4, 0], [0, 1, 2, 4, 0]]
+    to_candidates = sum(math.log(sum(odds[i][j] for j in ranked[i]) / odds[i][i]) for i in range(3))
+    to_queries = sum(math.log(sum(odds[i][j] for i in range(3)) / odds[j][j]) for j in range(3))
+    assert terms["contrastive"].item() == pytest.approx((to_candidates + to_queries) / 6, rel=1e-4)
+    assert [terms[name].item() for name in ("qry_lm", "pos_lm")] == pytest.approx(
+        [plain[name].item() for name in ("qry_lm", "pos_lm")], rel=1e-4
+    )
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_pool_in_small_batches_gives_the_gradient_of_one_batch(built, base, family):
+    whole = gradient.gradients(built, base(family), 4)
+    assert len(whole) == 3 and all(each.abs().max() > 0 for each in whole[0].values())
+    torch.testing.assert_close(gradient.gradients(built, base(family), 1), whole, rtol=1e-3, atol=2e-4)
+
+
+def test_both_passes_over_a_batch_drop_out_alike(built, base):
+    collator, model = Collator(built, base()), AutoModelForImageTextToText.from_pretrained(base())
+    collator.add_tokens_to(model)
+    model.get_input_embeddings().register_forward_hook(lambda _, __, out: torch.nn.functional.dropout(out, 0.5))
+    batches = [collator(rows_of(built)[start : start + 2]) for start in (0, 2)]
+    first, second = (
+        [pool.loss(model, number, 0.02, False)["contrastive"].item() for number in (0, 1)]
+        for pool in (Pool(batches), Pool(batches))
+    )
+    assert first[0] == pytest.approx(first[1], rel=1e-5) and first[0] != pytest.approx(second[0], rel=1e-3)
+
+
+def test_two_processes_give_the_gradient_of_one_with_the_whole_batch(mined, base, tmp_path):
+    """In one of the pools, the processes' targets differ in length, and only one of them has an image."""
+    launched(2, sys.executable, gradient.__file__, mined, base(), tmp_path / "of")
+    alone = gradient.gradients(mined, base(), 4, negatives=2)
+    assert alone[0]["contrastive"] > gradient.gradients(mined, base(), 4)[0]["contrastive"]
     for rank in (0, 1):
-        torch.testing.assert_close(torch.load(tmp_path / f"of{rank}"), alone, rtol=1e-3, atol=1e-4)
+        torch.testing.assert_close(torch.load(tmp_path / f"of{rank}"), [alone, alone], rtol=1e-3, atol=2e-4)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from samples import LABELS, TOKENS, target
 
+from distill.sources.retrieval_tasks import Item, Task
 from distill.student.evaluation.scoring import bootstrap, hits, interaction, order_variety
 from distill.student.study import Cell, compare
 from distill.targets.variants import VARIANTS
@@ -58,3 +59,11 @@ def test_orders_are_counted_where_each_label_stands_once():
     texts = [target(), split, turned, target().replace("[Entity]", "[Detail]"), "", turned]
     assert order_variety(texts, LABELS, TOKENS) == {"texts": 4, "distinct": 2, "entropy_bits": 1.0}
     assert order_variety([""], LABELS, TOKENS)["entropy_bits"] is None
+
+
+def test_any_positive_of_a_query_is_a_right_answer():
+    photo, other = Item("", "a.jpg"), Item("", "b.jpg")
+    task = Task("captions", [photo, photo, other], [Item(text, None) for text in "xyz"], None, [0, 1, 2])
+    assert task.also_right() == [[1], [0], []] and task.chance() == pytest.approx(5 / 9)
+    queries, candidates = np.array([[1.0, 0], [1, 0], [1, 0]]), np.array([[0, 1.0], [1, 0], [0.6, 0.8]])
+    assert hits(queries, candidates, task.positives, None, task.also_right()).tolist() == [True, True, False]

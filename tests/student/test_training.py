@@ -9,6 +9,7 @@ import sys
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 from samples import DISTILL, TOKENS, contents, wait_for
 
 import distill
@@ -157,7 +158,11 @@ def test_a_signal_ends_training_with_a_checkpoint_that_can_be_evaluated(call, bu
         ("{run} --model {model} --learning-rate nan", "learning_rate: Input should be a finite number"),
         ("{run} --model {model} --learning-rate 1e30 --warmup 0", "Lower --learning-rate"),
         ("{run} --model {model} --images {run}", "If they moved, use --images"),
-        ("{run} --model {model} --fsdp", "--fsdp needs GPUs and a launcher"),
+        ("{run} --model {model} --fsdp", "--fsdp needs several processes and a launcher"),
+        ("{run} --model {model} --pool 6", "--pool must be a multiple of 4"),
+        ("{run} --model {model} --pool 12", "the largest has 8. Lower --pool"),
+        ("{run} --model {model} --negatives 1", "Run `distill mine`"),
+        ("{run} --model {model} --dora", "--dora needs --lora-rank"),
         ("{run} --model {model} --out {model}", "holds other files"),
     ],
 )
@@ -199,3 +204,23 @@ def test_a_single_step_trains_and_no_step_has_a_rate_of_0(call, built, base, tmp
 def test_the_variant_and_not_its_first_row_says_whether_a_student_generates(built, tmp_path, variant, generates):
     distill.build(built, out=tmp_path, variants=[variant], progress=False)  # this teacher has not thought
     assert (Shards(tmp_path / "shards" / variant, built.parent).fixed_ids is None) == generates
+
+
+@pytest.mark.parametrize("dora", [[], ["--dora"]])
+def test_adapters_notice_a_changed_base_model_and_merge_into_a_student_that_needs_none(
+    call, built, base, tmp_path, dora
+):
+    model, out = shutil.copytree(base(), tmp_path / "base"), tmp_path / "student"
+    call("train", built, "--model", model, "--out", out, "--lora-rank", 2, "--learning-rate", 0.01, *dora)
+    assert json.loads((out / "adapter_config.json").read_text())["use_dora"] == bool(dora)
+    Embedder.from_pretrained(out, bf16=True)  # another precision is no change
+    (embedder := Embedder.from_pretrained(out)).save_pretrained(tmp_path / "merged")
+    with pytest.raises(distill.UsageError, match="holds files already"):
+        embedder.save_pretrained(out)
+    tensors = load_file(model / "model.safetensors")
+    tensors[max(tensors, key=lambda name: tensors[name].numel())].view(-1)[7] += 0.1
+    save_file(tensors, model / "model.safetensors", {"format": "pt"})
+    with pytest.raises(distill.UsageError, match="no longer has the weights"):
+        Embedder.from_pretrained(out)
+    merged = Embedder.from_pretrained(tmp_path / "merged")
+    assert np.allclose(*(each.encode(["a fox"], max_new_tokens=3) for each in (embedder, merged)), atol=1e-5)

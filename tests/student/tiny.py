@@ -2,7 +2,7 @@
 
 import torch
 import transformers as hf
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
 from distill.student.processor import Qwen2VLProcessor, Qwen3VLProcessor
 
@@ -83,3 +83,29 @@ def _smolvlm(family, tokenizer, text, width):
     pixels = hf.Idefics3ImageProcessorPil(size={"longest_edge": 128}, max_image_size={"longest_edge": 64})
     template = TEMPLATE.replace("IMAGE", "<image>")
     return config, hf.Idefics3Processor(pixels, tokenizer, image_seq_len=4, chat_template=template)
+
+
+def save_encoder(folder, family, texts, width=16):
+    """A frozen encoder of the family clip, siglip or bert."""
+    torch.manual_seed(0)
+    tokenizer = make_tokenizer(texts)
+    ending = [(END, tokenizer.eos_token_id)]
+    tokenizer.backend_tokenizer.post_processor = processors.TemplateProcessing(f"$A {END}", special_tokens=ending)
+    sizes = {"hidden_size": width, "intermediate_size": width, "num_hidden_layers": 2, "num_attention_heads": 2}
+    text = sizes | {"vocab_size": len(tokenizer), "max_position_embeddings": 48, "pad_token_id": tokenizer.pad_token_id}
+    text |= {"bos_token_id": None, "eos_token_id": ending[0][1], "initializer_range": 0.5}
+    towers = {"text_config": text, "vision_config": sizes | {"image_size": 32, "patch_size": 16}}
+    if family == "bert":
+        model, processor = hf.BertModel(hf.BertConfig(**text)), tokenizer
+    elif family == "clip":
+        pixels = hf.CLIPImageProcessorPil(size={"shortest_edge": 32}, crop_size={"height": 32, "width": 32})
+        model, processor = (
+            hf.CLIPModel(hf.CLIPConfig(**towers, projection_dim=width)),
+            hf.CLIPProcessor(pixels, tokenizer),
+        )
+    else:
+        pixels = hf.SiglipImageProcessorPil(size={"height": 32, "width": 32})
+        model, processor = hf.SiglipModel(hf.SiglipConfig(**towers)), hf.SiglipProcessor(pixels, tokenizer)
+    model.save_pretrained(folder)
+    processor.save_pretrained(folder)
+    return folder

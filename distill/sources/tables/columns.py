@@ -23,6 +23,7 @@ NAMES = {
     "tgt_inst": ("tgt_inst",),
 }
 SIDES = (("qry", "qry_image_path"), ("pos_text", "pos_image_path"))
+KEPT = "kept:"  # with the name of a column of the user's own, a field that is only carried along
 _SIDE_FIELDS = frozenset(field for side in SIDES for field in side)
 # Those of chat rows, which count only in a table that has no column for a side's text or a positive.
 _CHAT = {"turns": ("messages", "conversations", "conversation"), "turn_image_path": ("images", "image", "image_path")}
@@ -51,7 +52,10 @@ def nearest(name: str, known: Iterable[str]) -> str:
 class Columns:
     """Maps our fields to a table's columns: MMEB's names, or those from --columns. The name "" turns a field off."""
 
-    def __init__(self, named: Mapping[str, str] | None = None, split: str | None = None) -> None:
+    def __init__(
+        self, named: Mapping[str, str] | None = None, split: str | None = None, kept: Sequence[str] = ()
+    ) -> None:
+        self.kept = [KEPT + name for name in kept]
         self.split = split and plain_name(split)
         self.findings = Findings()
         self._picks_rows = False
@@ -65,6 +69,7 @@ class Columns:
         taken = set(map(plain_name, self._named.values()))
         self._wanted = {field: [name for name in names if name not in taken] for field, names in NAMES.items()}
         self._wanted |= {field: [plain_name(name)] if name else [] for field, name in self._named.items()}
+        self._wanted |= {KEPT + name: [plain_name(KEPT + name), plain_name(name)] for name in kept}
         if not split:
             del self._wanted["split"]
         self.find, self.use = lru_cache(maxsize=256)(self._find), lru_cache(maxsize=256)(self._use)
@@ -97,6 +102,7 @@ class Columns:
     def _use(self, names: tuple[str, ...]) -> dict[str, str]:
         """Like `find`, and also notes the columns that are not used. Call it only with a table's real columns."""
         found = self.find(names)
+        self.findings.kept_columns.update(found.keys() & self.kept)
         self.findings.note_unused(name for name in names if name not in found.values())
         return found
 

@@ -13,6 +13,7 @@ class Findings:
     def __init__(self) -> None:
         self._levels: dict[str, int] = {}
         self.unused_columns: dict[str, None] = {}
+        self.kept_columns: set[str] = set()
         self.splits: dict[str, None] = {}
         """The values of the column `split`, where rows are picked by it."""
 

@@ -26,6 +26,10 @@ def is_table(path: PurePath) -> bool:
     return stem_and_suffix(path)[1] in (*SUFFIXES, *_ALSO_DELIMITED, TAR)
 
 
+def is_columnar(path: PurePath) -> bool:
+    return stem_and_suffix(path)[1] in _COLUMNAR
+
+
 def read_rows(path: Path, columns: Columns, label: str, with_negatives: bool = False) -> Iterator[Row]:
     suffix = stem_and_suffix(path)[1]
     if suffix in _COLUMNAR:
@@ -42,12 +46,12 @@ def read_rows(path: Path, columns: Columns, label: str, with_negatives: bool = F
 
 def count_rows(path: Path, columns: Columns, rows_name_subsets: bool) -> int | None:
     """The number of rows, where the file tells it: each record is one row, and all are of one subset."""
-    if stem_and_suffix(path)[1] not in _COLUMNAR:
+    if not is_columnar(path):
         return None
     from distill.images.arrow_table import ArrowTable
 
     table = ArrowTable(path)
     found = columns.find(tuple(table.schema.names))
-    lists = {field for field, name in found.items() if table.holds_lists(name)}
+    lists = {field for field, name in found.items() if table.holds_lists(name) and field not in columns.kept}
     lists -= set(SIDES[1]) if columns.lists_candidates(found) else set()
     return None if lists or "split" in found or (rows_name_subsets and "subset" in found) else table.rows

@@ -19,22 +19,26 @@ def parquet_records(path: Path, columns: Columns, label: str) -> Iterator[tuple[
     table = ArrowTable(path)
     columns.require(table.schema.names, path)
     found = columns.find(tuple(table.schema.names))
-    names = list(dict.fromkeys(found.values()))
+    kept = {field: name for field, name in found.items() if field in columns.kept}
+    names = list(dict.fromkeys(name for field, name in found.items() if field not in kept))
     images = {name for field, name in found.items() if field.endswith("image_path") and table.holds_images(name)}
     large = images or any(pa.types.is_nested(table.schema.field(name).type) for name in names)
     class_names = {name: _class_names(table.schema, name) for name in names}
     first = 0
     with table.clear_errors():
-        for batch in table.batches(names, LARGE_BATCH_ROWS if large else _BATCH_ROWS):
+        for batch in table.batches(
+            list(dict.fromkeys([*names, *kept.values()])), LARGE_BATCH_ROWS if large else _BATCH_ROWS
+        ):
             values = [
                 _image_paths(batch[name], label, first, name)
                 if name in images
                 else _values(batch[name], class_names[name])
                 for name in names
             ]
+            values += [batch[name].to_pylist() for name in kept.values()]  # as they are, even if also read as a text
             for number, row in enumerate(zip(*values, strict=True), first):
                 bad = next((value for value in row if isinstance(value, BadRecord)), None)
-                yield f"row {number}", bad or dict(zip(names, row, strict=True))
+                yield f"row {number}", bad or dict(zip([*names, *kept], row, strict=True))
             first += batch.num_rows
 
 

@@ -26,9 +26,20 @@ class Row(NamedTuple):
     """Where and why the record cannot be read."""
     qry_kind: str = ""
     """Empty where the user has named none."""
+    kept: tuple[object, ...] = ()
+    """The values of the user's own columns, where they are asked for."""
 
 
 def rows_of(record: Record, columns: Columns, place: str, with_negatives: bool) -> Sequence[Row]:
+    rows = _rows_of(record, columns, place, with_negatives)
+    if not columns.kept or isinstance(record, BadRecord):
+        return rows
+    found = columns.find(tuple(record))
+    kept = tuple(record[found[field]] if field in found else None for field in columns.kept)
+    return [row._replace(kept=kept) for row in rows]
+
+
+def _rows_of(record: Record, columns: Columns, place: str, with_negatives: bool) -> Sequence[Row]:
     if isinstance(record, BadRecord):
         return [Row(fault=f"{place}: {record.why}")]
     found = columns.use(tuple(record))

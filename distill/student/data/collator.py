@@ -18,7 +18,7 @@ from distill.student.data.shards import Shards, find_variant
 from distill.student.model import add_boundary_tokens
 from distill.student.processor import load_processor
 from distill.student.settings import MAX_PIXELS, MAX_TEXT_TOKENS
-from distill.student.training.loss import IGNORED
+from distill.student.training.loss import IGNORED, NO_NEGATIVE
 from distill.student.training.plan import instruction_for
 
 _CHECKED_ROWS = 64
@@ -58,15 +58,23 @@ class Collator:
         self._side = padding_side
 
     def add_tokens_to(self, model: Any) -> None:
-        """Give a model that was never trained with them the boundary tokens, as copies of EOS."""
+        """Give a model that was never trained with them the boundary tokens, embedded as copies of EOS."""
         add_boundary_tokens(model, self.processor.tokenizer, self._tokens)
 
     def __call__(self, rows: Sequence[Mapping[str, Any]]) -> dict[str, torch.Tensor]:
         return self._batch(rows, blank=False)
 
-    def _batch(self, rows: Sequence[Mapping[str, Any]], blank: bool) -> dict[str, torch.Tensor]:
-        """With `blank`, a last sequence holds a blank image, and is neither read nor labelled."""
+    def _batch(
+        self, rows: Sequence[Mapping[str, Any]], blank: bool, mined: Sequence[Mapping[str, Any] | None] = ()
+    ) -> dict[str, torch.Tensor]:
+        """The candidates of the `mined` rows follow the pairs, and are read but not labelled.
+
+        With `blank`, a last sequence holds a blank image, and is neither read nor labelled.
+        """
         sides = [(row, role) for role in ROLES for row in rows]
+        sides += [(row or rows[0], ROLES[1]) for row in mined]
+        keys = [int(row[f"{role}_id"][:15], 16) for row, role in sides[: 2 * len(rows)]]
+        keys += [int(row["pos_id"][:15], 16) if row else NO_NEGATIVE for row in mined]
         end = [self.processor.tokenizer.eos_token_id] if self._generates else []
         targets = [[*row[f"{role}_target_ids"], *end] for row, role in sides]
         prompts = [self._prompt(row, role, len(target)) for (row, role), target in zip(sides, targets, strict=True)]
@@ -77,10 +85,11 @@ class Collator:
         places = [[0] * len(prompt.ids) + [1] * len(target) for prompt, target in zip(prompts, targets, strict=True)]
         in_target = padded(places, 0, self._side)
         starts = in_target[: len(sides)].argmax(dim=1, keepdim=True)
+        in_target[2 * len(rows) :] = 0
         return batch | {
             "labels": batch["input_ids"].where(in_target.bool() & self._generates, IGNORED),
             "readout_positions": starts + torch.tensor([row[f"{role}_readout_positions"] for row, role in sides]),
-            "input_keys": torch.tensor([int(row[f"{role}_id"][:15], 16) for row, role in sides]),
+            "input_keys": torch.tensor(keys),
         }
 
     def _prompt(self, row: Mapping[str, Any], role: str, room: int) -> Prompt:

@@ -13,6 +13,8 @@ from distill.student.data.images import fitted
 
 _TOKEN_TYPES = "mm_token_type_ids"  # Qwen finds its images' positions by these
 
+NamedInput = tuple[str, bytes | Image.Image | None, str]  # a text, an image, and a name for messages
+
 
 class Prompt(NamedTuple):
     ids: list[int]
@@ -33,11 +35,8 @@ class Prompter:
 
     def prompt(self, text: str, image: bytes | Image.Image | None, name: str, room: int) -> Prompt:
         """The image, the text and the instruction as one user turn, with `room` left in the context after it."""
-        text = self._cut(escape_tokens(text, self._reserved), name)
-        words = {"type": "text", "text": "\n".join(filter(None, (text, self._instruction)))}
-        turn = {"role": "user", "content": [words] if image is None else [{"type": "image"}, words]}
         made = self.processor(
-            text=[self.processor.apply_chat_template([turn], add_generation_prompt=True, tokenize=False)],
+            text=[self.rendered(self.words(text, name), image is not None)],
             images=None if image is None else [fitted(image, self._max_pixels, name)],
             add_special_tokens=False,
             return_tensors="pt",
@@ -50,6 +49,13 @@ class Prompter:
             )
         pixels = {key: value for key, value in made.items() if key not in ("attention_mask", "token_type_ids")}
         return Prompt(ids, None if types is None else types[0].tolist(), pixels)
+
+    def words(self, text: str, name: str) -> str:
+        return "\n".join(filter(None, (self._cut(escape_tokens(text, self._reserved), name), self._instruction)))
+
+    def rendered(self, words: str, has_image: bool) -> str:
+        turn = {"role": "user", "content": [*[{"type": "image"}] * has_image, {"type": "text", "text": words}]}
+        return str(self.processor.apply_chat_template([turn], add_generation_prompt=True, tokenize=False))
 
     def batch(self, prompts: Sequence[Prompt], endings: Sequence[Sequence[int]], side: str) -> dict[str, torch.Tensor]:
         """The model's inputs for each prompt followed by its ending."""

@@ -12,10 +12,9 @@ from distill.core.ids import digest, digest_bytes
 from distill.images.folder import ImageFolder
 from distill.sources.retrieval_tasks import Item, Task
 from distill.student import processes
+from distill.student.backend import Backend
 from distill.student.data.images import read_image
 from distill.student.evaluation.encodings import StoredEncoding, read_parts, write_part
-from distill.student.record import StudentRecord
-from distill.student.settings import EncodeSettings
 
 _SAVE_EVERY_S = 30
 
@@ -36,33 +35,28 @@ class EvaluationSet:
         def parts(task: Task) -> list[object]:
             pools = [digest_bytes(pool.astype("<i8").tobytes()) for pool in task.pools or ()]
             keys = [self.keys[item] for item in (*task.queries, *task.candidates)]
-            return [task.name, keys, pools, list(map(int, task.positives))]
+            return [task.name, keys, pools, list(map(int, task.positives)), *filter(None, [task.also_right()])]
 
         return digest("exam", *map(parts, self.tasks))
 
-    def encoded(
-        self, student: Path, record: StudentRecord, settings: EncodeSettings, cache: Path
-    ) -> dict[str, StoredEncoding]:
+    def encoded(self, backend: Backend, cache: Path) -> dict[str, StoredEncoding]:
         """By key. Each process encodes its share of what the cache lacks."""
-        bf16 = processes.has_bf16() if settings.bf16 is None else settings.bf16
-        limit = settings.max_new_tokens or record.max_new_tokens
-        folder = cache / digest("encodings", record.weights_id, limit, bf16)
+        folder, record = cache / backend.id, backend.record
         kept = read_parts(folder, record.written_tokens)
         lacking = {key: item for item, key in self.keys.items() if key not in kept and processes.owns(key)}
         if lacking:
             folder.mkdir(parents=True, exist_ok=True)
             with processes.fitting_in_memory("Encode with a smaller batch."):
-                self._encode(lacking, student, folder, settings.batch_size, limit, bf16)
+                self._encode(lacking, backend, folder)
         if any(processes.from_all(bool(lacking))):
             kept = read_parts(folder, record.written_tokens)
         if any(key not in kept for key in self.keys.values()):
             raise UsageError(f"Some encodings are not in {folder}. All processes must share it: see --cache.")
         return kept
 
-    def _encode(self, items: dict[str, Item], student: Path, folder: Path, size: int, limit: int, bf16: bool) -> None:
-        from distill.student.embedder import Embedder
-
-        embedder = Embedder.from_pretrained(student, bf16=bf16)
+    def _encode(self, items: dict[str, Item], backend: Backend, folder: Path) -> None:
+        backend.load()  # or the first batch's time would include it
+        size = backend.at_once
         keys = sorted(items, key=lambda key: (items[key].image_path is None, -len(items[key].text)))  # less padding
         unsaved: list[StoredEncoding] = []
         saved_at = time.monotonic()
@@ -72,7 +66,7 @@ class EvaluationSet:
                     batch = {key: items[key] for key in keys[start : start + size]}
                     inputs = [(item.text, self._image(item), _name(item)) for item in batch.values()]
                     began = time.monotonic()
-                    encodings = embedder._batch(inputs, limit)
+                    encodings = backend.encode(inputs)
                     cost = len(batch), time.monotonic() - began
                     unsaved += [
                         StoredEncoding(key, encoding, *cost) for key, encoding in zip(batch, encodings, strict=True)

@@ -24,16 +24,23 @@ def vectors(encodings: Sequence[Encoding], tokens: Sequence[str]) -> Floats:
     return unit
 
 
-def hits(queries: Floats, candidates: Floats, positives: Sequence[int], pools: Sequence[Any] | None) -> Hits:
-    """Whether each query's positive scores above all else in its pool. A tie is a miss."""
+def hits(
+    queries: Floats,
+    candidates: Floats,
+    positives: Sequence[int],
+    pools: Sequence[Any] | None,
+    also_right: Sequence[Sequence[int]] = (),
+) -> Hits:
+    """Whether one of each query's positives scores above all else in its pool. A tie is a miss."""
     # A matrix product may round equal vectors differently, and so break their tie. Each is scored once.
     distinct, places = np.unique(candidates, axis=0, return_inverse=True)
     columns, places = distinct.astype(np.float64).T, places.ravel()
     found = np.zeros(len(queries), bool)
     for start in range(0, len(queries), _QUERIES_AT_ONCE):
         for number, scores in enumerate((queries[start : start + _QUERIES_AT_ONCE] @ columns)[:, places], start):
-            pool, positive = np.arange(len(scores)) if pools is None else pools[number], positives[number]
-            found[number] = np.all(scores[pool[pool != positive]] < scores[positive])
+            pool = np.arange(len(scores)) if pools is None else pools[number]
+            right = [positives[number], *(also_right[number] if also_right else ())]
+            found[number] = np.all(scores[pool[~np.isin(pool, right)]] < scores[right].max())
     return found
 
 

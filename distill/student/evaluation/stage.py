@@ -13,10 +13,10 @@ from distill.core.records import ROLES
 from distill.core.shares import wilson
 from distill.sources.mmeb import IN_DOMAIN, OUT_OF_DOMAIN
 from distill.sources.retrieval_tasks import Item, Task
+from distill.student.backend import Backend
 from distill.student.evaluation.encodings import Encoding
 from distill.student.evaluation.evaluation_set import EvaluationSet
 from distill.student.evaluation.scoring import Hits, hits, order_variety, vectors
-from distill.student.record import read_record
 from distill.student.settings import EncodeSettings
 
 
@@ -24,9 +24,9 @@ class Evaluation:
     def __init__(
         self, student: Path, evaluation_set: EvaluationSet, settings: EncodeSettings, cache: Path | None = None
     ) -> None:
-        self.record = read_record(student)
-        self._tasks = evaluation_set.tasks
-        kept = evaluation_set.encoded(student, self.record, settings, cache or student / "encodings")
+        backend = Backend(student, settings)
+        self.record, self._tasks = backend.record, evaluation_set.tasks
+        kept = evaluation_set.encoded(backend, cache or student / "encodings")
         self._kept = {item: kept[key] for item, key in evaluation_set.keys.items()}
 
     def hits(self, tokens: Sequence[str]) -> dict[str, Hits]:
@@ -35,7 +35,7 @@ class Evaluation:
         for task in self._tasks:
             sides = ([self._kept[item].encoding for item in side] for side in (task.queries, task.candidates))
             queries, candidates = (vectors(side, tokens) for side in sides)
-            found[task.name] = hits(queries, candidates, task.positives, task.pools)
+            found[task.name] = hits(queries, candidates, task.positives, task.pools, task.also_right())
         return found
 
     def report(self, tokens: Sequence[str]) -> dict[str, Any]:
@@ -45,7 +45,7 @@ class Evaluation:
             task.name: {
                 "recall_at_1": float(found[task.name].mean()),
                 "interval": wilson(int(found[task.name].sum()), len(task.queries)),
-                "chance": fmean(1 / len(pool) for pool in task.pools) if task.pools else 1 / len(task.candidates),
+                "chance": task.chance(),
                 "queries": len(task.queries),
                 "candidates": len(task.candidates),
                 **_rates([encoding for *_, encoding in self._generations(task)], tokens),

@@ -1,9 +1,12 @@
 """The joint loss: symmetric contrastive, plus the language-model loss of each side, all with weight 1.
 
-Averaged over the processes, as their gradients are, each term is what one process would get from the whole batch.
+A pool is split over the processes, and with `--pool` into several batches on each. For each batch, the whole pool's
+loss is worked out, with a gradient through that batch alone. The mean of those gradients is the whole pool's.
+The other batches' embeddings come from a first pass without a graph, as in GradCache (arXiv 2101.06983).
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -13,14 +16,17 @@ from torch.nn.functional import cross_entropy
 from distill.student.model import final_states, readout
 
 IGNORED = -100
+NO_NEGATIVE = -1  # the key of a sequence that only fills the place of a negative
+
+Batch = Mapping[str, torch.Tensor]
 
 _OURS = ("labels", "readout_positions", "input_keys")
 
 
-def teacher_forced(model: Any, batch: Mapping[str, torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
+def teacher_forced(model: Any, batch: Batch, with_losses: bool = True) -> tuple[torch.Tensor, torch.Tensor]:
     """Each input's embedding, and the summed loss of its target's tokens, from one forward pass."""
     following, positions = batch["labels"][:, 1:], batch["readout_positions"]
-    labelled = following != IGNORED
+    labelled = (following != IGNORED) & with_losses
     inputs = {name: value for name, value in batch.items() if name not in _OURS}
     bare = getattr(model, "module", model)  # under DistributedDataParallel
     with final_states(bare, lambda states: states[:, :-1][labelled]) as seen:
@@ -34,34 +40,81 @@ def teacher_forced(model: Any, batch: Mapping[str, torch.Tensor]) -> tuple[torch
 def contrastive(
     queries: torch.Tensor, candidates: torch.Tensor, temperature: float, equal: torch.Tensor | None = None
 ) -> torch.Tensor:
-    """The mean of both directions. Where `equal[i, j]`, pairs i and j are not each other's negatives."""
+    """The mean of both directions. Where `equal[i, j]`, candidate j is no negative of query i.
+
+    Candidates past the number of queries are mined negatives, and have no query of their own to find.
+    """
     scores = queries @ candidates.T / temperature
     positives = torch.arange(len(scores), device=scores.device)
     if equal is not None:
-        scores = scores.masked_fill(equal & (positives[:, None] != positives), -torch.inf)
-    return (cross_entropy(scores, positives) + cross_entropy(scores.T, positives)) / 2
+        scores = scores.masked_fill(
+            equal & ~torch.eye(*scores.shape, dtype=torch.bool, device=scores.device), -torch.inf
+        )
+    return (cross_entropy(scores, positives) + cross_entropy(scores.T[: len(scores)], positives)) / 2
 
 
-def joint_loss(
-    model: Any, batch: Mapping[str, torch.Tensor], temperature: float, mask_equal: bool
-) -> dict[str, torch.Tensor]:
-    embeddings, losses = teacher_forced(model, batch)
-    lengths = (batch["labels"][: len(losses)] != IGNORED).sum(dim=1)
-    queries, candidates = _gathered(embeddings)
-    keys = _gathered(batch["input_keys"])
-    equal = (keys[:, :, None] == keys[:, None, :]).any(dim=0) if mask_equal else None
-    qry_lm, pos_lm = _gathered(losses).sum(dim=1) / _gathered(lengths).sum(dim=1).clamp(min=1)
-    return {"contrastive": contrastive(queries, candidates, temperature, equal), "qry_lm": qry_lm, "pos_lm": pos_lm}
+class Pool:
+    """This process's batches of one pool. Each holds B queries, their B candidates, and B for each mined negative."""
+
+    def __init__(self, batches: Sequence[Batch], negatives: int = 0) -> None:
+        self._batches, self._sides = batches, 2 + negatives
+        self._seeds: list[int] = []
+        self._embeddings: list[torch.Tensor] = []
+
+    def loss(self, model: Any, number: int, temperature: float, mask_equal: bool) -> dict[str, torch.Tensor]:
+        """The terms for one batch. Every process must ask for its batches in the same order."""
+        count, device = len(self._batches), next(model.parameters()).device
+        if count > 1 and not self._embeddings:
+            self._seeds = torch.randint(2**31, [count]).tolist()
+            with torch.no_grad():
+                self._embeddings = [self._forward(model, each, device, False)[0] for each in range(count)]
+        embeddings, losses = self._forward(model, number, device, True)
+        own = [*self._embeddings[:number], _weighted(embeddings, count), *self._embeddings[number + 1 :]]
+        vectors = self._gathered(own)
+        keys = self._gathered([batch["input_keys"].to(device) for batch in self._batches])
+        lengths = self._gathered([_target_lengths(batch).to(device) for batch in self._batches])
+        qry_lm, pos_lm = (count * self._gathered([losses]).sum(dim=1) / lengths.sum(dim=1).clamp(min=1))[:2]
+        ranking = contrastive(vectors[0], vectors[1:].flatten(0, 1), temperature, _not_negatives(keys, mask_equal))
+        return {"contrastive": ranking, "qry_lm": qry_lm, "pos_lm": pos_lm}
+
+    def _forward(self, model: Any, number: int, device: Any, with_losses: bool) -> tuple[torch.Tensor, torch.Tensor]:
+        batch = {name: value.to(device) for name, value in self._batches[number].items()}
+        with _seeded(self._seeds[number] if self._seeds else None, device):  # so that both passes drop out alike
+            return teacher_forced(model, batch, with_losses)
+
+    def _gathered(self, by_batch: Sequence[torch.Tensor]) -> torch.Tensor:
+        """This process's values, (sides * B, ...) for each batch, into all processes' (sides, pairs, ...)."""
+        local = torch.cat([values.unflatten(0, (self._sides, -1)) for values in by_batch], dim=1)
+        if not dist.is_initialized():
+            return local
+        parts = [torch.empty_like(local) for _ in range(dist.get_world_size())]
+        dist.all_gather(parts, local.detach().contiguous())
+        parts[dist.get_rank()] = _weighted(local, len(parts))
+        return torch.cat(parts, dim=1)
 
 
-def _gathered(local: torch.Tensor) -> torch.Tensor:
-    """This process's (2B, ...) values into all processes' (2, pool, ...): the queries', and the candidates'."""
-    local = local.unflatten(0, (2, -1))
-    if not dist.is_initialized():
-        return local
-    parts = [torch.empty_like(local) for _ in range(dist.get_world_size())]
-    dist.all_gather(parts, local.detach().contiguous())
-    # Every process works out the whole loss, and sends its gradient back through its own rows. These shares should
-    # be summed, but they will be averaged, so each is scaled up; the value stays as it is.
-    parts[dist.get_rank()] = local.detach() + len(parts) * (local - local.detach())
-    return torch.cat(parts, dim=1)
+def _target_lengths(batch: Batch) -> torch.Tensor:
+    return (batch["labels"][: len(batch["input_keys"])] != IGNORED).sum(dim=1)
+
+
+def _weighted(values: torch.Tensor, times: int) -> torch.Tensor:
+    """The same values, with their gradient scaled up. Shares of a gradient should be summed, but will be averaged."""
+    return values.detach() + times * (values - values.detach())
+
+
+def _not_negatives(keys: torch.Tensor, mask_equal: bool) -> torch.Tensor:
+    """(queries, candidates). One query's mined negative may be another's positive, and is then masked for that one."""
+    queries, positives, mined = keys[0], keys[1], keys[2:].flatten()
+    equal = (queries[:, None] == queries) | (positives[:, None] == positives)
+    right = positives[:, None] == mined
+    if mask_equal:
+        right = (queries[:, None] == queries).float() @ right.float() > 0
+    return torch.cat([equal & mask_equal, right | (mined == NO_NEGATIVE)], dim=1)
+
+
+@contextmanager
+def _seeded(seed: int | None, device: torch.device) -> Iterator[None]:
+    with torch.random.fork_rng([device] if device.type == "cuda" else [], enabled=seed is not None):
+        if seed is not None:
+            torch.manual_seed(seed)
+        yield

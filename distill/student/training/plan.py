@@ -8,6 +8,7 @@ from pathlib import Path
 from distill.core.errors import UsageError
 from distill.evidence.schema import Schema
 from distill.exchange.exporting import render_instruction
+from distill.shards.variant_folder import NEG_IDS
 from distill.student.data.batches import batches_per_epoch
 from distill.student.data.shards import Shards
 from distill.student.record import StudentRecord
@@ -24,15 +25,20 @@ def instruction_for(schema: Schema, template: Path | None) -> str:
 def plan_training(
     shards: Shards, model: str, settings: TrainSettings, template: Path | None, processes: int
 ) -> StudentRecord:
-    pool, schema = settings.batch_size * processes, shards.card.unit_schema
+    at_once, schema = settings.batch_size * processes, shards.card.unit_schema
+    if (pool := settings.pool or at_once) % at_once:
+        raise UsageError(f"--pool must be a multiple of {at_once}, which is --batch-size times the processes.")
+    if settings.negatives and NEG_IDS not in shards.rows.column_names:
+        raise UsageError(
+            f"--negatives needs {NEG_IDS}, and {shards.folder} has none. Run `distill mine`, and build again."
+        )
     batches = batches_per_epoch(shards.subsets, pool)
     if pool < 2:
         raise UsageError("A batch of one pair has no negatives. Raise --batch-size.")
     if not batches:
         largest = max(Counter(shards.subsets).values())
-        raise UsageError(
-            f"A batch takes {pool} pairs of one subset, and the largest has {largest}. Lower --batch-size."
-        )
+        flag = "--pool" if settings.pool else "--batch-size"
+        raise UsageError(f"A batch takes {pool} pairs of one subset, and the largest has {largest}. Lower {flag}.")
     steps = math.ceil(settings.epochs * batches / settings.accumulation)
     folder = Path(model).expanduser()
     return StudentRecord(

@@ -8,6 +8,7 @@ from pathlib import Path
 from distill.core.errors import UsageError, file_errors, log
 from distill.store.lock import locked
 from distill.student import processes
+from distill.student.cards import MODULES, write_cards
 from distill.student.data.shards import Shards
 from distill.student.record import StudentRecord, last_saved, read_record
 
@@ -27,6 +28,8 @@ def saved_progress(out: Path, plan: StudentRecord) -> Path | None:
 def train(shards: Shards, plan: StudentRecord, out: Path) -> StudentRecord:
     if saved_progress(out, plan) == out:
         log.info("%s is trained already.", out)
+        if not processes.rank() and not (out / MODULES).exists():
+            write_cards(out, read_record(out))
     else:
         with processes.fitting_in_memory("Lower --batch-size or --max-pixels, or use --lora-rank or --fsdp."):
             _train(shards, plan, out)
@@ -52,7 +55,8 @@ def _train(shards: Shards, plan: StudentRecord, out: Path) -> None:
         processes.wait_for_all()
         if (checkpoint := saved_progress(out, plan)) == out:  # another job ended meanwhile
             return
-        first_step = read_record(checkpoint).step if checkpoint else 0
+        saved = read_record(checkpoint) if checkpoint else plan
+        first_step = saved.step
         _announce(shards, plan, first_step)
         set_seed(settings.seed)
         # Weights that train stay in float32, where a small update is not rounded away.
@@ -61,10 +65,11 @@ def _train(shards: Shards, plan: StudentRecord, out: Path) -> None:
             # The Trainer would skip, without a word, weights that were saved under their older names.
             model = load_trained(checkpoint, plan, tokenizer, dtype)
         else:
-            model = load_base(plan, tokenizer, dtype)
-        # The boundary tokens start as copies of EOS. Were its row frozen, they would outbid it, and no text would end.
+            model, base_digest = load_base(saved, tokenizer, dtype)
+            plan = plan.model_copy(update={"base_digest": base_digest})
+        # The boundary tokens may start as copies of EOS. Were its row frozen, they would outbid it: no text would end.
         token_ids = tokenizer.convert_tokens_to_ids([*plan.tokens, tokenizer.eos_token])
-        model = trainable(model, settings.lora_rank, token_ids)
+        model = trainable(model, settings.lora_rank, token_ids, settings.dora)
         if settings.gradient_checkpointing:
             enable = getattr(model, "activation_checkpointing_enable", None) or model.gradient_checkpointing_enable
             enable({"use_reentrant": False})
@@ -81,8 +86,12 @@ def _check_machine(plan: StudentRecord) -> bool:
         raise UsageError("DeepSpeed is not supported. Launch without it, and add --fsdp, which shards as ZeRO-3 does.")
     if os.environ.get("ACCELERATE_USE_FSDP") == "true" and not plan.settings.fsdp:
         raise UsageError("Launch without accelerate's own FSDP settings, and add --fsdp.")
-    if plan.settings.fsdp and not (torch.cuda.is_available() and "LOCAL_RANK" in os.environ):
-        raise UsageError("--fsdp needs GPUs and a launcher: torchrun --nproc-per-node gpu --no-python distill ...")
+    if plan.settings.fsdp and (
+        "LOCAL_RANK" not in os.environ or (plan.processes == 1 and not torch.cuda.is_available())
+    ):
+        raise UsageError(
+            "--fsdp needs several processes and a launcher: torchrun --nproc-per-node gpu --no-python distill ..."
+        )
     if plan.settings.bf16 and torch.cuda.is_available() and not processes.has_bf16():
         raise UsageError("This GPU has no bf16. Leave out --bf16.")
     if torch.cuda.device_count() > 1 == plan.processes:

@@ -5,20 +5,22 @@ import os
 import shutil
 import signal
 import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import torch
+from accelerate import DistributedType, FullyShardedDataParallelPlugin, PartialState
 from tqdm import tqdm
 from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArguments
 
 from distill.core.errors import DiskError, UsageError, first_line, log
 from distill.student import processes
-from distill.student.data.feed import Batch, Feed
+from distill.student.cards import write_cards
+from distill.student.data.feed import Feed
 from distill.student.record import CHECKPOINTS, StudentRecord, checkpoints, write_record
-from distill.student.training.loss import joint_loss
 
 _LOG_LINES = 200
 
@@ -29,7 +31,7 @@ def _arguments(record: StudentRecord, out: Path, bf16: bool) -> TrainingArgument
         output_dir=str(out / CHECKPOINTS),
         max_steps=max(1, record.steps),  # an untrained student is only saved
         per_device_train_batch_size=settings.batch_size,
-        gradient_accumulation_steps=settings.accumulation,
+        gradient_accumulation_steps=settings.accumulation * record.chunks,
         learning_rate=settings.learning_rate,
         max_grad_norm=1.0,
         weight_decay=0.0,
@@ -37,6 +39,8 @@ def _arguments(record: StudentRecord, out: Path, bf16: bool) -> TrainingArgument
         bf16=bf16,
         use_cpu=not torch.cuda.is_available(),
         fsdp=settings.fsdp or None,
+        # Or between the batches of an update, each process would hold the gradient of the whole model.
+        accelerator_config={"gradient_accumulation_kwargs": {"sync_each_batch": settings.fsdp}},
         ddp_find_unused_parameters=True,  # a batch of texts leaves the projector out
         ignore_data_skip=True,  # the feed starts at the right step by itself
         save_steps=settings.save_steps,
@@ -69,7 +73,8 @@ class StudentTrainer(Trainer):  # type: ignore[misc]
     def fit(self, checkpoint: Path | None) -> None:
         """Train to the last step, and save the student. A signal or a bad row ends it early, after a checkpoint."""
         checkpointer, ended = self._checkpointer, False
-        with checkpointer.catching_signals():
+        with checkpointer.catching_signals(), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "FSDP2-wrapped module .* returned a view")  # we change none in place
             try:
                 if self._record.steps:
                     self.train(resume_from_checkpoint=checkpoint and str(checkpoint))
@@ -91,6 +96,15 @@ class StudentTrainer(Trainer):  # type: ignore[misc]
             with suppress(OSError):
                 (self._out / CHECKPOINTS).rmdir()
 
+    def create_accelerator_and_postprocess(self) -> None:
+        super().create_accelerator_and_postprocess()
+        if self.args.fsdp and not self.is_fsdp_enabled:  # on CPUs, accelerate would quietly leave the model whole
+            state = self.accelerator.state
+            state.fsdp_plugin = FullyShardedDataParallelPlugin(**self.args.fsdp_plugin_args)
+            self.is_fsdp_enabled = True
+            # Each new `AcceleratorState` copies the partial one. Were that left, saving would gather no weights.
+            state.distributed_type = PartialState().distributed_type = DistributedType.FSDP
+
     def create_scheduler(self, num_training_steps: int, optimizer: Any = None) -> Any:
         warmup = self._record.settings.warmup
         self.lr_scheduler = torch.optim.lr_scheduler.LambdaLR(
@@ -102,8 +116,9 @@ class StudentTrainer(Trainer):  # type: ignore[misc]
         # With a generator of its own, a resumed loader draws nothing from the one that dropout uses.
         return torch.utils.data.DataLoader(self.train_dataset, batch_size=None, generator=torch.Generator())
 
-    def compute_loss(self, model: Any, inputs: Batch, *_: Any, **__: Any) -> torch.Tensor:
-        terms = joint_loss(model, inputs, self._record.settings.temperature, self._record.settings.mask_equal)
+    def compute_loss(self, model: Any, inputs: dict[str, Any], *_: Any, **__: Any) -> torch.Tensor:
+        settings = self._record.settings
+        terms = inputs["pool"].loss(model, inputs["number"], settings.temperature, settings.mask_equal)
         loss = torch.stack(list(terms.values())).sum()
         if not loss.isfinite():
             raise UsageError(f"The loss is {loss.item()} at step {self.state.global_step + 1}. Lower --learning-rate.")
@@ -180,6 +195,7 @@ class _Checkpointer(TrainerCallback):  # type: ignore[misc]
 
 def _mark_complete(folder: Path, out: Path, record: StudentRecord, step: int) -> None:
     """Mark `folder` as whole once all of it is on disk, and only then delete the checkpoints that it replaces."""
+    write_cards(folder, record.model_copy(update={"step": step}))
     for path in filter(Path.is_file, folder.iterdir()):
         if not path.name.startswith("."):  # closing the lock's file would drop the lock
             with path.open("rb") as file:

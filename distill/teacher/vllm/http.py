@@ -54,8 +54,8 @@ def api_key() -> str:
 
 
 class Http:
-    def __init__(self, url: str) -> None:
-        self.url = url
+    def __init__(self, url: str, most_body_bytes: int = MAX_BODY_BYTES) -> None:
+        self.url, self._most_body_bytes = url, most_body_bytes
         self.likely_api_paths = ("", "/v1") if _VERSION.search(urlsplit(url).path) else ("/v1", "")
         """Where the API may be under `url`, the likelier first. Zhipu's, for one, is at `/api/paas/v4` itself."""
         self.api_path: str | None = None
@@ -81,8 +81,8 @@ class Http:
                 data = bytearray()
                 while not response.content.at_eof():
                     data += await response.content.readany()
-                    if len(data) > MAX_BODY_BYTES:
-                        raise Transient(f"the body is longer than the limit of {MAX_BODY_BYTES >> 20} MiB")
+                    if len(data) > self._most_body_bytes:
+                        raise Transient(f"the body is longer than the limit of {self._most_body_bytes >> 20} MiB")
                 return response, bytes(data)
         except (aiohttp.ClientError, OSError) as error:
             kind = Unreachable if isinstance(error, aiohttp.ClientConnectorError) else Transient

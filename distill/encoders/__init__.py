@@ -1,0 +1,1 @@
+"""Frozen encoders behind one interface, and their stored vectors."""

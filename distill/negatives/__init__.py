@@ -1,0 +1,1 @@
+"""Mining hard negatives among the candidates of a run."""
