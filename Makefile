@@ -39,7 +39,7 @@ test: .venv/extras
 	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal
 
 test-fast: .venv/installed
-	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal -m 'not slow and not live' --ignore tests/student --ignore tests/live
+	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal -m 'not slow and not live' --ignore tests/student --ignore tests/methods --ignore tests/live
 
 # See docs/development.md: give VLLM=executable, or ENDPOINT=url and THINKING_ENDPOINT=url.
 test-live: .venv/extras

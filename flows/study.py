@@ -1,15 +1,19 @@
-"""The study's Prefect flow: for each cell, one task that trains and one that evaluates."""
+"""A study's Prefect flow: for each cell, one task that trains and one that evaluates."""
 
 import signal
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from prefect import flow, task
 from prefect.cache_policies import NO_CACHE
 
 from distill.student.study import Cell, Study
 
+if TYPE_CHECKING:
+    from distill.methods.study import MethodStudy
 
-def run_cells(study: Study, cells: Sequence[Cell]) -> None:
+
+def run_cells(study: "Study | MethodStudy", cells: Sequence[Cell]) -> None:
     """The study is no parameter, since Prefect would walk through it and send it to its server."""
 
     # Nothing is cached or persisted: the study's folder is the only record that it resumes from.

@@ -10,6 +10,7 @@ from typing import Any
 from distill.core.errors import UsageError, first_line
 from distill.core.ids import digest
 
+HUB_OPTIONS = ("subfolder", "token", "cache_folder", "revision", "local_files_only")  # of sentence-transformers
 _PACKAGES = {"sentence_transformers": "sentence-transformers", "faiss": "faiss-cpu"}
 
 

@@ -89,17 +89,16 @@ def write_record(folder: Path, record: StudentRecord, step: int) -> None:
     write_json(folder / RECORD, saved.model_dump(mode="json"))
 
 
-def last_saved(out: Path) -> Path | None:
-    """`out` once its training has ended, and before that its latest whole checkpoint."""
-    if (out / RECORD).is_file():
+def last_saved(out: Path, record: str = RECORD) -> Path | None:
+    """`out` once its training has ended, and before that its latest whole checkpoint: one with that file."""
+    if (out / record).is_file():
         return out
-    return max(checkpoints(out, whole=True), key=_step, default=None)
+    return max((folder for folder in checkpoints(out) if (folder / record).is_file()), key=_step, default=None)
 
 
-def checkpoints(out: Path, whole: bool) -> list[Path]:
+def checkpoints(out: Path) -> list[Path]:
     """One that the user has renamed is theirs, and is neither resumed from nor deleted."""
-    folders = [folder for folder in (out / CHECKPOINTS).glob("checkpoint-*") if _step(folder)]
-    return [folder for folder in folders if not whole or (folder / RECORD).is_file()]
+    return [folder for folder in (out / CHECKPOINTS).glob("checkpoint-*") if _step(folder)]
 
 
 def _step(checkpoint: Path) -> int:

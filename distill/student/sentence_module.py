@@ -9,10 +9,9 @@ from PIL import Image
 from sentence_transformers.base.modules import InputModule
 
 from distill.core.errors import UsageError
+from distill.encoders.loading import HUB_OPTIONS
 from distill.student import processes
 from distill.student.embedder import Embedder
-
-_HUB_OPTIONS = ("subfolder", "token", "cache_folder", "revision", "local_files_only")
 
 
 class EviAlignStudent(InputModule):  # type: ignore[misc]
@@ -31,7 +30,7 @@ class EviAlignStudent(InputModule):  # type: ignore[misc]
     @classmethod
     def load(cls, model_name_or_path: str, **options: Any) -> Self:
         folder = cls.load_dir_path(
-            model_name_or_path, **{name: options[name] for name in _HUB_OPTIONS if name in options}
+            model_name_or_path, **{name: options[name] for name in HUB_OPTIONS if name in options}
         )
         dtype = (options.get("model_kwargs") or {}).get("dtype")
         bf16 = processes.has_bf16() if dtype in (None, "auto") else dtype in ("bfloat16", torch.bfloat16)

@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from distill.core.errors import log
 
-from . import asking, reports, shards, sources, status, student, support, validation
+from . import asking, methods, reports, shards, sources, status, student, support, validation
 
 app = typer.Typer(
     help="Evidence targets for EviAlign: from MMEB pairs, through a teacher, to matched Arrow datasets.",
@@ -38,6 +38,8 @@ for task, names in _BY_TASK.items():
         app.registered_commands.append(command := _COMMANDS.pop(name))
         command.rich_help_panel = task
 assert not _COMMANDS, "every command needs a task"
+app.add_typer(methods.dalr, name="dalr", rich_help_panel="Neighbouring methods")
+app.add_typer(methods.dasd, name="dasd", rich_help_panel="Neighbouring methods")
 
 
 def _print_version(wanted: bool) -> None:

@@ -1,5 +1,6 @@
 """The tables of `validate`, `compare` and `study`, as a paper would print them."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -66,6 +67,34 @@ def study_table(report: Mapping[str, Any]) -> Table:
         *(row(organization, *measure) for measure in measures.items() for organization in reversed(ORGANIZATIONS)),
         ["Interaction", NO_FIGURE, NO_FIGURE, points(effect["value"], effect["interval"], "+z.2f")],
     ]
+
+
+def models_table(models: Mapping[str, Mapping[str, Any]]) -> Table:
+    """Of DALR's and DASD's evaluations: a column for each model."""
+    measures = dict.fromkeys(name for figures in models.values() for name in figures)
+    titles = {name: re.sub(r"^(to|from)_", r"\1 them: ", name).replace("recall_at_", "Recall@") for name in measures}
+    return [["", *models], *([titles[name], *(_measured(each[name]) for each in models.values())] for name in measures)]
+
+
+def arms_table(report: Mapping[str, Any]) -> Table:
+    """Of their studies: a row for each arm."""
+    more = list(dict.fromkeys(name for arm in report["arms"].values() for name in arm["figures"]))
+    rows = [
+        [name, *map(_measured, (arm["recall_at_1"], arm["less_full"], *map(arm["figures"].get, more)))]
+        for name, arm in report["arms"].items()
+    ]
+    return [["Arm", "Recall@1", "Less the full method's", *more], *rows]
+
+
+def _measured(figure: Mapping[str, Any] | None) -> Figure:
+    """With its spread over the seeds and its interval over the queries, where it has them."""
+    if figure is None:
+        return NO_FIGURE
+    value, interval, spread = figure["value"], figure.get("interval"), figure.get("seed_sd")
+    text = f"{value:z.3f}" + ("" if spread is None else f" ± {spread:.3f}")
+    text += " ({:z.3f} to {:z.3f})".format(*interval) if interval else ""
+    low, high = interval or (None, None)
+    return Figure(text, {"": round(value, 6), "seed_sd": spread, "low": low, "high": high})
 
 
 def _figure(cell: Cell) -> Figure:

@@ -16,8 +16,8 @@ import distill
 from distill.student import Collator, Embedder
 from distill.student.data.shards import Shards
 from distill.student.record import last_saved, read_record
+from distill.student.training.loop import rate_share
 from distill.student.training.loss import teacher_forced
-from distill.student.training.trainer import rate_share
 from student.pairs import inputs_of, rows_of
 
 

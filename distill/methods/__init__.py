@@ -1,0 +1,1 @@
+"""Two neighbouring methods, DALR and DASD, and what they share."""
