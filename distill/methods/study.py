@@ -11,6 +11,7 @@ import numpy as np
 from distill.core.errors import UsageError
 from distill.core.files import read_json, write_json
 from distill.core.settings import FORMAT_VERSION, require_known_version
+from distill.methods.examples import Example
 from distill.methods.recall import estimate
 from distill.student.study import REPORT, Cell
 
@@ -20,7 +21,7 @@ FULL = "full"
 class Experiment(Protocol):
     """A method with its data. `changes` are laid over its settings."""
 
-    held_out: Sequence[Any]
+    held_out: list[Example]
     evaluation_id: str
 
     def check(self, out: Path, changes: Mapping[str, Any]) -> object: ...

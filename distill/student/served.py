@@ -147,7 +147,7 @@ async def _post(client: Http, path: str, body: dict[str, Any] | None) -> dict[st
     attempts = stop_after_attempt(8 if body else 2)  # a mistyped address is told at once
     patient = retry(retry=again, stop=attempts, wait=wait_exponential(0.5, max=30), reraise=True)
     try:
-        return await patient(client.json)(path, body and orjson.dumps(body), api_path="")
+        return await patient(client.json)(path, orjson.dumps(body) if body else None, api_path="")
     except Rejected as error:
         raise UsageError(f"{client.url} refuses a request ({error}).") from None
     except ServerFault as error:

@@ -73,13 +73,14 @@ def models_table(models: Mapping[str, Mapping[str, Any]]) -> Table:
     """Of DALR's and DASD's evaluations: a column for each model."""
     measures = dict.fromkeys(name for figures in models.values() for name in figures)
     titles = {name: re.sub(r"^(to|from)_", r"\1 them: ", name).replace("recall_at_", "Recall@") for name in measures}
-    return [["", *models], *([titles[name], *(_measured(each[name]) for each in models.values())] for name in measures)]
+    rows: Table = [[titles[name], *(_measured(each[name]) for each in models.values())] for name in measures]
+    return [["", *models], *rows]
 
 
 def arms_table(report: Mapping[str, Any]) -> Table:
     """Of their studies: a row for each arm."""
     more = list(dict.fromkeys(name for arm in report["arms"].values() for name in arm["figures"]))
-    rows = [
+    rows: Table = [
         [name, *map(_measured, (arm["recall_at_1"], arm["less_full"], *map(arm["figures"].get, more)))]
         for name, arm in report["arms"].items()
     ]

@@ -51,7 +51,7 @@ def _named(path: Path) -> list[tuple[str, str, object]]:
         with suppress(UsageError):
             rows = read_rows(path, columns, path.name)
             if (head := next(rows, None)) and columns.findings.kept_columns:
-                return [(row.qry, row.pos_text, *(row.kept or [None])) for row in chain([head], rows)]
+                return [(row.qry, row.pos_text, row.kept[0] if row.kept else None) for row in chain([head], rows)]
     return []
 
 

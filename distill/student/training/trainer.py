@@ -13,6 +13,8 @@ from distill.student.training.loop import Loop, rate_share
 
 
 class StudentTrainer(Loop):
+    is_fsdp_enabled: bool
+
     def __init__(self, model: Any, processor: Any, feed: Feed, record: StudentRecord, out: Path, bf16: bool) -> None:
         self._record, self._feed, settings = record, feed, record.settings
         super().__init__(
