@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import shutil
 
 import data
@@ -36,9 +37,10 @@ def finished_run(keep, pairs):
 def copy_for(command, source, run, to):
     """A folder of this command's own format that holds the run's replies and pairs. Also the time to begin one."""
     seconds = ask(command, source, to, *SEVEN, killed_at=1)[0]
-    for name in ("replies", "pairs"):
+    for name in ("replies", "pairs", "status"):
         shutil.rmtree(to / name, ignore_errors=True)
         shutil.copytree(run / name, to / name)
+    os.sync()  # or writing the copy would slow down what is timed next
     return to, seconds
 
 

@@ -23,7 +23,14 @@ from distill.shards.stage import BuildRequest, build_run
 from distill.shards.variant_folder import build_of, find_variants, pick_variant
 from distill.store.folder import MANIFEST, ORIGIN, SUMMARY, is_run
 from distill.store.lock import Partition, locked
-from distill.store.manifest import OUTLIVE_A_RUN, earlier_manifest, options_in_force, read_manifest, write_manifest
+from distill.store.manifest import (
+    OUTLIVE_A_RUN,
+    earlier_manifest,
+    options_in_force,
+    read_manifest,
+    update_manifest,
+    write_manifest,
+)
 from distill.support.claims import calibrate_judge, verify_claims
 from distill.support.settings import JudgeSettings
 from distill.support.stage import VerifyRequest, verify_run
@@ -126,18 +133,23 @@ def calibrate(
 @file_errors()
 def mine(
     folder: str | Path,
-    encoder: str | Path,
+    encoder: str | Path = "",
     *,
     negatives: int = 4,
     margin: float = 0.05,
     images: str | Path | None = None,
     progress: bool = True,
 ) -> dict[str, Any]:
-    """Find hard negatives for the next build. Returns what `distill mine --json` prints."""
-    if not (1 <= negatives <= _MOST_NEGATIVES and 0 <= margin < 1):
-        raise UsageError(f"--negatives runs from 1 to {_MOST_NEGATIVES}, and --margin from 0 to under 1.")
+    """Find hard negatives for the next build, or with 0 take them back. Returns what `distill mine --json` prints."""
+    if not (0 <= negatives <= _MOST_NEGATIVES and 0 <= margin < 1):
+        raise UsageError(f"--negatives runs from 0 to {_MOST_NEGATIVES}, and --margin from 0 to under 1.")
     run, root = reopen(_path(folder)), _image_root(images)
+    if not negatives:
+        update_manifest(run.folder, lambda _: {"mining": None})
+        return {"negatives": 0}
     require_extra("Mining", "faiss", "sentence_transformers")
+    if not encoder:
+        raise UsageError("Name an --encoder: a CLIP, SigLIP or sentence-transformers model.")
     from distill.negatives.stage import mine_run
 
     return mine_run(run, str(encoder), negatives, margin, root, progress)._as_dict()

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from distill.core.errors import UsageError
+from distill.core.errors import UsageError, log
 from distill.core.settings import read_toml
 from distill.core.text_files import read_text
 from distill.encoders.frozen import load_encoder
@@ -21,6 +21,7 @@ from distill.methods.settings import PRESETS, DalrSettings, DasdSettings
 from distill.methods.study import MethodStudy
 from distill.methods.training import claim, read_method
 from distill.sources.source import Source, open_source
+from distill.student.record import METHOD_RECORD
 from distill.teacher.vllm.urls import base_urls
 
 from .cli.options import columns_option, given, names
@@ -101,6 +102,10 @@ def _dalr(name: str, out: Path, settings: DalrSettings, tests: Mapping[str, Sts]
 def _dasd(name: str, out: Path, preset: str, flags: Flags) -> dasd.DasdExperiment:
     start, language = flags["start"], flags["translate_to"]
     values = _settings("dasd stage 2" if start else "dasd", preset, flags)
+    if start and flags["model"]:
+        raise UsageError("Stage 2 keeps the model of --from. Leave out --model.")
+    if start and (_of_dasd(start)["image_encoder"] is None) != (preset == "paper") and not flags["config"]:
+        raise UsageError(f"{start} was not trained with --preset {preset}. Give the same preset as for stage 1.")
     if start:  # what shapes the network stays as it was
         values |= {
             key: value for key, value in _of_dasd(start).items() if key in ("model", "words", "static", "max_tokens")
@@ -111,12 +116,17 @@ def _dasd(name: str, out: Path, preset: str, flags: Flags) -> dasd.DasdExperimen
         urls = base_urls(tuple(flags["endpoint"] or ()))
     except ValueError as error:
         raise UsageError(f"--endpoint: {error}.") from None
-    settings, source = DasdSettings._from(values, "Wrong option"), _source(name, flags, require_images=bool(start))
-    examples = read_examples(source, with_images=bool(start))
+    settings, source = (
+        DasdSettings._from(values, "Wrong option"),
+        _source(name, flags, require_images=bool(start or language)),
+    )
+    # Captions of one image are held out together in both stages, so that stage 2 is tested on none of stage 1's.
+    examples = read_examples(source, with_images=bool(start or (language and source.has_images)))
     examples = examples if language else _parallel(examples)
     claim(out)
     if language:
-        found = translate([each.caption for each in examples], language, flags["translator"], urls, out)
+        has_begun = any(out.glob(f"**/{METHOD_RECORD}"))  # then one more translation would change its data
+        found = translate([each.caption for each in examples], language, flags["translator"], urls, out, has_begun)
         examples = [
             Example(found[each.caption], each.caption, each.picture) for each in examples if each.caption in found
         ]
@@ -158,5 +168,7 @@ def _tests(paths: Sequence[Path]) -> dict[str, Sts]:
 
 def _dalr_figures(model: Any, examples: Sequence[Example], tests: Mapping[str, Sts]) -> dict[str, Any]:
     hits, figures = dalr.measure(model, examples, tests)
+    if examples and not hits:
+        log.warning("There is no Recall@1, which needs images with several captions each.")
     recall = {"recall_at_1": estimate(hits)} if hits else {}
     return recall | {name: {"value": value, "interval": None} for name, value in figures.items()}

@@ -1,4 +1,4 @@
-"""Writing a run's heartbeat and tallies, which `distill status` reads. It has a thread, so it holds up no request."""
+"""Writing a run's `status/` folder, for `distill status` and the next resume. Its thread holds up no request."""
 
 import math
 import socket
@@ -12,6 +12,7 @@ from typing import Literal
 
 from distill.annotate.feeder.reader import FeederSetup
 from distill.annotate.progress import Progress
+from distill.store.entries import EntrySaver
 from distill.store.heartbeat import Heartbeat, heartbeat_path, write_heartbeat
 from distill.store.journal import journal_files
 from distill.store.tally import Tally
@@ -27,6 +28,7 @@ class Pulse(AbstractContextManager["Pulse"]):
         self._setup, self._replies, self._progress, self._refusals = setup, replies, progress, refusals
         self._marks = deque([progress.status()], _RATE_WINDOW)
         self._tally, self._ended = Tally(setup.run, replies), threading.Event()
+        self._entries = EntrySaver(setup.run, replies)
         self._beat("running")
         self._thread = threading.Thread(target=self._keep_beating, daemon=True)
         self._thread.start()
@@ -36,6 +38,9 @@ class Pulse(AbstractContextManager["Pulse"]):
         self._thread.join()
         self._beat("stopped" if error else "done")
         _advance(self._tally)
+        self._entries.catch_up()
+        with suppress(OSError):
+            self._entries.close()
 
     def _keep_beating(self) -> None:
         run, beats = self._setup.run, 0
@@ -44,6 +49,7 @@ class Pulse(AbstractContextManager["Pulse"]):
             self._beat("running")
             if (beats := beats + 1) % _TALLY_EVERY == 0:
                 _advance(self._tally)
+                self._entries.catch_up()
                 while old and not _advance(old[-1], _OLD_BYTES):
                     old.pop()
 

@@ -14,10 +14,10 @@ from distill.core.settings import FORMAT_VERSION, require_known_version
 from distill.methods.settings import MethodSettings
 from distill.store.lock import locked
 from distill.student import processes
+from distill.student.record import METHOD_RECORD as RECORD
 from distill.student.record import last_saved
 from distill.student.training.loop import Loop
 
-RECORD = "method.json"
 Step = TypeVar("Step")
 
 
@@ -42,7 +42,7 @@ def claim(out: Path) -> None:
     mark = out / ".training.lock"
     if out.exists() and any(out.iterdir()) and not mark.exists() and not (out / RECORD).exists():
         raise UsageError(f"{out} holds other files, which training might overwrite. Choose an empty --out.")
-    if (out / "student.json").exists():
+    if last_saved(out):
         raise UsageError(f"{out} holds a student of EviAlign. Choose another --out.")
     out.mkdir(parents=True, exist_ok=True)
     mark.touch()

@@ -58,7 +58,11 @@ def _array(name: str, values: list[object], types: Sequence[pa.DataType]) -> pa.
     try:
         schemas = [pa.schema({name: kind}) for kind in types]
         kind = pa.unify_schemas(schemas, promote_options="permissive")[0].type if schemas else None
+        if kind and ("map<" in str(kind) or "dictionary<" in str(kind)):
+            raise UsageError(f"The column {name} cannot be kept: `datasets` cannot load its type, {kind}.")
         return pa.array(values, kind)
+    except UnicodeError:
+        raise UsageError(f"The column {name} cannot be kept: a value holds half of a surrogate pair.") from None
     except (pa.ArrowException, OverflowError, TypeError) as error:
         raise UsageError(
             f"The column {name} cannot be kept: its values have no one type ({first_line(error)})."

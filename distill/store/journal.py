@@ -81,12 +81,14 @@ class Piece(NamedTuple):
     end: int
 
 
-def in_pieces(make_work: Callable[[], Callable[[Piece], Result]], paths: Sequence[Path]) -> Iterator[Result]:
+def in_pieces(
+    make_work: Callable[[], Callable[[Piece], Result]], paths: Sequence[Path], starts: Sequence[int] = ()
+) -> Iterator[Result]:
     """The work's result for each piece of the files, in order. Workers share the pieces of large files."""
     pieces = []
     for number, path in enumerate(paths):
         with suppress(FileNotFoundError), path.open("rb") as file:  # a live run removes the listings that it replaces
-            start, size = 0, os.fstat(file.fileno()).st_size
+            start, size = starts[number] if starts else 0, os.fstat(file.fileno()).st_size
             while start < size:
                 file.seek(start + _PIECE_BYTES)
                 end = min(size, start + _PIECE_BYTES + len(file.readline()))

@@ -2,7 +2,7 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 from operator import attrgetter
 from pathlib import Path
@@ -67,7 +67,8 @@ def read_listing(run: Path, selection: str) -> Iterator[Pair]:
     allow_many_files()  # there is one for each partition
     newest_first = [path for path in all_listings(run) if _is_of(path, selection)]
     position = attrgetter("position")
-    for _, (pair, *older) in groupby(heapq.merge(*map(listed_pairs, newest_first), key=position), key=position):
+    listings = (map(pair_of, listed_records(path)) for path in newest_first)
+    for _, (pair, *older) in groupby(heapq.merge(*listings, key=position), key=position):
         for other in older:  # each side comes from the newest listing that has opened it
             pair.qry = pair.qry if _is_opened(pair.qry) or not _is_opened(other.qry) else other.qry
             pair.pos = pair.pos if _is_opened(pair.pos) or not _is_opened(other.pos) else other.pos
@@ -85,7 +86,7 @@ class DigestCache:
     def __init__(self) -> None:
         self._table = scratch_table("images (path TEXT PRIMARY KEY, stamp TEXT, digest TEXT) WITHOUT ROWID")
 
-    def learn(self, rows: Iterable[Sequence[str | None]]) -> None:
+    def learn(self, rows: Iterable[tuple[str, str, str]]) -> None:
         """Each is (path, stamp, digest). Give the newest first: the first digest of a path counts."""
         self._table.executemany("INSERT OR IGNORE INTO images VALUES (?, ?, ?)", rows)
 
@@ -102,11 +103,15 @@ def _is_of(path: Path, selection: str) -> bool:
     return f"-{selection}-" in path.name
 
 
-def listed_pairs(path: Path, start: int = 0, end: int | None = None) -> Iterator[Pair]:
+def pair_of(record: dict[str, Any]) -> Pair:
+    sides = _input(record["qry"]), _input(record["pos"])
+    return Pair(record["position"], record["id"], record["subset"], record["row"], *sides)
+
+
+def listed_records(path: Path, start: int = 0, end: int | None = None) -> Iterator[dict[str, Any]]:
     try:
         for _, _, record in scan(path, start, end):
-            sides = _input(record["qry"]), _input(record["pos"])
-            yield Pair(record["position"], record["id"], record["subset"], record["row"], *sides)
+            yield record
     except OSError:
         if path.exists():  # otherwise a live run has just removed it, which on NFS fails even a read under way
             raise

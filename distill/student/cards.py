@@ -11,12 +11,11 @@ from distill.student.record import StudentRecord
 
 MODULES = "modules.json"
 _MODULE = "distill.student.sentence_module.EviAlignStudent"  # users' folders hold this name, so it may never change
-_PEFTS_CARD = b"library_name: peft"
 
 
 def write_cards(folder: Path, record: StudentRecord) -> None:
     write_json(folder / MODULES, [{"idx": 0, "name": "0", "path": "", "type": _MODULE}])
-    if may_write(readme := folder / "README.md") or _PEFTS_CARD in readme.read_bytes():
+    if may_write(readme := folder / "README.md"):
         environment = jinja2.Environment(undefined=jinja2.StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
         environment.filters["code"] = as_code
         template = environment.from_string((files("distill.student") / "model_card.md").read_text("utf-8"))

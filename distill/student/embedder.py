@@ -36,6 +36,7 @@ class Embedder:
         limits = record.settings.max_text_tokens, record.settings.max_pixels
         self._prompter = Prompter(processor, record.instruction, *limits)
         self._tokenizer = processor.tokenizer
+        self._own_generation = model.generation_config
         # The model's own settings may sample or penalise, and would stop before the last token has its state.
         model.generation_config = GenerationConfig(do_sample=False, pad_token_id=self._tokenizer.eos_token_id)
 
@@ -58,10 +59,15 @@ class Embedder:
         folder = Path(folder).expanduser()
         if folder.exists() and any(folder.iterdir()):
             raise UsageError(f"{folder} holds files already. Choose an empty folder.")
+        if self._model.dtype != torch.float32:
+            raise UsageError(
+                "The student was loaded in bf16, and saving would round its weights. Load it with bf16=False."
+            )
         self._save(folder)
 
     def _save(self, folder: Path) -> None:
         self._model.save_pretrained(folder)
+        self._own_generation.to_json_file(folder / "generation_config.json")
         self._prompter.processor.save_pretrained(folder)
         settings = self._record.settings.model_copy(update={"lora_rank": None, "dora": False})
         record = self._record.model_copy(update={"settings": settings, "base_digest": None})

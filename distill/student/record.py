@@ -10,6 +10,7 @@ from distill.core.settings import FrozenModel, require_known_version
 from distill.student.settings import TrainSettings
 
 RECORD = "student.json"
+METHOD_RECORD = "method.json"  # of DALR and DASD
 CHECKPOINTS = "checkpoints"
 
 _STUDENT_FORMAT = 2

@@ -4,12 +4,12 @@ It takes both, since a vLLM server either generates or pools.
 """
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Coroutine, Sequence
 from contextlib import AsyncExitStack
 from io import BytesIO
 from itertools import cycle
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import orjson
@@ -26,10 +26,13 @@ from distill.student.record import StudentRecord
 from distill.student.written import Written
 from distill.teacher.vllm.http import Http, NotFound, Rejected, ServerFault, Throttled, Transient
 
+T = TypeVar("T")
+
 POOLING_FLAGS = "--runner pooling --convert embed --pooler-config.task token_embed"
 
 _MOST_BODY_BYTES = 1 << 30  # the pooling server sends a state for every token
 _POOLED_AT_ONCE = 16
+_REPLY_S = 3600  # a request may queue behind its whole batch
 _MARK = "\ue000"  # stands for the words while the chat template is taken apart
 
 
@@ -43,9 +46,9 @@ class _Server(NamedTuple):
 class ServedStudent:
     def __init__(self, folder: Path, record: StudentRecord, urls: Sequence[str]) -> None:
         if record.settings.lora_rank:
-            merge = f"Embedder.from_pretrained({str(folder)!r}).save_pretrained(NEW_DIR)"
+            merge = f"Embedder.from_pretrained({str(folder)!r}, bf16=False).save_pretrained(NEW_DIR)"
             raise UsageError(f"vLLM cannot serve these adapters. Merge them with {merge}, and serve and name NEW_DIR.")
-        self._record, self._servers = record, [run_to_end(_discover(url)) for url in urls]
+        self._record, self._servers = record, [_in_vllms_form(_discover(url), [url]) for url in urls]
         self.weights = sorted({server.weights for server in self._servers})
         if not any(server.pools for server in self._servers):
             raise UsageError(f"No endpoint gives hidden states. Add one: vllm serve {folder} {POOLING_FLAGS}")
@@ -62,7 +65,7 @@ class ServedStudent:
         self._compared: set[bool] = set()
 
     def _batch(self, inputs: Sequence[NamedInput], limit: int) -> list[Encoding]:
-        return run_to_end(self._encode_all(inputs, limit))
+        return _in_vllms_form(self._encode_all(inputs, limit), [server.url for server in self._servers])
 
     async def _encode_all(self, inputs: Sequence[NamedInput], limit: int) -> list[Encoding]:
         async with AsyncExitStack() as stack:
@@ -123,6 +126,13 @@ class ServedStudent:
         return written.encoding(states[-len(last) :][written.places(last)])
 
 
+def _in_vllms_form(work: Coroutine[Any, Any, T], urls: Sequence[str]) -> T:
+    try:
+        return run_to_end(work)
+    except (LookupError, TypeError, ValueError) as error:
+        raise TeacherError(f"A reply of {' or '.join(urls)} is not in vLLM's form ({error!r:.100}).") from None
+
+
 def _request(model: str, words: str, image: list[Any]) -> dict[str, Any]:
     return {"model": model, "messages": [{"role": "user", "content": [*image, {"type": "text", "text": words}]}]}
 
@@ -146,8 +156,16 @@ async def _post(client: Http, path: str, body: dict[str, Any] | None) -> dict[st
     again = retry_if_exception_type((Transient, Throttled))
     attempts = stop_after_attempt(8 if body else 2)  # a mistyped address is told at once
     patient = retry(retry=again, stop=attempts, wait=wait_exponential(0.5, max=30), reraise=True)
+
+    async def call() -> dict[str, Any]:
+        try:
+            async with asyncio.timeout(_REPLY_S if body else 30):
+                return await client.json(path, orjson.dumps(body) if body else None, api_path="")
+        except TimeoutError:
+            raise TeacherError(f"{client.url} has stopped answering.") from None
+
     try:
-        return await patient(client.json)(path, orjson.dumps(body) if body else None, api_path="")
+        return await patient(call)()
     except Rejected as error:
         raise UsageError(f"{client.url} refuses a request ({error}).") from None
     except ServerFault as error:

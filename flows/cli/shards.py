@@ -49,8 +49,8 @@ def build(
 @app.command()
 def mine(
     folder: Annotated[Path, Argument(metavar="DIR", help="A run folder, finished or not.")],
-    encoder: Annotated[str, Option(metavar="NAME", help="A CLIP, SigLIP or sentence-transformers model.")],
-    negatives: Annotated[int, Option(metavar="N", help="For each query.")] = 4,
+    encoder: Annotated[str, Option(metavar="NAME", help="A CLIP, SigLIP or sentence-transformers model.")] = "",
+    negatives: Annotated[int, Option(metavar="N", help="For each query. 0 takes them back.")] = 4,
     margin: Annotated[float, Option(metavar="X", help="Pass over candidates this near to a positive's score.")] = 0.05,
     images: Annotated[Path | None, Option(metavar="ROOT", help="Where the images are now.")] = None,
     as_json: flag.AsJson = False,
@@ -60,6 +60,8 @@ def mine(
         found = distill.mine(folder, encoder, negatives=negatives, margin=margin, images=images)
     if as_json:
         return print(json.dumps(found, indent=2))
+    if not negatives:
+        return print("The next build has no negatives.")
     print(f"negatives  {negatives} a query; {found['too_few']:,} of {found['queries']:,} queries have fewer")
     if found["cosines"]["mined"] is not None:
         print(f"cosine     {', '.join(f'{kind} {value:.3f}' for kind, value in found['cosines'].items())}")

@@ -10,11 +10,13 @@ import typer
 from typer import Argument, Option
 
 from distill.core.errors import UsageError, file_errors, log
+from distill.core.records import KINDS
 from distill.student import _require_extra, processes
 
 from .options import (
     AsJson,
     Columns,
+    QryKind,
     SharedFlags,
     TableFormat,
     columns_option,
@@ -163,6 +165,7 @@ def embed(
     endpoint: Endpoints = None,
     bf16: Bf16 = None,
     columns: Columns = None,
+    qry_kind: QryKind = None,
     images: SourceImages = None,
     subsets: Subsets = None,
     split: Split = None,
@@ -175,9 +178,12 @@ def embed(
     flags = dict(locals())
     with _student_command():
         from distill.sources.pairs import Sample
+        from distill.sources.tables.values import plain_name
         from distill.student import embedding
         from distill.student.backend import Backend
 
+        if qry_kind and plain_name(qry_kind) not in KINDS:
+            raise UsageError(f"--qry-kind is one of {', '.join(KINDS)}.")
         backend = Backend(student, _encode_settings(flags))
         tokens, opened = backend.record.choose(names(readouts)), _source(source, images, flags)
         counts = embedding.embed(backend, tokens, opened, Sample(limit, sample_seed), to)
@@ -263,8 +269,10 @@ def _encode_settings(flags: dict[str, Any]) -> "EncodeSettings":
 
 def _source(name: str, images: Path | None, flags: dict[str, Any]) -> "Source":
     from distill.sources.source import open_source
+    from distill.sources.tables.values import plain_name
 
-    return open_source(name, names(flags["subsets"]), flags["split"], images, columns_option(flags["columns"]))
+    options = names(flags["subsets"]), flags["split"], images, columns_option(flags["columns"])
+    return open_source(name, *options, qry_kind=flags.get("qry_kind") and plain_name(flags["qry_kind"]))
 
 
 def _evaluation_set(name: str, images: Path | None, flags: dict[str, Any]) -> "EvaluationSet":

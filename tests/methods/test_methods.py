@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 from samples import DISTILL, contents, picture, wait_for, write_lines
 from sentence_transformers import SentenceTransformer
 from standins.server import completion
-from student.conftest import call, encoder, home  # noqa: F401
+from student.conftest import base, built, call, encoder, home, pairs  # noqa: F401
 from student.pairs import TEXTS, THINGS
 from student.tiny import make_tokenizer
 
@@ -141,7 +141,7 @@ def test_dasd_learns_a_language_leaves_its_tower_alone_and_goes_on_to_stage_2(
     second = [*command, photos, *CAPTIONS, "--from", out, "--steps", 2, "--out", tmp_path / "second"]
     second += ["--translate-to", "shouting", "--endpoint", teacher.url]
     assert "trained, images" in call(*second) and "cross_modal" in logged(tmp_path / "second")[0]
-    teacher.script = lambda asked: completion("no\nline")  # whatever it were asked again would now be lost
+    teacher.script = lambda asked: completion("OTHER WORDS")  # any new translation would change the data
     assert "trained, images" in call(*second)
 
 
@@ -241,6 +241,18 @@ def test_recalls_count_distinct_inputs_and_any_right_answer():
         (2 / 3, 1 / 2, 1)
     )
     assert found["mean_recall"] == pytest.approx((2 / 3 + 1 / 2 + 4) / 6)
+
+
+def test_a_student_and_a_method_leave_each_others_folders_alone(call, options, photos, built, base, tmp_path):
+    commands = {
+        "dalr": ["dalr", "train", photos, *CAPTIONS, *options("dalr", "small"), "--steps", 1, "--out"],
+        "student": ["train", built, "--model", base(), "--max-steps", 1, "--out"],
+    }
+    for name, other in (("dalr", "student"), ("student", "dalr")):
+        call(*commands[name], tmp_path / name)
+        before = contents(tmp_path / name)
+        call(*commands[other], tmp_path / name, status=2)
+        assert contents(tmp_path / name) == before
 
 
 def test_a_dasd_folder_of_a_newer_format_is_refused(tmp_path):

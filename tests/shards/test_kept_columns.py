@@ -84,5 +84,12 @@ def test_a_column_that_cannot_be_kept_is_refused_before_anything_is_asked(run, o
     assert not records(out)
 
 
+def test_a_type_that_datasets_cannot_load_is_refused(run, tmp_path):
+    sizes = pa.array([[("width", 1)]], pa.map_(pa.string(), pa.int8()))
+    pq.write_table(pa.table({"qry": ["a"], "pos_text": ["b"], "sizes": sizes}), tmp_path / "pairs.parquet")
+    with pytest.raises(UsageError, match="cannot load its type"):
+        run(source=tmp_path / "pairs.parquet", keep_columns=["sizes"])
+
+
 def test_every_column_of_ours_is_reserved():
     assert {*COLUMNS, "qry", "pos"} == OUR_NAMES

@@ -10,7 +10,9 @@ from samples import ROOT, all_kinds, caption_rows, contents, picture, records, s
 import distill
 from distill import UsageError
 from distill.core.records import Reply
+from distill.store.entries import saved_entries
 from distill.store.lock import locked
+from distill.store.manifest import read_manifest
 from distill.store.replies import Key, ReplyWriter
 
 
@@ -245,3 +247,24 @@ def test_a_newer_format_is_refused(version_1, file):
     (version_1 / file).write_text(json.dumps({"format_version": 3}))
     with pytest.raises(UsageError, match=r"format version 3.*Upgrade"):
         distill.validate(version_1)
+
+
+@pytest.mark.parametrize("harm", ["none", "a changed reply", "a lost reply", "cut entries", "damaged entries"])
+def test_saved_entries_never_hide_a_reply_or_its_loss(run, teacher, out, harm):
+    run()
+    (replies,), (entries,) = out.glob("replies/*"), out.glob("status/*.entries.jsonl")
+    recipes = [recipe.id for recipe in read_manifest(out).recipes.values()]
+    assert saved_entries(out, replies, 0, recipes)[1] == replies.stat().st_size
+    first, second, *rest = replies.read_bytes().splitlines(keepends=True)
+    if harm == "a changed reply":
+        replies.write_bytes(b"".join([first, second.replace(b"[Entity]", b"[Entitx]"), *rest]))
+    if harm == "a lost reply":
+        replies.write_bytes(b"".join([first, *rest]))
+    if harm == "cut entries":
+        entries.write_bytes(entries.read_bytes()[:-20])
+    if harm == "damaged entries":
+        entries.write_bytes(entries.read_bytes().replace(b"AAAA", b"AAAB"))
+    assert run()["pairs"]["written"] == 6
+    assert sum(len(path.read_bytes().splitlines()) for path in out.glob("replies/*") if path != replies) == (
+        "reply" in harm
+    )

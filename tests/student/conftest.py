@@ -7,12 +7,12 @@ from importlib import import_module
 
 import pytest
 import torch
+from distill.flows.cli import app
 from samples import picture, write_lines
 from standins.server import StandIn
 from typer.testing import CliRunner
 
 import distill
-from distill.flows.cli import app
 from student.pairs import ROWS, TEXTS, evidence
 from student.tiny import make_tokenizer, save_encoder, save_model
 

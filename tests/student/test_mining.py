@@ -87,13 +87,16 @@ def test_a_later_build_names_no_candidate_that_it_drops_and_no_new_positive(phot
     file.write_bytes(b"".join(file.read_bytes().splitlines(keepends=True)[1:]))
     with pytest.raises(distill.UsageError, match=r"has changed\. Run `distill mine` again"):
         distill.build(out)
+    distill.mine(out, negatives=0)
+    assert "negatives" not in distill.build(out) and "neg_ids" not in shard_rows(out)[0]
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
         ({"encoder": "./nowhere"}, "No model folder"),
-        ({"negatives": 0}, "--negatives runs from 1"),
+        ({"negatives": -1}, "--negatives runs from 0"),
+        ({"encoder": ""}, "Name an --encoder"),
         ({"margin": float("nan")}, "--margin from 0"),
         ({"images": "/"}, "If they moved, use --images"),
     ],
@@ -140,3 +143,4 @@ def test_training_uses_the_negatives_only_on_request(call, mined, built, base, t
         return (tmp_path / name / "model.safetensors").read_bytes()
 
     assert trained("plain", built) == trained("unused", mined) != trained("used", mined, "--negatives", 2)
+    call("train", mined, "--model", base(), "--out", tmp_path / "more", "--negatives", 3, status=2)

@@ -4,15 +4,15 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from distill.core.records import ROLES, Input, Pair
+from distill.core.records import ROLES, Pair
 from distill.sources.inputs import address
 from distill.sources.pairs import TAKEN, RowStates
+from distill.store.entries import reply_key
 from distill.store.journal import Piece, in_pieces
-from distill.store.listing import all_listings, listed_pairs
+from distill.store.listing import all_listings, listed_records, pair_of
 from distill.store.lock import Partition
-from distill.store.replies import short_key
 
 if TYPE_CHECKING:
     import numpy as np
@@ -30,7 +30,7 @@ class Listed(NamedTuple):
     last_position: int
     rows: dict[str, "NDArray[np.uint64]"]
     """By subset, a line for each pair: its row, and then each side's state and the key of its replies."""
-    digests: list[tuple[str | None, ...]]
+    digests: list[tuple[str, str, str]]
     sample: list[Pair]
 
 
@@ -63,24 +63,28 @@ class FinishedRows:
 
 
 def _reading(recipes: Mapping[str, str], partition: Partition) -> Callable[[Piece], Listed | None]:
-    def state_and_key(pair: Pair, role: str, side: Input) -> tuple[int, int]:
-        is_anothers = partition.of > 1 and not partition.owns(address(role, side.text, side.image_path))
-        if pair.qry.fault or pair.pos.fault or is_anothers:
+    """It works on the records as they are stored, since making a `Pair` of each would double the time."""
+
+    def state_and_key(role: str, side: dict[str, Any]) -> tuple[int, int]:
+        if partition.of > 1 and not partition.owns(address(role, side["text"], side["image_path"])):
             return DONE, 0
-        return (OPEN, short_key(recipes[side.kind], side.id)) if side.id else (_UNOPENED, 0)
+        return (OPEN, reply_key(recipes[side["kind"]], side["id"])[0]) if side["id"] else (_UNOPENED, 0)
 
     def read(piece: Piece) -> Listed | None:
         import numpy as np
 
-        if not (pairs := list(listed_pairs(piece.path, piece.start, piece.end))):
+        if not (records := list(listed_records(piece.path, piece.start, piece.end))):
             return None
-        lines = defaultdict(list)
-        for pair in pairs:
-            qry, pos = state_and_key(pair, ROLES[0], pair.qry), state_and_key(pair, ROLES[1], pair.pos)
-            lines[pair.subset].append((pair.row, *qry, *pos))
-        rows = {subset: np.array(found, np.uint64) for subset, found in lines.items()}
-        images = (side for pair in pairs for side in pair.sides if side.image_digest)
-        digests: list[tuple[str | None, ...]] = [(s.image_path, s.image_stamp, s.image_digest) for s in images]
-        return Listed(piece.path, pairs[-1].position, rows, digests, pairs[:: 1 + len(pairs) // _SAMPLED])
+        lines, digests = defaultdict[str, list[int]](list), []
+        for record in records:
+            line, has_fault = lines[record["subset"]], record["qry"]["fault"] or record["pos"]["fault"]
+            line.append(record["row"])
+            for role in ROLES:
+                line += (DONE, 0) if has_fault else state_and_key(role, record[role])
+                if (side := record[role])["image_digest"]:
+                    digests.append((side["image_path"], side["image_stamp"], side["image_digest"]))
+        rows = {subset: np.array(found, np.uint64).reshape(-1, 5) for subset, found in lines.items()}
+        sample = list(map(pair_of, records[:: 1 + len(records) // _SAMPLED]))
+        return Listed(piece.path, records[-1]["position"], rows, digests, sample)
 
     return read

@@ -123,7 +123,7 @@ def _send_batches(setup: FeederSetup, pipe: BinaryIO) -> None:
         warnings.flush()
 
     recipes = [recipe.id for recipe in setup.manifest.recipes.values()]
-    with ReplyIndex(setup.run, recipes) as index, _Sender(pipe) as sender:
+    with ReplyIndex(setup.run, recipes, quick=True) as index, _Sender(pipe) as sender:
         feeder = Feeder(setup, index)
         for sides in feeder.jobs(sender.time_to_check):
             for job in sides:

@@ -196,7 +196,8 @@ class Feeder:
         entries = self._index.entries(self._recipes[kind].id, input_id)
         if not entries:
             return 0, None
-        if noted_usable(entries, self._checker.fingerprint, len(self._checker.schema.units)):
+        is_noted = noted_usable(entries, self._checker.fingerprint, len(self._checker.schema.units))
+        if is_noted and self._index.are_sound(entries):
             return None
         history = self._index.history(entries)
         status = outcome(history, self._checker, text).status

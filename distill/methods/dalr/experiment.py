@@ -23,7 +23,7 @@ from distill.methods.dalr.model import Dalr
 from distill.methods.dalr.objective import TERMS
 from distill.methods.dalr.sts import Sts
 from distill.methods.examples import Example, by_image, split
-from distill.methods.recall import ranks
+from distill.methods.recall import members, ranks
 from distill.methods.settings import DalrSettings
 from distill.methods.training import MethodLoop, Training, weighted
 from distill.student.data.batches import batch_order
@@ -136,6 +136,8 @@ class _DalrLoop(MethodLoop):
     ) -> None:
         super().__init__(model, batches, steps, training, lr_scheduler_type="linear", max_grad_norm=1.0)
         self._settings, self._best = settings, training.out / "best.pt"
+        if not training.saved:  # it is from an attempt that left no checkpoint, perhaps with other settings
+            self._best.unlink(missing_ok=True)
         if dev:
             self.add_callback(_KeepBest(dev, settings.check_steps, self._best))
 
@@ -195,10 +197,8 @@ def load_sentence_model(name: str) -> Any:
 def measure(model: Any, examples: Sequence[Example], tests: Mapping[str, Sts]) -> tuple[list[bool], dict[str, float]]:
     """For each caption that has another of its image, whether one of those is its nearest. And each file's Spearman."""
     figures = {f"Spearman, {name}": sts.spearman(model) for name, sts in tests.items()}
-    groups = np.unique([by_image(example) for example in examples], return_inverse=True)[1]
-    is_self = np.eye(len(examples), dtype=bool)
-    is_right = (groups[:, None] == groups) & ~is_self
-    if not (asked := is_right.any(axis=1)).any():
+    others = [[at for at in group if at != own] for own, group in enumerate(members(list(map(by_image, examples))))]
+    if not (asked := [own for own, right in enumerate(others) if right]):
         return [], figures
     vectors = model.encode([example.caption for example in examples], show_progress_bar=False)
-    return (ranks(vectors[asked], vectors, is_right[asked], is_self[asked]) == 1).tolist(), figures
+    return (ranks(vectors[asked], vectors, list(filter(None, others)), asked) == 1).tolist(), figures

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from transformers import AutoModel, AutoTokenizer
 
 from distill.core.errors import UsageError, log
@@ -22,7 +21,7 @@ from distill.methods.dasd.model import Dasd, load_tower
 from distill.methods.dasd.objective import DISENTANGLING, TERMS, Step, discriminator
 from distill.methods.dasd.sentence_module import DasdEncoder
 from distill.methods.examples import Example, by_image, split
-from distill.methods.recall import estimate, ranks
+from distill.methods.recall import estimate, members, ranks
 from distill.methods.settings import DasdSettings
 from distill.methods.training import MethodLoop, Training, weighted
 from distill.runtime.workers import batched
@@ -77,8 +76,7 @@ class DasdExperiment:
     def measure(self, folder: Path) -> tuple[Sequence[bool], dict[str, float]]:
         encoder = DasdEncoder.load(str(folder)).to(best_device())
         found, english = encoder.features([each.query for each in self.held_out]), self._english(self.held_out)
-        groups = np.unique([each.candidate for each in self.held_out], return_inverse=True)[1]
-        is_right, figures = groups[:, None] == groups, {}
+        right, figures = members([each.candidate for each in self.held_out]), {}
         if "f_sa" in found:  # the probe: how well a linear map finds the English vector from each feature
             fitted_on = self._training[:_FITTED_ON]
             known, wanted = encoder.features([each.query for each in fitted_on]), self._english(fitted_on)
@@ -92,8 +90,8 @@ class DasdExperiment:
                 figures[f"probe R², {name}"] = float(
                     1 - ((guessed - english) ** 2).sum() / english.var(axis=0).sum() / len(english)
                 )
-                figures[f"probe Recall@1, {name}"] = float((ranks(guessed, english, is_right) == 1).mean())
-        return (ranks(found["r_T"], english, is_right) == 1).tolist(), figures
+                figures[f"probe Recall@1, {name}"] = float((ranks(guessed, english, right) == 1).mean())
+        return (ranks(found["r_T"], english, right) == 1).tolist(), figures
 
     def evaluation(self, folder: Path) -> dict[str, Any]:
         queries = [each.query for each in self.held_out]
@@ -118,8 +116,14 @@ class DasdExperiment:
 
     @cached_property
     def _image_map(self) -> tuple[Vectors, Vectors]:
-        pictures = [each.picture for each in self._training if each.picture]
-        return self._vectors(str(self._settings.image_encoder), pictures), self._english(self._training)
+        """Each image once, with the mean of its captions, so that leaving one out leaves out an image."""
+        _, firsts, images = np.unique(list(map(by_image, self._training)), return_index=True, return_inverse=True)
+        english = self._english(self._training)
+        np.add.at(sums := np.zeros((len(firsts), english.shape[1]), np.float32), images, english)
+        pictures = [picture for at in firsts if (picture := self._training[at].picture)]
+        return self._vectors(str(self._settings.image_encoder), pictures), sums / np.bincount(images)[:, None].astype(
+            np.float32
+        )
 
 
 def _untrained(settings: DasdSettings) -> DasdEncoder:
@@ -210,9 +214,11 @@ def recalls(
     (_, first_query, query_of), (_, first_target, target_of) = (
         np.unique(each, True, True) for each in (queries, targets)
     )
-    is_right: NDArray[np.bool_] = np.zeros((len(first_query), len(first_target)), bool)
-    is_right[query_of, target_of] = True
+    to, back = [list[int]() for _ in first_query], [list[int]() for _ in first_target]
+    for query, target in zip(query_of, target_of, strict=True):
+        to[query].append(target)
+        back[target].append(query)
     ours, theirs = vectors[first_query], target_vectors[first_target]
-    ways = {"to": ranks(ours, theirs, is_right), "from": ranks(theirs, ours, is_right.T)}
+    ways = {"to": ranks(ours, theirs, to), "from": ranks(theirs, ours, back)}
     found = {f"{way}_recall_at_{k}": estimate(rank <= k) for way, rank in ways.items() for k in (1, 5, 10)}
     return found | {"mean_recall": {"value": fmean(each["value"] for each in found.values()), "interval": None}}

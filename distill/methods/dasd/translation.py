@@ -61,9 +61,9 @@ class _Stored:
 
 
 def translate(
-    texts: Sequence[str], language: str, name: str | None, urls: Sequence[str], folder: Path
+    texts: Sequence[str], language: str, name: str | None, urls: Sequence[str], folder: Path, only_stored: bool
 ) -> dict[str, str]:
-    """By English text. One that the translator fails on is left out, and is tried again next time."""
+    """By English text. One that the translator fails on is left out, and is tried again unless `only_stored`."""
     language = language.strip().title()
     if urls:
         teacher = run_to_end(discover(urls, TeacherChoice.of(name), FaultSettings(), None))
@@ -73,7 +73,12 @@ def translate(
         stored = _Stored(folder, digest("local", weights_digest(model), prefix))
     with (
         closing(stored),
-        tqdm(desc="translating", total=len(lacking := stored.lacking(texts)), delay=2, disable=None) as bar,
+        tqdm(
+            desc="translating",
+            total=len(lacking := [] if only_stored else stored.lacking(texts)),
+            delay=2,
+            disable=None,
+        ) as bar,
     ):
         if urls and lacking:
             run_to_end(_ask(lacking, _OPENING.format(language), teacher, urls, stored, bar))
@@ -86,7 +91,11 @@ def translate(
                 stored.add(_key(text), translation.strip())
             bar.update(len(batch))
     if len(failed := stored.lacking(texts)) == len(set(texts)):
-        raise TeacherError("The translator has translated no caption.")
+        raise TeacherError(
+            f"{folder} was trained with another translator."
+            if only_stored
+            else "The translator has translated no caption."
+        )
     if failed:
         log.warning("%d caption(s) have no translation, and are left out. The first: %r.", len(failed), failed[0][:100])
     return {text: translation for text in texts if (translation := stored.by_key.get(_key(text)))}

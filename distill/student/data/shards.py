@@ -12,7 +12,7 @@ from distill.core.files import read_json
 from distill.core.ids import digest
 from distill.core.records import ROLES
 from distill.images.folder import ImageFolder
-from distill.shards.variant_folder import find_variants, pick_variant, read_card
+from distill.shards.variant_folder import NEG_IDS, find_variants, pick_variant, read_card
 from distill.store.folder import is_run
 from distill.store.manifest import read_manifest
 from distill.student.data.images import read_image
@@ -59,6 +59,11 @@ class Shards:
     @cached_property
     def longest_target(self) -> int:
         return max(int(pc.max(pc.list_value_length(self.rows.data[f"{role}_target_ids"])).as_py()) for role in ROLES)
+
+    @cached_property
+    def most_negatives(self) -> int:
+        has_any = NEG_IDS in self.rows.column_names
+        return int(pc.max(pc.list_value_length(self.rows.data[NEG_IDS])).as_py()) if has_any else 0
 
     @cached_property
     def fixed_ids(self) -> tuple[int, ...] | None:

@@ -8,7 +8,6 @@ from pathlib import Path
 from distill.core.errors import UsageError
 from distill.evidence.schema import Schema
 from distill.exchange.exporting import render_instruction
-from distill.shards.variant_folder import NEG_IDS
 from distill.student.data.batches import batches_per_epoch
 from distill.student.data.shards import Shards
 from distill.student.record import StudentRecord
@@ -28,9 +27,9 @@ def plan_training(
     at_once, schema = settings.batch_size * processes, shards.card.unit_schema
     if (pool := settings.pool or at_once) % at_once:
         raise UsageError(f"--pool must be a multiple of {at_once}, which is --batch-size times the processes.")
-    if settings.negatives and NEG_IDS not in shards.rows.column_names:
+    if settings.negatives > shards.most_negatives:
         raise UsageError(
-            f"--negatives needs {NEG_IDS}, and {shards.folder} has none. Run `distill mine`, and build again."
+            f"No query of {shards.folder} has {settings.negatives} negative(s). Run `distill mine`, and build again."
         )
     batches = batches_per_epoch(shards.subsets, pool)
     if pool < 2:

@@ -10,13 +10,15 @@ from distill.store.lock import locked
 from distill.student import processes
 from distill.student.cards import MODULES, write_cards
 from distill.student.data.shards import Shards
-from distill.student.record import StudentRecord, last_saved, read_record
+from distill.student.record import METHOD_RECORD, StudentRecord, last_saved, read_record
 
 _WORK = "training"
 
 
 def saved_progress(out: Path, plan: StudentRecord) -> Path | None:
     """What `out` holds of this training already."""
+    if last_saved(out, METHOD_RECORD):
+        raise UsageError(f"{out} holds a model of DALR or DASD. Choose another --out.")
     if saved := last_saved(out):
         read_record(saved).require_same_training(plan, out)
     elif out.exists() and any(out.iterdir()) and not (out / f".{_WORK}.lock").exists():

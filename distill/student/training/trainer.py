@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from accelerate import DistributedType, FullyShardedDataParallelPlugin, PartialState
 
+from distill.shards.dataset_card import may_write
 from distill.student.cards import write_cards
 from distill.student.data.feed import Feed
 from distill.student.record import StudentRecord, write_record
@@ -17,6 +18,7 @@ class StudentTrainer(Loop):
 
     def __init__(self, model: Any, processor: Any, feed: Feed, record: StudentRecord, out: Path, bf16: bool) -> None:
         self._record, self._feed, settings = record, feed, record.settings
+        self._had_a_card = not may_write(out / "README.md")
         super().__init__(
             model,
             feed,
@@ -42,6 +44,8 @@ class StudentTrainer(Loop):
         return dict(inputs["pool"].loss(model, inputs["number"], settings.temperature, settings.mask_equal))
 
     def write_record(self, folder: Path, step: int) -> None:
+        if self._record.settings.lora_rank and not self._had_a_card:  # peft has just written its empty template
+            (folder / "README.md").unlink(missing_ok=True)
         write_cards(folder, self._record.model_copy(update={"step": step}))
         write_record(folder, self._record, step)
 
