@@ -27,16 +27,23 @@ MANY_PAIRS = 4_000
 """With fewer, starting workers takes longer than they save."""
 
 
-def worker_count(is_large: bool, most: int) -> int:
-    """One for each core that this process may use, and none if there is only one."""
+def worker_count(is_large: bool, most: int, cores_each: int = 1) -> int:
+    """By the cores that this process may use, and none if there is only one."""
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    return min(cores, most) if is_large and cores > 1 else 0
+    return min(cores // cores_each, most) if is_large and cores > 1 else 0
 
 
 def batched(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
     iterator = iter(items)
     while batch := list(islice(iterator, size)):
         yield batch
+
+
+def noting(items: Iterable[Item], noted: deque[Item]) -> Iterator[Item]:
+    """For a caller that needs each item again with its result. `itertools.tee` would hold dozens more than that."""
+    for item in items:
+        noted.append(item)
+        yield item
 
 
 def in_order(

@@ -1,10 +1,11 @@
 """A build: shards, rejects, summary and dataset card, as a pure function of a run folder."""
 
+from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
-from itertools import tee
+from itertools import cycle
 from pathlib import Path
 
 import orjson
@@ -13,8 +14,9 @@ from tqdm import tqdm
 
 from distill.core.errors import UsageError, log
 from distill.core.files import draft_folder, write_json
+from distill.core.records import Pair
 from distill.evidence.schema import Schema
-from distill.runtime.workers import MANY_PAIRS, batched, in_order, worker_count
+from distill.runtime.workers import MANY_PAIRS, batched, in_order, noting, worker_count
 from distill.shards.arrow import ShardWriter
 from distill.shards.dataset_card import dataset_card, may_write
 from distill.shards.joined import Joined
@@ -96,7 +98,9 @@ def build_shards(
     counters = {subset: Counters() for subset in run.manifest.sizes}
     thoughts, with_images = Thoughts(run, schema), run.options.embed_images
     making = partial(_row_making, [its_run.manifest for its_run in runs.values()], schema, run.tokenizer)
-    workers = worker_count(run.size >= MANY_PAIRS and not with_images, _MOST_WORKERS)
+    workers = worker_count(
+        run.size >= MANY_PAIRS and not with_images, _MOST_WORKERS, cores_each=2
+    )  # others check replies
 
     def pairs(work: str) -> Generator[ResolvedPair]:
         found = matched(run, others) if others else run.pairs()
@@ -107,13 +111,14 @@ def build_shards(
         outputs = [_Output(its_run, folder, schema, joined, stack) for folder, its_run in runs.items()]
         written = _written(stack.enter_context(closing(pairs("building"))), counters, outputs)
         light = ((resolved.pair, list(_sides(resolved, thoughts))) for resolved in written)
-        batches, ahead = tee(batched(light, _BATCH_PAIRS_WITH_IMAGES if with_images else _BATCH_PAIRS))
+        batches: deque[list[tuple[Pair, list[Side]]]] = deque()
+        ahead = noting(batched(light, _BATCH_PAIRS_WITH_IMAGES if with_images else _BATCH_PAIRS), batches)
         jobs = ((at, [side for _, sides in batch for side in sides]) for batch in ahead for at in range(len(outputs)))
         rows = stack.enter_context(closing(in_order(making, jobs, workers)))
-        for batch in batches:
-            arrays = joined.arrays([pair for pair, _ in batch])
-            for output in outputs:
-                output.write(next(rows), arrays)
+        for output, made in zip(cycle(outputs), rows):
+            if output is outputs[0]:
+                arrays = joined.arrays([pair for pair, _ in batches.popleft()])
+            output.write(made, arrays)
         origin = origin_of(run)._replace(matched_with=[other.folder.resolve().name for other in others])
         summary, *_ = [output.finish(counters, origin, thoughts.counts()) for output in outputs]
         for output in outputs:

@@ -1,10 +1,10 @@
 """A run folder read back. `Run.pairs` is the one place that decides which pairs are written."""
 
+from collections import deque
 from collections.abc import Callable, Container, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import tee
 from pathlib import Path
 
 import regex
@@ -14,7 +14,7 @@ from distill.core.records import ROLES, Fault, Input, Pair, Reply
 from distill.evidence.checker import Verdict
 from distill.evidence.think_tags import split_thinking
 from distill.runtime.scratch import IdCounter
-from distill.runtime.workers import MANY_PAIRS, batched, in_order, worker_count
+from distill.runtime.workers import MANY_PAIRS, batched, in_order, noting, worker_count
 from distill.store.history import History, Outcome, history_of, outcome
 from distill.store.listing import read_listing
 from distill.store.manifest import Manifest
@@ -137,15 +137,15 @@ class Run:
             ]
 
         listed = (both for both in self.listed() if only is None or both[0].id in only)
-        batches, to_check = tee(batched(listed, _BATCH_PAIRS))
-        jobs = ([stored(pair) for _, pair in batch] for batch in to_check)
+        batches: deque[list[tuple[Pair, Pair]]] = deque()
+        jobs = ([stored(pair) for _, pair in batch] for batch in noting(batched(listed, _BATCH_PAIRS), batches))
         workers = worker_count(self.size >= MANY_PAIRS, _MOST_WORKERS)
         with (
             ReplyIndex(self.folder, [recipe.id for recipe in recipes.values()]) as index,
             closing(in_order(partial(_checking, self.manifest, max_rung), jobs, workers)) as results,
         ):
-            for batch, checked in zip(batches, results, strict=True):
-                yield from zip((pair for pair, _ in batch), checked, strict=True)
+            for checked in results:
+                yield from zip((pair for pair, _ in batches.popleft()), checked, strict=True)
 
 
 def _checking(manifest: Manifest, max_rung: int | None) -> Callable[[list[list[_Stored]]], list[list[_Checked]]]:

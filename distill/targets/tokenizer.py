@@ -27,7 +27,6 @@ class StudentTokenizer:
         self.token_ids: list[int] = [self._backend.token_to_id(token) for token in tokens]
         added = self._backend.get_added_tokens_decoder().values()
         self.special_tokens = sorted({token.content for token in added if token.special} - set(tokens))
-        self._words = WordCache(self._encode) if cuts_before_spaces(orjson.loads(self._backend.to_str())) else None
 
     @classmethod
     def load(cls, name: str, tokens: Sequence[str]) -> Self:
@@ -66,6 +65,10 @@ class StudentTokenizer:
                     continue
             encoding = next(encodings) if ids is None else self._backend.encode(text, add_special_tokens=False)
             yield encoding.ids, partial(_end_of, encoding)
+
+    @cached_property
+    def _words(self) -> WordCache | None:
+        return WordCache(self._encode) if cuts_before_spaces(orjson.loads(self._backend.to_str())) else None
 
     @cached_property
     def _lengths(self) -> dict[int, int]:
