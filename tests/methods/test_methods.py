@@ -1,6 +1,7 @@
 """DALR and DASD as commands, on tiny random models."""
 
 import json
+import os
 import signal
 import subprocess
 
@@ -169,9 +170,10 @@ def test_the_static_adapter_is_as_large_as_the_dynamic_one(encoder):
 def test_an_interrupted_training_resumes_to_the_same_model(call, options, photos, parallel, tmp_path, method):
     source = (photos, *CAPTIONS) if method == "dalr" else (parallel,)
     command, log = [method, "train", *source, *options(method, "small"), "--steps", 60, "--out"], tmp_path / "log"
+    threads = os.environ | {"OMP_NUM_THREADS": str(torch.get_num_threads())}  # so that both round alike
     with (
         log.open("w") as errors,
-        subprocess.Popen([DISTILL, *map(str, command), tmp_path / "parts"], stderr=errors) as process,
+        subprocess.Popen([DISTILL, *map(str, command), tmp_path / "parts"], stderr=errors, env=threads) as process,
     ):
         wait_for(lambda: "step 2 of 60" in log.read_text() or process.poll() is not None)
         process.send_signal(signal.SIGTERM)
