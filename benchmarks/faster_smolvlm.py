@@ -1,0 +1,65 @@
+"""`distill`, with short cuts for a SmolVLM student on a CPU: python benchmarks/faster_smolvlm.py DIR COMMAND...
+
+The vision encoder is frozen, so it runs once for each image. DIR keeps its features, at 1.6 MB an image. And in training
+the language model is compiled, which needs a C++ compiler, and skips most padding. Generation does not
+copy the keys that several heads share. All these change only the rounding.
+"""
+
+import hashlib
+import sys
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file, save
+from transformers import AttentionInterface, LlamaModel
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
+from transformers.modeling_outputs import BaseModelOutputWithPast, BaseModelOutputWithPooling
+from transformers.models.idefics3.modeling_idefics3 import Idefics3VisionTransformer
+
+from distill.core.files import replacing
+from distill.flows.cli import main
+
+TOGETHER = 4  # sequences of about one length
+folder, see, read = Path(sys.argv.pop(1)), Idefics3VisionTransformer.forward, LlamaModel.forward
+
+
+def features(encoder, pixels, mask):
+    path = folder / hashlib.sha256(pixels.to("cpu", torch.bfloat16).view(torch.int16).numpy()).hexdigest()
+    if not path.exists():
+        with replacing(path) as file:
+            file.write(save({"states": see(encoder, pixels[None], mask[None]).last_hidden_state[0].bfloat16()}))
+    return load_file(path)["states"].to(pixels)
+
+
+def see_once(encoder, pixel_values, patch_attention_mask, **_):
+    each = [features(encoder, *image) for image in zip(pixel_values, patch_attention_mask, strict=True)]
+    return BaseModelOutputWithPooling(last_hidden_state=torch.stack(each))
+
+
+def read_unpadded(model, inputs_embeds, attention_mask, **more):
+    """Training pads on the right, where no real token looks, so the padding can be cut off."""
+    if not model.training:
+        return read(model, inputs_embeds=inputs_embeds, attention_mask=attention_mask, **more)
+    if model.config._attn_implementation != "eager":  # on a CPU, the fused kernel's backward pass is slow in bf16
+        model.set_attn_implementation("eager")
+        for layer in model.layers:
+            layer.compile(dynamic=True)
+    lengths, states = attention_mask.sum(dim=1), torch.zeros_like(inputs_embeds)
+    for rows in lengths.argsort().split(TOGETHER):
+        width = lengths[rows].max()
+        states[rows, :width] = read(model, inputs_embeds=inputs_embeds[rows, :width], use_cache=False)[0]
+    return BaseModelOutputWithPast(last_hidden_state=states)
+
+
+def attend(module, query, key, value, mask, scaling=None, **more):
+    """For one new token, the heads that share their keys can be read as so many tokens of one head."""
+    if query.shape[2] > 1:
+        return sdpa_attention_forward(module, query, key, value, mask, scaling=scaling, **more)
+    folded = query.reshape(*key.shape[:2], -1, query.shape[3])
+    found = torch.nn.functional.scaled_dot_product_attention(folded, key, value, mask, scale=scaling)
+    return found.reshape(query.shape).transpose(1, 2), None
+
+
+AttentionInterface.register("sdpa", attend)
+Idefics3VisionTransformer.forward, LlamaModel.forward = see_once, read_unpadded
+main()

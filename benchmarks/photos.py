@@ -1,0 +1,162 @@
+"""From photographs to a search, with real models: python benchmarks/photos.py PHOTOS OUT. See docs/student-results.md.
+
+A teacher writes the evidence for the training photographs and their captions, students train on the shards, and each
+caption of the test photographs looks for its own. It takes hours on a CPU, and the same command resumes.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from harness import DISTILL, ENVIRONMENT, HERE
+from huggingface_hub import snapshot_download
+
+from distill.core.ids import digest_bytes
+from distill.encoders.frozen import load_encoder
+from distill.encoders.stored import Picture, StoredVectors, unit
+from distill.images.folder import ImageFolder
+from distill.sources.retrieval_tasks import read_tasks
+from distill.sources.source import open_source
+from distill.student.evaluation.evaluation_set import EvaluationSet
+from distill.student.evaluation.scoring import bootstrap, hits
+from distill.student.evaluation.stage import Evaluation
+from distill.student.settings import EncodeSettings
+from distill.targets.variants import VARIANTS
+
+STUDENT, ENCODER = "HuggingFaceTB/SmolVLM-256M-Instruct", "google/siglip2-base-patch16-224"
+TRAINING = "--lora-rank 16 --learning-rate 2e-3 --warmup 0.05 --batch-size 4 --accumulation 1 --temperature 0.05"
+ALWAYS = "--mask-equal --bf16 --no-gradient-checkpointing --save-steps 50"
+INSTRUCTION = "Write the evidence."  # the default is a fifth of all tokens here
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("photos", type=Path, help="a folder with captions.jsonl")
+parser.add_argument("out", type=Path, help="a folder for the run, the students and the logs")
+parser.add_argument("--captions", type=int, default=2, help="how many to use of each photograph")
+parser.add_argument("--training", default=TRAINING, help="flags of `distill train`")
+parser.add_argument("--validate", action="store_true", help="test on 100 of the training photographs, left out")
+parser.add_argument("--study", action="store_true", help="train all six variants")
+parser.add_argument("--jobs", type=int, default=2, help="students to train at once")
+options = parser.parse_args()
+out = options.out
+RUN, BASE, TRAIN, TEST = (out / name for name in ("run", "base", "train.jsonl", "test.jsonl"))
+HEADLINE = "semantic-boundary"
+BESIDE = {
+    "untrained": ["--max-steps", 0],
+    "none-trailing": ["--variant", "none-trailing"],
+    "none-trailing-with-negatives": ["--variant", "none-trailing", "--negatives", 1],
+}
+
+
+def write_tables():
+    """Returns the test as a task."""
+    photos = [json.loads(line) for line in (options.photos / "captions.jsonl").read_text().splitlines()]
+    train, test = ([photo for photo in photos if photo["split"] == split] for split in ("train", "test"))
+    if options.validate:
+        train, test = train[:-100], train[-100:]
+    for path, some in ((TRAIN, train), (TEST, test)):
+        pairs = [(caption, photo["image"]) for photo in some for caption in photo["captions"][: options.captions]]
+        rows = (json.dumps({"qry": caption, "pos_image_path": image, "subset": "photos"}) for caption, image in pairs)
+        path.write_text("\n".join(rows))
+    return next(read_tasks(open_source(str(TEST), None, None, options.photos), None, 0))
+
+
+def copy_base_model():
+    """Its processor scales an image straight to 512 pixels. By way of 2,048, that takes as long as a training step."""
+    if not (BASE / "preprocessor_config.json").exists():
+        original = snapshot_download(STUDENT, ignore_patterns=["onnx/*"])
+        shutil.copytree(original, BASE, dirs_exist_ok=True, ignore=shutil.ignore_patterns("preprocessor_config.json"))
+        config = json.loads(Path(original, "preprocessor_config.json").read_text())
+        config |= {"size": {"longest_edge": 512}, "do_image_splitting": False}
+        (BASE / "preprocessor_config.json").write_text(json.dumps(config))
+
+
+def distill(*arguments, log=None):
+    """With a `log`, it is one of the jobs that share the cores and the vision encoder's features."""
+    if not log:
+        subprocess.run([DISTILL, *map(str, arguments)], env=ENVIRONMENT, check=True)
+        return
+    print(f"{arguments[0]}: see {(path := out / f'{log}.log')}", flush=True)
+    command = [sys.executable, HERE / "faster_smolvlm.py", out / "features", *map(str, arguments)]
+    threads = {"OMP_NUM_THREADS": str(max(1, os.cpu_count() // options.jobs))}
+    with path.open("a") as file:
+        subprocess.run(command, env=ENVIRONMENT | threads, stdout=file, stderr=file, check=True)
+
+
+def make_shards():
+    if not (out / "shards-made").exists():
+        distill("run", TRAIN, "--images", options.photos, "--out", RUN, "--teacher", "smolvlm", "--tokenizer", STUDENT)
+        distill("mine", RUN, "--encoder", ENCODER, "--negatives", 1)
+        distill("build", RUN, "--variants", ",".join([*VARIANTS, "none-trailing"]))
+        (out / "shards-made").touch()
+
+
+def training():
+    return [RUN, "--model", BASE, "--instruction", out / "instruction.j2", *f"{options.training} {ALWAYS}".split()]
+
+
+def study():
+    return ["study", *training(), "--out", out / "study", "--eval", TEST, "--eval-images", options.photos]
+
+
+def make_student(name):
+    if name in VARIANTS:
+        distill(*study(), "--eval-batch-size", 100, "--cell", name, log=name)
+    else:
+        distill("train", *training(), *BESIDE[name], "--out", out / name, log=name)
+        distill("evaluate", out / name, TEST, "--images", options.photos, "--batch-size", 100, "--bf16", log=name)
+
+
+def student_result(name, task):
+    """Its hits, and the share of its generations that are well-formed. Both come from the stored encodings."""
+    folder = out / "study" / "seed-0" / name if name in VARIANTS else out / name
+    evaluation = Evaluation(folder, EvaluationSet([task], options.photos), EncodeSettings(bf16=True))
+    tokens = evaluation.record.read_tokens
+    return evaluation.hits(tokens)[task.name], evaluation.report(tokens)["well_formed_rate"]
+
+
+def encoder_result(task):
+    images = ImageFolder(options.photos)
+    queries = [query.text for query in task.queries]
+    pictures = [Picture(path, digest_bytes(images.read(path))) for _, path in task.candidates]
+    with StoredVectors(out, load_encoder(ENCODER), images) as stored:
+        stored.make([*queries, *pictures])
+        vectors = unit(stored.read(queries)), unit(stored.read(pictures))
+    return hits(*vectors, task.positives, None, task.also_right()), None
+
+
+def shown(values, task, sign=""):
+    """The mean in percent. The interval draws photographs, since the captions of one succeed or fail together."""
+    by_photo = np.bincount(task.positives, values) / np.bincount(task.positives)
+    interval = " to ".join(f"{100 * end:{sign}.1f}" for end in bootstrap([by_photo]) or ())
+    return f"{100 * by_photo.mean():{sign}.1f} ({interval})" if interval else "-"
+
+
+def main():
+    out.mkdir(parents=True, exist_ok=True)
+    task = write_tables()
+    make_shards()
+    copy_base_model()
+    (out / "instruction.j2").write_text(INSTRUCTION)
+    cells = [variant for variant in reversed(VARIANTS) if options.study and variant != HEADLINE]
+    with ThreadPoolExecutor(options.jobs) as jobs:
+        list(jobs.map(make_student, [*cells, HEADLINE, *BESIDE]))
+    if options.study:
+        distill(*study())
+    results = {name: student_result(name, task) for name in (HEADLINE, *BESIDE)} | {ENCODER: encoder_result(task)}
+    own_hits, own_formed = results[HEADLINE]
+    print(f"\n{len(task.queries):,} captions, {len(task.candidates)} photographs")
+    print("| Model | Recall@1, % | Less `none-trailing`'s | Well-formed |\n|---|---|---|---|")
+    for name, (found, formed) in results.items():
+        figures = shown(found, task), shown(1.0 * found - results["none-trailing"][0], task, "+")
+        print(f"| {name} | {' | '.join(figures)} | {'-' if formed is None else f'{formed:.1%}'} |")
+    if own_hits.mean() < 0.25 or own_formed < 0.95:
+        sys.exit("The student misses its goal: a Recall@1 of 25%, with 95% well-formed.")
+
+
+main()
