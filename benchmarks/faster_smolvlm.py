@@ -1,8 +1,8 @@
 """`distill`, with short cuts for a SmolVLM student on a CPU: python benchmarks/faster_smolvlm.py DIR COMMAND...
 
-The vision encoder is frozen, so it runs once for each image. DIR keeps its features, at 1.6 MB an image. And in training
-the language model is compiled, which needs a C++ compiler, and skips most padding. Generation does not
-copy the keys that several heads share. All these change only the rounding.
+The vision encoder is frozen, so it runs once for each image. DIR keeps its features, at 1.6 MB an image. In training,
+the language model is compiled, which needs a C++ compiler, and skips most padding. Generation does not copy the keys
+that several heads share. All these change only the rounding.
 """
 
 import hashlib
@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 import torch
+from distill.flows.cli import main
 from safetensors.torch import load_file, save
 from transformers import AttentionInterface, LlamaModel
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
@@ -17,7 +18,6 @@ from transformers.modeling_outputs import BaseModelOutputWithPast, BaseModelOutp
 from transformers.models.idefics3.modeling_idefics3 import Idefics3VisionTransformer
 
 from distill.core.files import replacing
-from distill.flows.cli import main
 
 TOGETHER = 4  # sequences of about one length
 folder, see, read = Path(sys.argv.pop(1)), Idefics3VisionTransformer.forward, LlamaModel.forward
