@@ -45,7 +45,7 @@ parser.add_argument("--jobs", type=int, default=2, help="students to train at on
 options = parser.parse_args()
 out = options.out
 RUN, BASE, TRAIN, TEST = (out / name for name in ("run", "base", "train.jsonl", "test.jsonl"))
-HEADLINE = "semantic-boundary"
+HEADLINE, AT_ONCE = "semantic-boundary", 40
 BESIDE = {
     "untrained": ["--max-steps", 0],
     "none-trailing": ["--variant", "none-trailing"],
@@ -85,7 +85,9 @@ def distill(*arguments, log=None):
     command = [sys.executable, HERE / "faster_smolvlm.py", out / "features", *map(str, arguments)]
     threads = {"OMP_NUM_THREADS": str(max(1, os.cpu_count() // options.jobs))}
     with path.open("a") as file:
-        subprocess.run(command, env=ENVIRONMENT | threads, stdout=file, stderr=file, check=True)
+        if status := subprocess.run(command, env=ENVIRONMENT | threads, stdout=file, stderr=file).returncode:
+            print(f"{log} has failed, with status {status}. The other jobs go on.", file=sys.stderr, flush=True)
+            sys.exit(f"Not every job has ended. See {path}.")
 
 
 def make_shards():
@@ -106,10 +108,10 @@ def study():
 
 def make_student(name):
     if name in VARIANTS:
-        distill(*study(), "--eval-batch-size", 100, "--cell", name, log=name)
+        distill(*study(), "--eval-batch-size", AT_ONCE, "--cell", name, log=name)
     else:
         distill("train", *training(), *BESIDE[name], "--out", out / name, log=name)
-        distill("evaluate", out / name, TEST, "--images", options.photos, "--batch-size", 100, "--bf16", log=name)
+        distill("evaluate", out / name, TEST, "--images", options.photos, "--batch-size", AT_ONCE, "--bf16", log=name)
 
 
 def student_result(name, task):
@@ -143,9 +145,9 @@ def main():
     make_shards()
     copy_base_model()
     (out / "instruction.j2").write_text(INSTRUCTION)
-    cells = [variant for variant in reversed(VARIANTS) if options.study and variant != HEADLINE]
+    cells = [variant for variant in VARIANTS if options.study and variant != HEADLINE]
     with ThreadPoolExecutor(options.jobs) as jobs:
-        list(jobs.map(make_student, [*cells, HEADLINE, *BESIDE]))
+        list(jobs.map(make_student, [HEADLINE, *cells, *BESIDE]))
     if options.study:
         distill(*study())
     results = {name: student_result(name, task) for name in (HEADLINE, *BESIDE)} | {ENCODER: encoder_result(task)}

@@ -121,9 +121,8 @@ class DasdExperiment:
         english = self._english(self._training)
         np.add.at(sums := np.zeros((len(firsts), english.shape[1]), np.float32), images, english)
         pictures = [picture for at in firsts if (picture := self._training[at].picture)]
-        return self._vectors(str(self._settings.image_encoder), pictures), sums / np.bincount(images)[:, None].astype(
-            np.float32
-        )
+        sums /= np.bincount(images)[:, None]
+        return self._vectors(str(self._settings.image_encoder), pictures), sums
 
 
 def _untrained(settings: DasdSettings) -> DasdEncoder:
