@@ -14,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import torch
 from harness import DISTILL, ENVIRONMENT, HERE
 from huggingface_hub import snapshot_download
 
@@ -31,7 +32,9 @@ from distill.targets.variants import VARIANTS
 
 STUDENT, ENCODER = "HuggingFaceTB/SmolVLM-256M-Instruct", "google/siglip2-base-patch16-224"
 TRAINING = "--lora-rank 16 --learning-rate 2e-3 --warmup 0.05 --batch-size 4 --accumulation 1 --temperature 0.05"
-ALWAYS = "--mask-equal --bf16 --no-gradient-checkpointing --save-steps 50"
+BF16 = torch.cuda.is_available() or torch.cpu._is_avx512_bf16_supported()  # other processors only emulate it, slowly
+PRECISION = "--bf16" if BF16 else "--no-bf16"
+ALWAYS = f"--mask-equal {PRECISION} --no-gradient-checkpointing --save-steps 50"
 INSTRUCTION = "Write the evidence."  # the default is a fifth of all tokens here
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -111,13 +114,13 @@ def make_student(name):
         distill(*study(), "--eval-batch-size", AT_ONCE, "--cell", name, log=name)
     else:
         distill("train", *training(), *BESIDE[name], "--out", out / name, log=name)
-        distill("evaluate", out / name, TEST, "--images", options.photos, "--batch-size", AT_ONCE, "--bf16", log=name)
+        distill("evaluate", out / name, TEST, "--images", options.photos, "--batch-size", AT_ONCE, PRECISION, log=name)
 
 
 def student_result(name, task):
     """Its hits, and the share of its generations that are well-formed. Both come from the stored encodings."""
     folder = out / "study" / "seed-0" / name if name in VARIANTS else out / name
-    evaluation = Evaluation(folder, EvaluationSet([task], options.photos), EncodeSettings(bf16=True))
+    evaluation = Evaluation(folder, EvaluationSet([task], options.photos), EncodeSettings(bf16=BF16))
     tokens = evaluation.record.read_tokens
     return evaluation.hits(tokens)[task.name], evaluation.report(tokens)["well_formed_rate"]
 
