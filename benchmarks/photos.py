@@ -32,6 +32,7 @@ from distill.targets.variants import VARIANTS
 
 STUDENT, ENCODER = "HuggingFaceTB/SmolVLM-256M-Instruct", "google/siglip2-base-patch16-224"
 TRAINING = "--lora-rank 16 --learning-rate 2e-3 --warmup 0.05 --batch-size 4 --accumulation 1 --temperature 0.05"
+TRAINING += " --epochs 2"
 BF16 = torch.cuda.is_available() or torch.cpu._is_avx512_bf16_supported()  # other processors only emulate it, slowly
 PRECISION = "--bf16" if BF16 else "--no-bf16"
 ALWAYS = f"--mask-equal {PRECISION} --no-gradient-checkpointing --save-steps 50"
@@ -40,7 +41,7 @@ INSTRUCTION = "Write the evidence."  # the default is a fifth of all tokens here
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("photos", type=Path, help="a folder with captions.jsonl")
 parser.add_argument("out", type=Path, help="a folder for the run, the students and the logs")
-parser.add_argument("--captions", type=int, default=2, help="how many to use of each photograph")
+parser.add_argument("--captions", type=int, default=1, help="how many to use of each photograph")
 parser.add_argument("--training", default=TRAINING, help="flags of `distill train`")
 parser.add_argument("--validate", action="store_true", help="test on 100 of the training photographs, left out")
 parser.add_argument("--study", action="store_true", help="train all six variants")
