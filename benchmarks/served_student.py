@@ -13,6 +13,8 @@ from distill.runtime.tether import free_port, tethered, wait_until_healthy
 from distill.student.served import POOLING_FLAGS
 from distill.teacher.vllm.command import ENVIRONMENT
 
+LIMITS = '--max-model-len 4096 --limit-mm-per-prompt {"image":1} --gpu-memory-utilization 0.4'
+
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("vllm", help="the executable")
 parser.add_argument("student", help="a whole model")
@@ -32,15 +34,8 @@ with tempfile.TemporaryDirectory() as work, ExitStack() as stack:
     for flags in ("", POOLING_FLAGS):
         url = f"http://127.0.0.1:{(port := free_port())}"
         command = [options.vllm, "serve", options.student, "--host", "127.0.0.1", "--port", str(port), *flags.split()]
-        command += [
-            "--max-model-len",
-            "4096",
-            "--limit-mm-per-prompt",
-            '{"image":1}',
-            "--gpu-memory-utilization",
-            "0.4",
-        ]
-        server = stack.enter_context(tethered(command, ENVIRONMENT, Path(tempfile.gettempdir(), f"vllm-{port}.log")))
+        log = Path(tempfile.gettempdir(), f"vllm-{port}.log")
+        server = stack.enter_context(tethered([*command, *LIMITS.split()], ENVIRONMENT, log))
         wait_until_healthy(server, f"{url}/health", 1200)
         endpoints += ["--endpoint", url]
     served = embed(Path(work, "vllm"), *endpoints)
