@@ -140,7 +140,7 @@ def shown(values, task, sign=""):
     """The mean in percent. The interval draws photographs, since the captions of one succeed or fail together."""
     by_photo = np.bincount(task.positives, values) / np.bincount(task.positives)
     interval = " to ".join(f"{100 * end:{sign}.1f}" for end in bootstrap([by_photo]) or ())
-    return f"{100 * by_photo.mean():{sign}.1f} ({interval})" if interval else "-"
+    return f"{100 * by_photo.mean():{sign}.1f}" + (f" ({interval})" if interval else "")
 
 
 def main():
