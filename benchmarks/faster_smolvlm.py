@@ -1,8 +1,8 @@
-"""`distill`, with short cuts for a SmolVLM student on a CPU: python benchmarks/faster_smolvlm.py DIR COMMAND...
+"""`distill`, with short cuts for SmolVLM on a CPU: python benchmarks/faster_smolvlm.py DIR COMMAND...
 
 The vision encoder is frozen, so it runs once for each image. DIR keeps its features, at 1.6 MB an image. In training,
 the language model is compiled, which needs a C++ compiler, and skips most padding. Generation does not copy the keys
-that several heads share. All these change only the rounding.
+that several heads share, and reads float32 weights from a float16 copy. All these change only the rounding.
 """
 
 import hashlib
@@ -18,9 +18,11 @@ from transformers.modeling_outputs import BaseModelOutputWithPast, BaseModelOutp
 from transformers.models.idefics3.modeling_idefics3 import Idefics3VisionTransformer
 
 from distill.core.files import replacing
+from distill.teacher.embedded.teacher import EmbeddedTeacher
 
 TOGETHER = 4  # sequences of about one length
-folder, see, read = Path(sys.argv.pop(1)), Idefics3VisionTransformer.forward, LlamaModel.forward
+folder = Path(sys.argv.pop(1))
+see, read, multiply = Idefics3VisionTransformer.forward, LlamaModel.forward, torch.nn.Linear.forward
 
 
 def features(encoder, pixels, mask):
@@ -36,10 +38,10 @@ def see_once(encoder, pixel_values, patch_attention_mask, **_):
     return BaseModelOutputWithPooling(last_hidden_state=torch.stack(each))
 
 
-def read_unpadded(model, inputs_embeds, attention_mask, **more):
+def read_unpadded(model, input_ids=None, attention_mask=None, *others, inputs_embeds, **more):
     """Training pads on the right, where no real token looks, so the padding can be cut off."""
     if not model.training:
-        return read(model, inputs_embeds=inputs_embeds, attention_mask=attention_mask, **more)
+        return read(model, input_ids, attention_mask, *others, inputs_embeds=inputs_embeds, **more)
     if model.config._attn_implementation != "eager":  # on a CPU, the fused kernel's backward pass is slow in bf16
         model.set_attn_implementation("eager")
         for layer in model.layers:
@@ -52,14 +54,25 @@ def read_unpadded(model, inputs_embeds, attention_mask, **more):
 
 
 def attend(module, query, key, value, mask, scaling=None, **more):
-    """For one new token, the heads that share their keys can be read as so many tokens of one head."""
-    if query.shape[2] > 1:
+    """The heads that share their keys can be read as so many more tokens of one head."""
+    if mask is None and query.shape[2] > 1:
         return sdpa_attention_forward(module, query, key, value, mask, scaling=scaling, **more)
+    mask = None if mask is None else mask.repeat(1, 1, query.shape[1] // key.shape[1], 1)
     folded = query.reshape(*key.shape[:2], -1, query.shape[3])
     found = torch.nn.functional.scaled_dot_product_attention(folded, key, value, mask, scale=scaling)
     return found.reshape(query.shape).transpose(1, 2), None
 
 
+def multiply_packed(layer, values):
+    """With few rows, most of a product's time goes to fetching and rearranging the weights."""
+    if layer.training or not values.is_cpu or values.dtype != torch.float32:
+        return multiply(layer, values)
+    if not hasattr(layer, "packed"):
+        layer.packed = torch.ops.quantized.linear_prepack_fp16(layer.weight, layer.bias)
+    return torch.ops.quantized.linear_dynamic_fp16(values, layer.packed)
+
+
 AttentionInterface.register("sdpa", attend)
+EmbeddedTeacher.capacity, torch.nn.Linear.forward = 40, multiply_packed
 Idefics3VisionTransformer.forward, LlamaModel.forward = see_once, read_unpadded
 main()

@@ -30,7 +30,8 @@ from distill.student.evaluation.stage import Evaluation
 from distill.student.settings import EncodeSettings
 from distill.targets.variants import VARIANTS
 
-STUDENT, ENCODER = "HuggingFaceTB/SmolVLM-256M-Instruct", "google/siglip2-base-patch16-224"
+TEACHER, STUDENT = "HuggingFaceTB/SmolVLM-500M-Instruct", "HuggingFaceTB/SmolVLM-256M-Instruct"
+ENCODER = "google/siglip2-base-patch16-224"
 TRAINING = "--lora-rank 16 --learning-rate 2e-3 --warmup 0.05 --batch-size 4 --accumulation 1 --temperature 0.05"
 TRAINING += " --epochs 2"
 BF16 = torch.cuda.is_available() or torch.cpu._is_avx512_bf16_supported()  # other processors only emulate it, slowly
@@ -43,12 +44,13 @@ parser.add_argument("photos", type=Path, help="a folder with captions.jsonl")
 parser.add_argument("out", type=Path, help="a folder for the run, the students and the logs")
 parser.add_argument("--captions", type=int, default=1, help="how many to use of each photograph")
 parser.add_argument("--training", default=TRAINING, help="flags of `distill train`")
+parser.add_argument("--side", type=int, default=256, choices=range(64, 513, 64), help="pixels that the student sees")
 parser.add_argument("--validate", action="store_true", help="test on 100 of the training photographs, left out")
 parser.add_argument("--study", action="store_true", help="train all six variants")
-parser.add_argument("--jobs", type=int, default=2, help="students to train at once")
+parser.add_argument("--jobs", type=int, default=2, help="teachers, or students, at work at once")
 options = parser.parse_args()
 out = options.out
-RUN, BASE, TRAIN, TEST = (out / name for name in ("run", "base", "train.jsonl", "test.jsonl"))
+RUN, TRAIN, TEST = (out / name for name in ("run", "train.jsonl", "test.jsonl"))
 HEADLINE, AT_ONCE = "semantic-boundary", 40
 BESIDE = {
     "untrained": ["--max-steps", 0],
@@ -70,14 +72,17 @@ def write_tables():
     return next(read_tasks(open_source(str(TEST), None, None, options.photos), None, 0))
 
 
-def copy_base_model():
-    """Its processor scales an image straight to 512 pixels. By way of 2,048, that takes as long as a training step."""
-    if not (BASE / "preprocessor_config.json").exists():
-        original = snapshot_download(STUDENT, ignore_patterns=["onnx/*"])
-        shutil.copytree(original, BASE, dirs_exist_ok=True, ignore=shutil.ignore_patterns("preprocessor_config.json"))
-        config = json.loads(Path(original, "preprocessor_config.json").read_text())
-        config |= {"size": {"longest_edge": 512}, "do_image_splitting": False}
-        (BASE / "preprocessor_config.json").write_text(json.dumps(config))
+def model_copy(name, side):
+    """Its processor scales an image straight to `side` pixels. By way of 2,048, that takes most of a second."""
+    if not (folder := out / f"{Path(name).name}-{side}").exists():
+        draft = folder.with_suffix(".draft")
+        shutil.copytree(snapshot_download(name, ignore_patterns=["onnx/*"]), draft, dirs_exist_ok=True)
+        sizes = dict.fromkeys(("size", "max_image_size"), {"longest_edge": side})
+        for file, changes in (("preprocessor", sizes), ("processor", {"image_seq_len": (side // 64) ** 2})):
+            path = draft / f"{file}_config.json"
+            path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+        draft.rename(folder)
+    return folder
 
 
 def distill(*arguments, log=None):
@@ -86,7 +91,8 @@ def distill(*arguments, log=None):
         subprocess.run([DISTILL, *map(str, arguments)], env=ENVIRONMENT, check=True)
         return
     print(f"{arguments[0]}: see {(path := out / f'{log}.log')}", flush=True)
-    command = [sys.executable, HERE / "faster_smolvlm.py", out / "features", *map(str, arguments)]
+    command = [sys.executable, HERE / "faster_smolvlm.py", out / f"features-{'teacher' if arguments[0] == 'run' else 'student'}"]
+    command += [*map(str, arguments)]
     threads = {"OMP_NUM_THREADS": str(max(1, os.cpu_count() // options.jobs))}
     with path.open("a") as file:
         if status := subprocess.run(command, env=ENVIRONMENT | threads, stdout=file, stderr=file).returncode:
@@ -94,16 +100,24 @@ def distill(*arguments, log=None):
             sys.exit(f"Not every job has ended. See {path}.")
 
 
+def in_jobs(work, items):
+    with ThreadPoolExecutor(options.jobs) as jobs:
+        list(jobs.map(work, items))
+
+
 def make_shards():
     if not (out / "shards-made").exists():
-        distill("run", TRAIN, "--images", options.photos, "--out", RUN, "--teacher", "smolvlm", "--tokenizer", STUDENT)
+        run = ["run", TRAIN, "--images", options.photos, "--out", RUN, "--teacher", model_copy(TEACHER, 512)]
+        run += ["--tokenizer", STUDENT, "--partition"]
+        in_jobs(lambda job: distill(*run, f"{job}/{options.jobs}", log=f"teacher-{job}"), range(options.jobs))
         distill("mine", RUN, "--encoder", ENCODER, "--negatives", 1)
         distill("build", RUN, "--variants", ",".join([*VARIANTS, "none-trailing"]))
         (out / "shards-made").touch()
 
 
 def training():
-    return [RUN, "--model", BASE, "--instruction", out / "instruction.j2", *f"{options.training} {ALWAYS}".split()]
+    base = model_copy(STUDENT, options.side)
+    return [RUN, "--model", base, "--instruction", out / "instruction.j2", *f"{options.training} {ALWAYS}".split()]
 
 
 def study():
@@ -147,11 +161,10 @@ def main():
     out.mkdir(parents=True, exist_ok=True)
     task = write_tables()
     make_shards()
-    copy_base_model()
+    model_copy(STUDENT, options.side)
     (out / "instruction.j2").write_text(INSTRUCTION)
     cells = [variant for variant in VARIANTS if options.study and variant != HEADLINE]
-    with ThreadPoolExecutor(options.jobs) as jobs:
-        list(jobs.map(make_student, [HEADLINE, *cells, *BESIDE]))
+    in_jobs(make_student, [HEADLINE, *cells, *BESIDE])
     if options.study:
         distill(*study())
     results = {name: student_result(name, task) for name in (HEADLINE, *BESIDE)} | {ENCODER: encoder_result(task)}
