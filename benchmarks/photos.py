@@ -33,7 +33,6 @@ from distill.targets.variants import VARIANTS
 TEACHER, STUDENT = "HuggingFaceTB/SmolVLM-500M-Instruct", "HuggingFaceTB/SmolVLM-256M-Instruct"
 ENCODER = "google/siglip2-base-patch16-224"
 TRAINING = "--lora-rank 16 --learning-rate 2e-3 --warmup 0.05 --batch-size 4 --accumulation 1 --temperature 0.05"
-TRAINING += " --epochs 2"
 BF16 = torch.cuda.is_available() or torch.cpu._is_avx512_bf16_supported()  # other processors only emulate it, slowly
 PRECISION = "--bf16" if BF16 else "--no-bf16"
 ALWAYS = f"--mask-equal {PRECISION} --no-gradient-checkpointing --save-steps 50"
@@ -44,7 +43,6 @@ parser.add_argument("photos", type=Path, help="a folder with captions.jsonl")
 parser.add_argument("out", type=Path, help="a folder for the run, the students and the logs")
 parser.add_argument("--captions", type=int, default=1, help="how many to use of each photograph")
 parser.add_argument("--training", default=TRAINING, help="flags of `distill train`")
-parser.add_argument("--side", type=int, default=256, choices=range(64, 513, 64), help="pixels that the student sees")
 parser.add_argument("--validate", action="store_true", help="test on 100 of the training photographs, left out")
 parser.add_argument("--study", action="store_true", help="train all six variants")
 parser.add_argument("--jobs", type=int, default=2, help="teachers, or students, at work at once")
@@ -72,15 +70,13 @@ def write_tables():
     return next(read_tasks(open_source(str(TEST), None, None, options.photos), None, 0))
 
 
-def model_copy(name, side):
-    """Its processor scales an image straight to `side` pixels. By way of 2,048, that takes most of a second."""
-    if not (folder := out / f"{Path(name).name}-{side}").exists():
+def model_copy(name):
+    """Its processor scales an image straight to 512 pixels. By way of 2,048, that takes most of a second."""
+    if not (folder := out / f"{Path(name).name}-512").exists():
         draft = folder.with_suffix(".draft")
         shutil.copytree(snapshot_download(name, ignore_patterns=["onnx/*"]), draft, dirs_exist_ok=True)
-        sizes = dict.fromkeys(("size", "max_image_size"), {"longest_edge": side})
-        for file, changes in (("preprocessor", sizes), ("processor", {"image_seq_len": (side // 64) ** 2})):
-            path = draft / f"{file}_config.json"
-            path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+        config = draft / "preprocessor_config.json"
+        config.write_text(json.dumps(json.loads(config.read_text()) | {"size": {"longest_edge": 512}}))
         draft.rename(folder)
     return folder
 
@@ -91,8 +87,8 @@ def distill(*arguments, log=None):
         subprocess.run([DISTILL, *map(str, arguments)], env=ENVIRONMENT, check=True)
         return
     print(f"{arguments[0]}: see {(path := out / f'{log}.log')}", flush=True)
-    command = [sys.executable, HERE / "faster_smolvlm.py", out / f"features-{'teacher' if arguments[0] == 'run' else 'student'}"]
-    command += [*map(str, arguments)]
+    features = out / ("features-teacher" if arguments[0] == "run" else "features-student")
+    command = [sys.executable, HERE / "faster_smolvlm.py", features, *map(str, arguments)]
     threads = {"OMP_NUM_THREADS": str(max(1, os.cpu_count() // options.jobs))}
     with path.open("a") as file:
         if status := subprocess.run(command, env=ENVIRONMENT | threads, stdout=file, stderr=file).returncode:
@@ -107,7 +103,7 @@ def in_jobs(work, items):
 
 def make_shards():
     if not (out / "shards-made").exists():
-        run = ["run", TRAIN, "--images", options.photos, "--out", RUN, "--teacher", model_copy(TEACHER, 512)]
+        run = ["run", TRAIN, "--images", options.photos, "--out", RUN, "--teacher", model_copy(TEACHER)]
         run += ["--tokenizer", STUDENT, "--partition"]
         in_jobs(lambda job: distill(*run, f"{job}/{options.jobs}", log=f"teacher-{job}"), range(options.jobs))
         distill("mine", RUN, "--encoder", ENCODER, "--negatives", 1)
@@ -116,7 +112,7 @@ def make_shards():
 
 
 def training():
-    base = model_copy(STUDENT, options.side)
+    base = model_copy(STUDENT)
     return [RUN, "--model", base, "--instruction", out / "instruction.j2", *f"{options.training} {ALWAYS}".split()]
 
 
@@ -161,10 +157,10 @@ def main():
     out.mkdir(parents=True, exist_ok=True)
     task = write_tables()
     make_shards()
-    model_copy(STUDENT, options.side)
+    model_copy(STUDENT)
     (out / "instruction.j2").write_text(INSTRUCTION)
     cells = [variant for variant in VARIANTS if options.study and variant != HEADLINE]
-    in_jobs(make_student, [HEADLINE, *cells, *BESIDE])
+    in_jobs(make_student, [HEADLINE, *BESIDE, *cells])
     if options.study:
         distill(*study())
     results = {name: student_result(name, task) for name in (HEADLINE, *BESIDE)} | {ENCODER: encoder_result(task)}
