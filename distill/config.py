@@ -5,6 +5,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from distill.core.errors import log
 from distill.core.settings import FrozenModel, merged, read_toml
 from distill.core.teacher_settings import without_secrets
 from distill.evidence.checks import CheckSettings
@@ -84,6 +85,8 @@ class Config(FrozenModel):
     def load(cls, file: str | Path | None = None, **overrides: Any) -> Self:
         """From a TOML file, with `overrides` laid over it. A wrong value raises UsageError."""
         values = read_toml(Path(file).expanduser()) if file else {}
+        if isinstance(table := values.get("teacher"), dict) and isinstance(overrides.get("teacher"), str | Path):
+            log.warning("--teacher replaces all of [teacher] in %s, so these are not used: %s.", file, ", ".join(table))
         return cls._from(merged(values, overrides), f"Wrong option or setting in {file}" if file else "Wrong option")
 
     @field_validator("source", "unit_schema", "teacher", "vllm", mode="before")
