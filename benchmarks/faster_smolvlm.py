@@ -79,8 +79,8 @@ def generate_without_ended_rows(read, model, **named):
         return read(model, **named)
     ids = named["input_ids"]
     rows = getattr(cache, "rows", torch.arange(len(ids), device=ids.device))
-    of_rows = {name: named[name][rows] for name in ("input_ids", "attention_mask", "position_ids")}
-    output = read(model, **named | of_rows)
+    by_row = (name for name in ("input_ids", "attention_mask", "position_ids") if named[name] is not None)
+    output = read(model, **named | {name: named[name][rows] for name in by_row})
     states = output.last_hidden_state
     output.last_hidden_state = states.new_zeros(len(ids), *states.shape[1:]).index_put((rows,), states)
     if not (going := ids[rows, 0] != END_OF_UTTERANCE).all():
