@@ -53,7 +53,7 @@ HEADLINE, AT_ONCE = "semantic-boundary", 40
 BESIDE = {
     "untrained": ["--max-steps", 0],
     "none-trailing": ["--variant", "none-trailing"],
-    "none-trailing-with-negatives": ["--variant", "none-trailing", "--negatives", 1],
+    "with-negatives": ["--negatives", 1],
 }
 
 
@@ -166,9 +166,9 @@ def main():
     results = {name: student_result(name, task) for name in (HEADLINE, *BESIDE)} | {ENCODER: encoder_result(task)}
     own_hits, own_formed = results[HEADLINE]
     print(f"\n{len(task.queries):,} captions, {len(task.candidates)} photographs")
-    print("| Model | Recall@1, % | Less `none-trailing`'s | Well-formed |\n|---|---|---|---|")
+    print("| Model | Recall@1, % | Less the first row's | Well-formed |\n|---|---|---|---|")
     for name, (found, formed) in results.items():
-        figures = shown(found, task), shown(1.0 * found - results["none-trailing"][0], task, "+")
+        figures = shown(found, task), shown(1.0 * found - own_hits, task, "+")
         print(f"| {name} | {' | '.join(figures)} | {'-' if formed is None else f'{formed:.1%}'} |")
     if own_hits.mean() < 0.25 or own_formed < 0.95:
         sys.exit("The student misses its goal: a Recall@1 of 25%, with 95% well-formed.")
