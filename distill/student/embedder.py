@@ -69,7 +69,8 @@ class Embedder:
         self._model.save_pretrained(folder)
         self._own_generation.to_json_file(folder / "generation_config.json")
         self._prompter.processor.save_pretrained(folder)
-        settings = self._record.settings.model_copy(update={"lora_rank": None, "dora": False})
+        no_adapters = {"lora_rank": None, "dora": False, "token_learning_rate": None}
+        settings = self._record.settings.model_copy(update=no_adapters)
         record = self._record.model_copy(update={"settings": settings, "base_digest": None})
         write_cards(folder, record)
         write_record(folder, record, record.step)

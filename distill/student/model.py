@@ -100,6 +100,11 @@ def trainable(model: Any, lora_rank: int | None, token_ids: Sequence[int], dora:
     return get_peft_model(model, config)
 
 
+def token_rows(model: Any) -> list[torch.nn.Parameter]:
+    """The rows that train beside adapters: those of the input embedding, and of the head unless it is tied."""
+    return [rows for name, rows in model.named_parameters() if "trainable_tokens" in name and rows.requires_grad]
+
+
 def _load(name: str, dtype: torch.dtype) -> Any:
     with loading(name):  # kernels from the hub would be fetched code too, and make results depend on the network
         return AutoModelForImageTextToText.from_pretrained(

@@ -36,6 +36,8 @@ class TrainSettings(FrozenModel):
     """Train adapters of this rank, and the rows of the boundary tokens and EOS, instead of all weights."""
     dora: bool = False
     """Make the adapters DoRA's, as the authors' are."""
+    token_learning_rate: float | None = Field(default=None, gt=0)
+    """With adapters, the peak rate of the rows of the boundary tokens and EOS. By default `learning_rate`."""
     seed: int = Field(default=0, ge=0, lt=2**32)
     """Seeds the order of the batches, and the adapters."""
     max_text_tokens: int = Field(default=MAX_TEXT_TOKENS, ge=1)
@@ -54,6 +56,8 @@ class TrainSettings(FrozenModel):
     def _consistent(self) -> Self:
         if self.dora and not self.lora_rank:
             raise ValueError("--dora needs --lora-rank")
+        if self.token_learning_rate and not self.lora_rank:
+            raise ValueError("--token-learning-rate needs --lora-rank")
         return self
 
 

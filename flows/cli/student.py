@@ -62,6 +62,7 @@ _TRAINING_FLAGS: SharedFlags = {
     "mask_equal": (bool, _training("--mask-equal", help="Equal candidates are not negatives.")),
     "lora_rank": (int, _training(metavar="N", help="Train LoRA adapters instead of all weights.")),
     "dora": (bool, _training("--dora", help="With --lora-rank: DoRA adapters, as the authors' are.")),
+    "token_learning_rate": (float, _training(metavar="X", help="With --lora-rank: the boundary tokens' own rate.")),
     "instruction": (Path, _training(metavar="FILE.j2", help="The end of each prompt.")),
     "max_text_tokens": (int, _training(metavar="N", help="Cut an input's text here. By default 1024.")),
     "max_pixels": (int, _training(metavar="N", help="Scale larger images down. By default 1048576.")),

@@ -18,7 +18,9 @@ def logged(folder, name):
     ]
 
 
-@pytest.mark.parametrize(("family", "lora"), [("qwen2", ()), ("qwen3", ("--lora-rank", 2))])
+@pytest.mark.parametrize(
+    ("family", "lora"), [("qwen2", ()), ("qwen3", ("--lora-rank", 2, "--token-learning-rate", 0.02))]
+)
 def test_two_sharded_processes_train_save_resume_and_give_what_one_plain_process_gives(
     call, built, base, home, tmp_path, family, lora
 ):

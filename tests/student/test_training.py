@@ -25,14 +25,17 @@ def weights(folder):
     return Embedder.from_pretrained(folder, device="cpu")._model.state_dict()
 
 
-@pytest.mark.parametrize(("family", "lora"), [("qwen3", False), ("qwen2", False), ("qwen2", True), ("smolvlm", True)])
+@pytest.mark.parametrize(
+    ("family", "lora"),
+    [("qwen3", ""), ("qwen2", ""), ("qwen2", "--lora-rank 2"), ("smolvlm", "--lora-rank 2 --token-learning-rate 0.1")],
+)
 def test_a_lost_image_stops_with_a_checkpoint_and_resuming_gives_the_same_student(
     call, built, base, home, tmp_path, caplog, family, lora
 ):
     images = tmp_path / "images"
     shutil.copytree(home, images, ignore=lambda _, names: [name for name in names if not name.endswith(".jpg")])
     command = ["train", built, "--model", base(family), "--images", images, "--accumulation", 1, "--seed", 2]
-    command += ["--lora-rank", 2] if lora else []
+    command += lora.split()
     command += ["--learning-rate", 0.01, "--max-steps", 5, "--save-steps", 1, "--out"]
     call(*command, tmp_path / "whole")
     (images / "7.jpg").rename(images / "moved")
@@ -163,6 +166,7 @@ def test_a_signal_ends_training_with_a_checkpoint_that_can_be_evaluated(call, bu
         ("{run} --model {model} --pool 12", "the largest has 8. Lower --pool"),
         ("{run} --model {model} --negatives 1", "Run `distill mine`"),
         ("{run} --model {model} --dora", "--dora needs --lora-rank"),
+        ("{run} --model {model} --token-learning-rate 0.1", "--token-learning-rate needs --lora-rank"),
         ("{run} --model {model} --out {model}", "holds other files"),
     ],
 )
@@ -206,13 +210,25 @@ def test_the_variant_and_not_its_first_row_says_whether_a_student_generates(buil
     assert (Shards(tmp_path / "shards" / variant, built.parent).fixed_ids is None) == generates
 
 
-@pytest.mark.parametrize("dora", [[], ["--dora"]])
+@pytest.mark.parametrize("family", ["qwen2", "smolvlm"])
+def test_the_tokens_rows_take_their_own_rate_and_the_adapters_keep_theirs(call, built, base, tmp_path, family):
+    command = ["train", built, "--model", base(family), "--lora-rank", 2, "--learning-rate", 0.01]
+    for steps in (0, 1):
+        call(*command, "--token-learning-rate", 0.2, "--max-steps", steps, "--out", tmp_path / str(steps))
+    start, trained = (load_file(tmp_path / steps / "adapter_model.safetensors") for steps in "01")
+    # Adam's first step moves each weight by its rate.
+    moves = {name: (trained[name] - start[name]).abs().max().item() for name in start}
+    rows = [moves.pop(name) for name in start if "trainable_tokens" in name]
+    assert (min(rows), max(rows), max(moves.values())) == pytest.approx((0.2, 0.2, 0.01), rel=1e-3)
+
+
+@pytest.mark.parametrize("more", ["", "--dora --token-learning-rate 0.1"])
 def test_adapters_notice_a_changed_base_model_and_merge_into_a_student_that_needs_none(
-    call, built, base, tmp_path, dora
+    call, built, base, tmp_path, more
 ):
     model, out = shutil.copytree(base(), tmp_path / "base"), tmp_path / "student"
-    call("train", built, "--model", model, "--out", out, "--lora-rank", 2, "--learning-rate", 0.01, *dora)
-    assert json.loads((out / "adapter_config.json").read_text())["use_dora"] == bool(dora)
+    call("train", built, "--model", model, "--out", out, "--lora-rank", 2, "--learning-rate", 0.01, *more.split())
+    assert json.loads((out / "adapter_config.json").read_text())["use_dora"] == bool(more)
     Embedder.from_pretrained(out, bf16=True)  # another precision is no change
     (embedder := Embedder.from_pretrained(out)).save_pretrained(tmp_path / "merged")
     with pytest.raises(distill.UsageError, match="holds files already"):

@@ -9,6 +9,7 @@ from accelerate import DistributedType, FullyShardedDataParallelPlugin, PartialS
 from distill.shards.dataset_card import may_write
 from distill.student.cards import write_cards
 from distill.student.data.feed import Feed
+from distill.student.model import token_rows
 from distill.student.record import StudentRecord, write_record
 from distill.student.training.loop import Loop, rate_share
 
@@ -60,6 +61,16 @@ class StudentTrainer(Loop):
             self.is_fsdp_enabled = True
             # Each new `AcceleratorState` copies the partial one. Were that left, saving would gather no weights.
             state.distributed_type = PartialState().distributed_type = DistributedType.FSDP
+
+    def create_optimizer(self, model: Any = None) -> Any:
+        rate, is_new = self._record.settings.token_learning_rate, self.optimizer is None
+        optimizer = super().create_optimizer(model)
+        if rate and is_new:
+            rows = token_rows(self.model)
+            for group in optimizer.param_groups:
+                group["params"] = [each for each in group["params"] if not any(each is row for row in rows)]
+            optimizer.add_param_group({"params": rows, "lr": rate, "weight_decay": 0.0})
+        return optimizer
 
     def create_scheduler(self, num_training_steps: int, optimizer: Any = None) -> Any:
         warmup = self._record.settings.warmup
