@@ -32,7 +32,11 @@ from distill.targets.variants import VARIANTS
 
 TEACHER, STUDENT = "HuggingFaceTB/SmolVLM-500M-Instruct", "HuggingFaceTB/SmolVLM-256M-Instruct"
 ENCODER = "google/siglip2-base-patch16-224"
-TRAINING = "--lora-rank 16 --learning-rate 2e-3 --warmup 0.05 --batch-size 4 --accumulation 1 --temperature 0.05"
+TRAINING = (
+    "--lora-rank 16 --learning-rate 2e-3 --token-learning-rate 2e-2 --warmup 0.05 "
+    "--batch-size 4 --accumulation 1 --temperature 0.05"
+)
+CONFIG = "checks.max_unit_words = 20"  # from long lists of objects, a small student learns to write endless ones
 BF16 = torch.cuda.is_available() or torch.cpu._is_avx512_bf16_supported()  # other processors only emulate it, slowly
 PRECISION = "--bf16" if BF16 else "--no-bf16"
 ALWAYS = f"--mask-equal {PRECISION} --no-gradient-checkpointing --save-steps 50"
@@ -104,7 +108,8 @@ def in_jobs(work, items):
 def make_shards():
     if not (out / "shards-made").exists():
         run = ["run", TRAIN, "--images", options.photos, "--out", RUN, "--teacher", model_copy(TEACHER)]
-        run += ["--tokenizer", STUDENT, "--partition"]
+        (config := out / "config.toml").write_text(CONFIG)
+        run += ["--config", config, "--tokenizer", STUDENT, "--partition"]
         in_jobs(lambda job: distill(*run, f"{job}/{options.jobs}", log=f"teacher-{job}"), range(options.jobs))
         distill("mine", RUN, "--encoder", ENCODER, "--negatives", 1)
         distill("build", RUN, "--variants", ",".join([*VARIANTS, "none-trailing"]))
