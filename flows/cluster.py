@@ -1,11 +1,15 @@
 """A run's partitions as Prefect tasks on Ray. Ray places them, and places again those whose worker dies."""
 
 import logging
+import os
 import secrets
 import signal
+import site
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -25,7 +29,7 @@ from distill.store.lock import Busy
 from distill.teacher.vllm.command import gpus_of_a_replica
 
 from .artifacts import progress_artifact
-from .server import NO_TELEMETRY
+from .server import NO_TELEMETRY, RAY_HOME
 
 _DEATHS = 10  # of its workers, that a partition outlives
 _POLL_S = 0.5
@@ -33,15 +37,30 @@ _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
 def ray_runner(address: str) -> RayTaskRunner:
-    settings: dict[str, Any] = {"runtime_env": {"env_vars": NO_TELEMETRY}}
-    if address == "local":
-        settings = {"include_dashboard": False, "_node_ip_address": "127.0.0.1"}
+    start = partial(ray.init, address, log_to_driver=False, logging_level=logging.ERROR)
     try:
-        ray.init(address, log_to_driver=False, logging_level=logging.ERROR, **settings)
+        if address == "local":
+            with _in_rays_home() as home:
+                of_workers = {"env_vars": NO_TELEMETRY | {"HOME": home}}
+                start(include_dashboard=False, _node_ip_address="127.0.0.1", runtime_env=of_workers)
+        else:
+            start(runtime_env={"env_vars": NO_TELEMETRY})
     except (ConnectionError, ValueError, RuntimeError, OSError) as error:
         raise UsageError(f"Cannot reach Ray at {address}: {first_line(error)}") from None
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Ray has just replaced the command's handler
     return RayTaskRunner(address)
+
+
+@contextmanager
+def _in_rays_home() -> Iterator[str]:
+    """Yields the user's own home. What Ray and Python would look for there is named apart."""
+    home = str(Path.home())
+    os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+    os.environ.update(HOME=str(RAY_HOME), PYTHONUSERBASE=site.getuserbase())
+    try:
+        yield home
+    finally:
+        os.environ["HOME"] = home
 
 
 class _Board:

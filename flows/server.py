@@ -25,6 +25,7 @@ NO_TELEMETRY = {
     "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
     "RAY_USAGE_STATS_ENABLED": "0",
 }
+RAY_HOME = Path(__file__).with_name("ray_home")
 _START_S = 300
 # Importing Prefect makes a million objects and no garbage. Looking for some is a fifth of the time.
 _RARE_COLLECTION = 500_000

@@ -3,16 +3,18 @@
 import json
 import os
 import shutil
+import socketserver
 import subprocess
 import sys
 import tempfile
+import threading
 import time
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import psutil
 import pytest
-from distill.flows.server import NO_TELEMETRY
+from distill.flows.server import NO_TELEMETRY, RAY_HOME
 from samples import DISTILL, api_process, caption_rows, contents, gone, read_lines, records, snapshot, wait_for
 from standins.server import StandIn
 
@@ -148,6 +150,26 @@ def test_servers_with_different_models_are_refused_before_any_work(run, teacher,
         assert teacher.calls and other.calls
 
 
+@contextmanager
+def proxy():
+    """An environment whose HTTP goes to a listener on loopback, which passes nothing on. It must get no request."""
+    asked = []
+
+    class Refuse(socketserver.StreamRequestHandler):
+        def handle(self):
+            asked.append(self.rfile.readline())
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Refuse) as listener:
+        threading.Thread(target=listener.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{listener.server_address[1]}"
+        names = {"HTTP_PROXY": url, "HTTPS_PROXY": url, "NO_PROXY": "127.0.0.1"}
+        try:
+            yield names | {name.lower(): value for name, value in names.items()}
+        finally:
+            listener.shutdown()
+    assert asked == []
+
+
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
     """A real Ray cluster on loopback, which claims two GPUs. Yields its environment and its processes."""
@@ -163,11 +185,14 @@ def cluster(tmp_path_factory):
     command += ["--node-ip-address=127.0.0.1", f"--port={port}", "--include-dashboard=false"]
     command += ["--num-cpus=2", "--num-gpus=2", "--object-store-memory=100000000"]
     log = tmp_path_factory.mktemp("ray") / "log"
-    with tethered(command, settings | {"PYTHONUNBUFFERED": "1"}, log, scratch) as tether:
+    # A cluster from `ray start` reports even that its statistics are off. With no URL, it cannot.
+    home = shutil.copytree(RAY_HOME, scratch / "home")
+    of_head = {"PYTHONUNBUFFERED": "1", "HOME": str(home), "RAY_USAGE_STATS_REPORT_URL": ""}
+    with proxy() as watched, tethered(command, settings | of_head | watched, log, scratch) as tether:
         wait_for(lambda: "Ray runtime started" in log.read_text() or tether.poll() is not None, 300)
         assert tether.poll() is None, log.read_text()
         head = psutil.Process(tether.pid)
-        yield settings | {"address": f"127.0.0.1:{port}"}, lambda: head.children(recursive=True)
+        yield settings | watched | {"address": f"127.0.0.1:{port}"}, lambda: head.children(recursive=True)
         processes = head.children(recursive=True)
     wait_for(lambda: gone(processes))
 
@@ -178,6 +203,13 @@ def addresses_listened_on(processes):
         with suppress(psutil.Error):
             found |= {each.laddr.ip for each in process.net_connections() if each.status == "LISTEN"}
     return found
+
+
+def talking_to(server, processes):
+    for process in processes:
+        with suppress(psutil.Error):
+            if any(each.raddr and each.raddr.port == server.port for each in process.net_connections()):
+                yield process
 
 
 def on_ray(cluster, prefect_url, *arguments):
@@ -193,11 +225,7 @@ def test_on_ray_a_killed_workers_partition_is_resumed(cluster, prefect_url, teac
     ) as run:
         try:
             wait_for(lambda: len(teacher.calls) >= 30 or run.poll() is not None, 300)
-            listening, workers = addresses_listened_on(cluster[1]()), []
-            for process in cluster[1]():
-                with suppress(psutil.Error):
-                    if any(each.raddr and each.raddr.port == teacher.port for each in process.net_connections()):
-                        workers.append(process)
+            listening, workers = addresses_listened_on(cluster[1]()), list(talking_to(teacher, cluster[1]()))
             assert workers and listening <= LOOPBACK
             for worker in workers:  # one of them waits for a reply that never comes
                 worker.kill()
@@ -222,20 +250,23 @@ def test_on_ray_each_partition_serves_on_the_gpu_that_it_is_given(cluster, prefe
     wait_for(lambda: not any(psutil.pid_exists(start["pids"][0]) for start in starts))
 
 
-def test_ray_local_starts_a_cluster_on_loopback_that_ends_with_the_run(prefect_url, teacher, source, out, expected):
+def test_ray_local_starts_a_cluster_that_stays_on_loopback_and_ends_with_the_run(
+    prefect_url, teacher, source, out, expected
+):
     pytest.importorskip("prefect_ray")
-    processes, listening, answer = [], set(), teacher.script
+    processes, listening, homes, answer = [], set(), set(), teacher.script
 
     def look(call):
         if not processes:
             processes.extend(psutil.Process(run.pid).children(recursive=True))
             listening.update(addresses_listened_on(processes))
+            homes.update(each.environ()["HOME"] for each in talking_to(teacher, processes))
         return answer(call)
 
     teacher.script = look
     command = [DISTILL, "run", source, "--out", out, "--endpoint", teacher.url, "--ray", "local"]
-    with tempfile.TemporaryDirectory(prefix="ray-", ignore_cleanup_errors=True) as scratch:
-        environment = os.environ | {"PREFECT_API_URL": prefect_url, "RAY_TMPDIR": scratch}
+    with tempfile.TemporaryDirectory(prefix="ray-", ignore_cleanup_errors=True) as scratch, proxy() as watched:
+        environment = os.environ | watched | {"PREFECT_API_URL": prefect_url, "RAY_TMPDIR": scratch}
         with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as run:
             try:
                 said = run.communicate(timeout=300)[1]
@@ -243,5 +274,5 @@ def test_ray_local_starts_a_cluster_on_loopback_that_ends_with_the_run(prefect_u
                 run.kill()
         assert run.returncode == 0 and "Traceback" not in said, said
         wait_for(lambda: gone(processes))
-    assert listening and listening <= LOOPBACK
+    assert listening and listening <= LOOPBACK and homes == {str(Path.home())}
     assert built(out) == expected

@@ -11,6 +11,7 @@ from standins.server import ENDLESS, HANG, RESET, StandIn, completion, error
 
 import distill
 from distill import TeacherError
+from distill.teacher.vllm.http import api_key
 from distill.teacher.vllm.load import Load, next_limit, read_load
 
 FAULTS = {
@@ -145,7 +146,7 @@ def test_a_server_that_fails_on_every_grammar_is_used_without_one(run, teacher):
 
 def test_a_wrong_key_stops_the_run_and_no_key_is_stored_or_shown(run, teacher, out, monkeypatch):
     teacher.key = "right-secret"
-    monkeypatch.setenv("OPENAI_API_KEY", "wrong-secret")
+    monkeypatch.setenv("DISTILL_API_KEY", "wrong-secret")
     with pytest.raises(TeacherError, match="refuses the API key") as stopped:
         run()
     assert "wrong-secret" not in str(stopped.value)
@@ -155,6 +156,15 @@ def test_a_wrong_key_stops_the_run_and_no_key_is_stored_or_shown(run, teacher, o
     )
     assert run()["pairs"]["written"] == 5
     assert not any(b"right-secret" in data for data in contents(out).values())
+
+
+def test_openais_key_goes_to_openai_alone(run, teacher, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "secret")
+    run()
+    assert teacher.calls and not any("Authorization" in call.headers for call in teacher.calls + teacher.probes)
+    assert api_key("https://api.openai.com") == api_key("https://EU.api.openai.com/v1") == "secret"
+    for url in ("http://api.openai.com", "https://api.openai.com.example", "https://example.org/api.openai.com"):
+        assert api_key(url) == ""
 
 
 @pytest.mark.parametrize("name", ["org/other-model", "glm-4.1v-thinking"])

@@ -14,6 +14,7 @@ from distill.core.errors import TeacherError, UsageError
 
 MAX_BODY_BYTES = 4 << 20  # a million tokens
 _BUSY = {408, 429, 503, 504, *range(520, 530)}  # the last are those of gateways such as Cloudflare
+_OPENAI = re.compile(r"(?:[a-z]+\.)?api\.openai\.com")  # with or without a region
 _VERSION = re.compile(r"/v\d+[a-z\d]*(?:/|$)")
 
 
@@ -46,8 +47,10 @@ class NotFound(TeacherError):
     """The server itself says that it has no such model or path."""
 
 
-def api_key() -> str:
-    key = (os.environ.get("DISTILL_API_KEY") or os.environ.get("OPENAI_API_KEY") or "").strip()
+def api_key(url: str = "") -> str:
+    """`OPENAI_API_KEY` is often set for other programs, so it goes to OpenAI alone."""
+    is_openai = urlsplit(url).scheme == "https" and _OPENAI.fullmatch(urlsplit(url).hostname or "")
+    key = (os.environ.get("DISTILL_API_KEY") or (is_openai and os.environ.get("OPENAI_API_KEY")) or "").strip()
     if not (key.isascii() and key.isprintable()):
         raise UsageError("The API key holds characters that cannot be sent in a header.")
     return key
@@ -60,7 +63,7 @@ class Http:
         """Where the API may be under `url`, the likelier first. Zhipu's, for one, is at `/api/paas/v4` itself."""
         self.api_path: str | None = None
         """Where it has been found."""
-        self._key = api_key()
+        self._key = api_key(url)
         self._session = aiohttp.ClientSession(
             # No cap on connections, and none kept past the five seconds after which vLLM closes them.
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=4),
