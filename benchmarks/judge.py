@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 
 import distill
-from distill.support.calibration import BUNDLED, auc
+from distill.judge.calibration import BUNDLED, auc
 
 HERE = Path(__file__).parent
 COMPARISONS = {

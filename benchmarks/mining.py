@@ -6,7 +6,7 @@ import time
 
 import numpy as np
 
-from distill.encoders.stored import unit
+from distill.metrics.recall import unit
 from distill.negatives.search import CandidateIndex, ceiling
 
 parser = argparse.ArgumentParser(description=__doc__)

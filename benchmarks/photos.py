@@ -20,12 +20,13 @@ from huggingface_hub import snapshot_download
 
 from distill.core.ids import digest_bytes
 from distill.encoders.frozen import load_encoder
-from distill.encoders.stored import Picture, StoredVectors, unit
+from distill.encoders.stored import Picture, StoredVectors
 from distill.images.folder import ImageFolder
+from distill.metrics.estimates import bootstrap
+from distill.metrics.recall import ranks, unit
 from distill.sources.retrieval_tasks import read_tasks
 from distill.sources.source import open_source
 from distill.student.evaluation.evaluation_set import EvaluationSet
-from distill.student.evaluation.scoring import bootstrap, hits
 from distill.student.evaluation.stage import Evaluation
 from distill.student.settings import EncodeSettings
 from distill.targets.variants import VARIANTS
@@ -148,7 +149,7 @@ def encoder_result(task):
     with StoredVectors(out, load_encoder(ENCODER), images) as stored:
         stored.make([*queries, *pictures])
         vectors = unit(stored.read(queries)), unit(stored.read(pictures))
-    return hits(*vectors, task.positives, None, task.also_right()), None
+    return ranks(*vectors, task.right()) == 1, None
 
 
 def shown(values, task, sign=""):

@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
-from distill.annotate.prompts import TEXT_MARKER, render_prompts
+from distill.annotate.prompts import TEXT_MARKER, read_templates, render_prompts
 from distill.core.records import Reply
 from distill.evidence.checker import Checker
 from distill.evidence.checks import CheckSettings
@@ -16,7 +16,7 @@ from distill.evidence.schema import load_schema
 from distill.teacher.choice import TeacherChoice
 
 teacher, schema, source = TeacherChoice.of("smolvlm").resolve(), load_schema("k5"), Path(sys.argv[1])
-prompts, checker = render_prompts(schema, "en", None), Checker(schema, CheckSettings())
+prompts, checker = render_prompts(schema, "en", read_templates(None)), Checker(schema, CheckSettings())
 processor = AutoProcessor.from_pretrained(teacher.model, do_image_splitting=False)
 model = AutoModelForImageTextToText.from_pretrained(teacher.model, use_kernels=False)  # in its own precision
 model.to("cuda" if torch.cuda.is_available() else "cpu")

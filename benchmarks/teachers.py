@@ -19,8 +19,7 @@ from judge import a, lines
 import distill
 from distill.core.shares import wilson
 from distill.shards.arrow import read_rows
-from distill.store.manifest import read_manifest
-from distill.store.run import Run
+from distill.store.opening import open_run
 
 PAIRS = 48
 
@@ -39,7 +38,7 @@ def run(photos, work, name, pairs=PAIRS, **settings):
 
 def units_of(folder):
     """(row, side, text) of each unit that is written."""
-    for resolved in Run(folder, read_manifest(folder)).pairs():
+    for resolved in open_run(folder).pairs():
         for side in resolved.inputs if resolved.written else ():
             yield from ((resolved.pair.row, side.role, text) for text in side.units if text)
 

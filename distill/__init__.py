@@ -7,23 +7,10 @@ from typing import TYPE_CHECKING
 from distill.core.errors import DiskError, DistillError, TeacherError, UsageError
 
 if TYPE_CHECKING:
+    from distill.api import build, calibrate, compare, import_records, run, status, validate, verify
     from distill.config import Config
-    from distill.pipeline import (
-        ask,
-        build,
-        calibrate,
-        compare,
-        export,
-        import_records,
-        mine,
-        run,
-        validate,
-        verify,
-        write_report,
-        write_review,
-    )
+    from distill.pipeline import ask, describe, export, mine, write_report, write_review
     from distill.preview.check import check
-    from distill.store.status import status
 
 __all__ = [
     "Config",
@@ -36,6 +23,7 @@ __all__ = [
     "calibrate",
     "check",
     "compare",
+    "describe",
     "export",
     "import_records",
     "mine",
@@ -47,7 +35,8 @@ __all__ = [
     "write_review",
 ]
 
-_HOMES = {"Config": "distill.config", "check": "distill.preview.check", "status": "distill.store.status"}
+_HOMES = {"Config": "distill.config", "check": "distill.preview.check"}
+_HOMES |= dict.fromkeys(("ask", "describe", "export", "mine", "write_report", "write_review"), "distill.pipeline")
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
@@ -55,5 +44,5 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 def __getattr__(name: str) -> object:
     """The pipeline is imported on first use, which keeps `--help` and the feeder's start quick."""
     if name in __all__:
-        return getattr(import_module(_HOMES.get(name, "distill.pipeline")), name)
+        return getattr(import_module(_HOMES.get(name, "distill.api")), name)
     raise AttributeError(f"module 'distill' has no attribute {name!r}")

@@ -3,27 +3,29 @@
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from distill.core.errors import log
 from distill.core.settings import FrozenModel, merged, read_toml
 from distill.core.teacher_settings import without_secrets
 from distill.evidence.checks import CheckSettings
 from distill.evidence.schema import DEFAULT_SCHEMA
+from distill.judge.settings import JudgeSettings
 from distill.sources.tables.values import plain_name
 from distill.store.kept_columns import require_free
 from distill.store.lock import Partition
-from distill.support.settings import JudgeSettings
 from distill.teacher.vllm.command import parsed
 from distill.teacher.vllm.faults import FaultSettings
 from distill.teacher.vllm.urls import base_urls
+
+NO_PROMPTS = Path("none")
 
 
 class Config(FrozenModel):
     """Every flag of `distill run`, and every key of its config file."""
 
-    source: str
-    """An MMEB folder, a table of pairs, a saved data set, or a data set's name on the hub."""
+    source: str | None = None
+    """An MMEB folder, a table of pairs, a saved data set, or a name on the hub. Without one, the folder's run again."""
     out: Path
     """The run folder."""
     images: Path | None = None
@@ -45,7 +47,7 @@ class Config(FrozenModel):
     unit_schema: str = Field(default=DEFAULT_SCHEMA, alias="schema")
     """A bundled schema's name, or a TOML file."""
     prompts: Path | None = None
-    """A folder of templates that take the place of the bundled ones."""
+    """A folder of templates that take the place of the bundled ones, or `none` for those."""
     teacher: str | dict[str, Any] | None = None
     """A preset, a TOML file, a model id, or a table of teacher settings. By default, what the endpoint serves."""
     ask: Literal["all", "units"] | None = None
@@ -75,7 +77,7 @@ class Config(FrozenModel):
     revise_under: float | None = Field(default=None, ge=0, le=1)
     """With `verify`, a unit with less support is asked for again. By default 0.5; 0.97 where SmolVLM judges itself."""
     checks: CheckSettings = CheckSettings()
-    """The content checks."""
+    """The content checks. Those left out keep their last values."""
     faults: FaultSettings = FaultSettings()
     """Time-outs, retries and outages."""
     build: dict[str, Any] = {}
@@ -87,7 +89,7 @@ class Config(FrozenModel):
         values = read_toml(Path(file).expanduser()) if file else {}
         if isinstance(table := values.get("teacher"), dict) and isinstance(overrides.get("teacher"), str | Path):
             log.warning("--teacher replaces all of [teacher] in %s, so these are not used: %s.", file, ", ".join(table))
-        return cls._from(merged(values, overrides), f"Wrong option or setting in {file}" if file else "Wrong option")
+        return cls.parse(merged(values, overrides), f"Wrong option or setting in {file}" if file else "Wrong option")
 
     @field_validator("source", "unit_schema", "teacher", "vllm", mode="before")
     @classmethod
@@ -107,8 +109,12 @@ class Config(FrozenModel):
 
     @field_validator("out", "images", "prompts")
     @classmethod
-    def _absolute(cls, path: Path | None) -> Path | None:
-        return path and path.expanduser().absolute()
+    def _absolute(cls, path: Path | None, info: ValidationInfo) -> Path | None:
+        return (
+            path
+            if path is None or (path == NO_PROMPTS and info.field_name == "prompts")
+            else path.expanduser().absolute()
+        )
 
     _base_urls = field_validator("endpoints")(base_urls)
 

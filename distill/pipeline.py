@@ -1,48 +1,43 @@
-"""The stages, composed: the Python API. It needs no Prefect."""
+"""The stages, composed, with typed results. `api.py` gives them to users, and `flows/` to the command line."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from distill.annotate.plan import make_plan
 from distill.annotate.stage import ask_teacher
 from distill.config import Config
 from distill.core.errors import UsageError, file_errors
 from distill.encoders.loading import require_extra
-from distill.evidence.checks import CheckSettings
 from distill.evidence.schema import DEFAULT_SCHEMA, load_schema
-from distill.exchange.exporting import render_instruction, write_records
-from distill.exchange.hub_parquet import write_parquet
-from distill.exchange.importing import store_records
+from distill.exchange.importing import import_file
+from distill.exchange.stage import ExportRequest, export_shards
+from distill.judge.claims import ClaimsReport, calibrate_judge, verify_claims
+from distill.judge.figures import SupportReport
+from distill.judge.settings import JudgeSettings
+from distill.judge.stage import VerifyRequest, verify_run
 from distill.report.comparison_page import COMPARISON, compare_runs
-from distill.report.reopen import reopen
+from distill.report.comparison_table import Comparison
 from distill.report.run_page import report_run
 from distill.review.page import REVIEW, review_run
+from distill.shards.describing import described
+from distill.shards.reopen import reopen
 from distill.shards.stage import BuildRequest, build_run
-from distill.shards.variant_folder import build_of, find_variants, pick_variant
-from distill.store.folder import MANIFEST, ORIGIN, SUMMARY, is_run
-from distill.store.lock import Partition, locked
-from distill.store.manifest import (
-    OUTLIVE_A_RUN,
-    earlier_manifest,
-    options_in_force,
-    read_manifest,
-    update_manifest,
-    write_manifest,
-)
-from distill.support.claims import calibrate_judge, verify_claims
-from distill.support.settings import JudgeSettings
-from distill.support.stage import VerifyRequest, verify_run
-from distill.targets.variants import DEFAULT_VARIANT, split_variant
+from distill.shards.status import RunStatus, run_status
+from distill.shards.summary import Summary
+from distill.store.finished import Mining, write_note
+from distill.store.folder import require_outside_runs
+from distill.store.lock import Partition
+from distill.store.opening import open_to_write
 from distill.teacher.vllm.faults import FaultSettings
-from distill.validation.authors_trainer import why_misread
+from distill.validation.rates import Validation
 from distill.validation.stage import validate_path
 
 _MOST_NEGATIVES = 1000
 
 
-def run(config: Config, *, progress: bool = True) -> dict[str, Any]:
+def run(config: Config, *, progress: bool = True) -> Summary:
     """Ask, build, and write the report. Returns the summary."""
     if config.partition:
         raise UsageError("A partition builds nothing: call `ask` for each, and `build` when all have ended.")
@@ -68,21 +63,23 @@ def build(
     match: str | Path | Sequence[str | Path] = (),
     checks: Mapping[str, Any] | None = None,
     edits: str | Path | None = None,
-    seeds: Sequence[int] = (),
+    seeds: Sequence[int] | Literal["none"] = (),
+    listing: str | None = None,
     progress: bool = True,
     **options: Any,
-) -> dict[str, Any]:
+) -> Summary:
     """Make shards from the stored replies, and return the summary.
 
     Options left out keep their last values. With `out`, the run's own shards and options stay as they are.
     `schema` keeps only its own units of the evidence, and `match` only the pairs that those runs have too.
-    `edits` is an edits file, or "none" to take back the last one. Each of `seeds` gets a Mixed replicate.
+    `edits` is an edits file, or "none" to take back the last one. Each of `seeds` gets a Mixed replicate,
+    and "none" removes them all. `listing` builds the pairs of an earlier run in the folder.
     """
     matches = [_path(other) for other in ([match] if isinstance(match, str | Path) else match)]
     units = str(schema) if schema else None
     request = BuildRequest(options, checks or {}, _optional_path(out), _optional_path(images), units, matches)
-    request = request._replace(edits="none" if edits == "none" else _optional_path(edits), seeds=list(seeds))
-    return build_run(_path(folder), request, progress)._as_dict()
+    request = request._replace(edits="none" if edits == "none" else _optional_path(edits), seeds=seeds, listing=listing)
+    return build_run(_path(folder), request, progress)
 
 
 @file_errors()
@@ -96,7 +93,7 @@ def verify(
     images: str | Path | None = None,
     progress: bool = True,
     **judge: Any,
-) -> dict[str, Any]:
+) -> SupportReport | ClaimsReport:
     """Score a run's evidence, or a file of claims into `scores`. Returns what `distill verify --json` prints.
 
     The other arguments are `judge`, `endpoints`, `concurrency`, `calibration` and `faults`.
@@ -105,7 +102,7 @@ def verify(
     if path.is_file():
         if not scores or limit is not None or partition:
             raise UsageError("A file of claims needs --scores OUT.jsonl, and takes neither --limit nor --partition.")
-        return verify_claims(path, _path(scores), request, progress)._as_dict()
+        return verify_claims(path, _path(scores), request, progress)
     if not path.exists():
         raise UsageError(f"No such file or folder: {path}")
     if scores:
@@ -119,15 +116,15 @@ def verify(
     report = verify_run(path, replace(request, limit=limit, sample_seed=sample_seed, partition=share), progress)
     if not partition:
         write_report(path, images=images, progress=progress)
-    return report._as_dict()
+    return report
 
 
 @file_errors()
 def calibrate(
     claims: str | Path, to: str | Path, *, images: str | Path | None = None, progress: bool = True, **judge: Any
-) -> dict[str, Any]:
+) -> ClaimsReport:
     """Calibrate a judge on labelled claims, and write the calibration to `to`. It names the judge as `verify` does."""
-    return calibrate_judge(_path(claims), _path(to), _judge_request(judge, images), progress)._as_dict()
+    return calibrate_judge(_path(claims), _path(to), _judge_request(judge, images), progress)
 
 
 @file_errors()
@@ -143,16 +140,17 @@ def mine(
     """Find hard negatives for the next build, or with 0 take them back. Returns what `distill mine --json` prints."""
     if not (0 <= negatives <= _MOST_NEGATIVES and 0 <= margin < 1):
         raise UsageError(f"--negatives runs from 0 to {_MOST_NEGATIVES}, and --margin from 0 to under 1.")
+    open_to_write(_path(folder))
     run, root = reopen(_path(folder)), _image_root(images)
     if not negatives:
-        update_manifest(run.folder, lambda _: {"mining": None})
+        write_note(run.folder, Mining())
         return {"negatives": 0}
     require_extra("Mining", "faiss", "sentence_transformers")
     if not encoder:
         raise UsageError("Name an --encoder: a CLIP, SigLIP or sentence-transformers model.")
     from distill.negatives.stage import mine_run
 
-    return mine_run(run, str(encoder), negatives, margin, root, progress)._as_dict()
+    return mine_run(run, str(encoder), negatives, margin, root, progress).as_dict()
 
 
 @file_errors()
@@ -164,10 +162,10 @@ def validate(
     schema: str | Path | None = None,
     checks: Mapping[str, Any] | None = None,
     problems: str | Path | None = None,
-) -> dict[str, Any]:
+) -> Validation:
     """Rates for a run, shards, the authors' JSON or JSON Lines: what `distill validate --json` prints."""
     name = str(schema) if schema else None
-    return validate_path(_path(path), field, variant, name, checks or {}, _optional_path(problems))._as_dict()
+    return validate_path(_path(path), field, variant, name, checks or {}, _optional_path(problems))
 
 
 @file_errors()
@@ -180,19 +178,10 @@ def import_records(
     checks: Mapping[str, Any] | None = None,
     progress: bool = True,
     **options: Any,
-) -> dict[str, Any]:
+) -> Summary:
     """Turn the authors' format into a run folder, build it with `options`, and return the summary."""
-    file, out = _path(file), _path(out)
-    earlier = earlier_manifest(out, imported=True)
-    chosen = options_in_force(earlier, options)
-    units, settings = load_schema(str(schema)), CheckSettings()._with(checks or {})
-    if not file.is_file():
-        raise UsageError(f"No such file: {file}")
-    with locked(out, "run"):
-        manifest = store_records(file, out, units, settings, keep_unusable)
-        kept = {name: getattr(earlier, name) for name in ("build", *OUTLIVE_A_RUN) if earlier}
-        write_manifest(out, manifest.model_copy(update=kept))
-    return build(out, progress=progress, **chosen.model_dump())
+    import_file(_path(file), _path(out), load_schema(str(schema)), keep_unusable, options, checks or {})
+    return build(out, progress=progress)
 
 
 @file_errors()
@@ -203,40 +192,32 @@ def export(
     format: str = "authors",
     variant: str | None = None,
     block_size: int | None = None,
-    seed: int = 0,
+    seed: int | None = None,
     instruction: str | Path | None = None,
     images: str | Path | None = None,
     force: bool = False,
+    license: str | None = None,
 ) -> int:
     """Write one variant in the authors' format, or with `format="parquet"` all as a folder for the hub.
 
     Returns the number of pairs.
     """
-    folder, to = _path(folder), _path(to)
-    split_variant(variant or DEFAULT_VARIANT)
-    if format not in ("authors", "parquet"):
-        raise UsageError(f"No format {format!r}. The formats are authors and parquet.")
-    if block_size is not None and block_size < 1:
-        raise UsageError("--block-size must be at least 1.")
-    cards = find_variants(folder)
-    if format == "authors" and not variant:
-        variant = cards[folder].variant if folder in cards else DEFAULT_VARIANT
-    shards = pick_variant(cards, variant) if variant else next(iter(cards), None)
-    if not shards:
-        raise UsageError(f"{folder} has no shards of {variant or 'any variant'}. Make them with `distill build`.")
-    card = cards[shards]
-    if format == "parquet":
-        if block_size or instruction or images:
-            raise UsageError("--block-size, --instruction and --images are for the authors' format, not for parquet.")
-        return write_parquet({shards: card} if variant else cards, to)
-    if to.is_dir() or (is_run(to.parent) and to.name in (MANIFEST, SUMMARY, ORIGIN)):
-        raise UsageError(f"--to takes a file of its own, and {to} is a folder or part of a run.")
-    text = render_instruction(card.unit_schema, _optional_path(instruction))
-    if not force and (reason := why_misread(card, shards)):
-        raise UsageError(f"The authors' trainer would misread {variant}: {reason}. To export anyway, add --force.")
-    home = build_of(shards)
-    root = _image_root(images) or (read_manifest(home).image_root if home and is_run(home) else None)
-    return write_records(shards, to, card.unit_schema, text, block_size, seed, Path(root) if root else None)
+    paths = _optional_path(instruction), _image_root(images)
+    return export_shards(
+        _path(folder), _path(to), ExportRequest(format, variant, block_size, seed, *paths, force, license)
+    )
+
+
+@file_errors()
+def status(folder: str | Path) -> RunStatus:
+    """How far a run is: what `distill status --json` prints."""
+    return run_status(_path(folder))
+
+
+@file_errors()
+def describe(folder: str | Path) -> str:
+    """A methods paragraph for the shards of a run or a build."""
+    return described(_path(folder))
 
 
 @file_errors()
@@ -248,7 +229,7 @@ def write_report(folder: str | Path, *, images: str | Path | None = None, progre
 @file_errors()
 def compare(
     *folders: str | Path, to: str | Path | None = None, images: str | Path | None = None, progress: bool = True
-) -> dict[str, Any]:
+) -> Comparison:
     """Compare runs on the pairs that they share: what `distill compare --json` prints.
 
     The page goes to `to`, by default `compare.html` in the first run's folder.
@@ -279,13 +260,14 @@ def _page(to: str | Path | None, default: Path) -> Path:
     page = _path(to) if to else default
     if page.suffix.lower() not in (".html", ".htm") or page.is_dir():
         raise UsageError(f"--to takes an .html file, not {page}.")
+    require_outside_runs(page, "--to")
     return page
 
 
 def _judge_request(given: dict[str, Any], images: str | Path | None) -> VerifyRequest:
     name, faults = given.pop("judge", None), given.pop("faults", {})
-    settings = JudgeSettings._from({"name": name and str(name), **given}, "Wrong option")
-    return VerifyRequest(settings, FaultSettings._from(faults, "Wrong option"), images=_image_root(images))
+    settings = JudgeSettings.parse({"name": name and str(name), **given}, "Wrong option")
+    return VerifyRequest(settings, FaultSettings.parse(faults, "Wrong option"), images=_image_root(images))
 
 
 def _image_root(images: str | Path | None) -> Path | None:

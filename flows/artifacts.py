@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from typing import Any
@@ -12,6 +12,8 @@ from prefect.artifacts import create_progress_artifact, create_table_artifact, u
 
 from distill.annotate.progress import Status, Watcher
 from distill.core.errors import log
+from distill.core.tables import counts
+from distill.shards.summary import Summary
 
 _UPDATE_S = 5
 
@@ -64,12 +66,12 @@ def progress_artifact() -> Iterator[Watcher]:
     sender.join(_UPDATE_S)
 
 
-def publish_summary(summary: Mapping[str, Any]) -> None:
+def publish_summary(summary: Summary) -> None:
     rows = [
-        {"subset": name, **counts["pairs"], "inputs": counts["inputs"]["total"], "requests": counts["requests"]}
-        | {"usable first try": counts["inputs"]["usable_first_try"], "generated tokens": counts["tokens"]["completion"]}
-        | {"reasons": ", ".join(f"{reason} {count}" for reason, count in counts["reasons"].items())}
-        for name, counts in [("all", summary), *summary["subsets"].items()]
+        {"subset": name, **dict(own.pairs), "inputs": own.inputs.total, "requests": own.requests}
+        | {"usable first try": own.inputs.usable_first_try, "generated tokens": own.tokens.completion}
+        | {"reasons": counts(own.reasons)}
+        for name, own in [("all", summary), *summary.subsets.items()]
     ]
     with suppress(Exception):
-        create_table_artifact(rows, "distill-summary", f"Variants: {', '.join(summary['variants'])}")
+        create_table_artifact(rows, "distill-summary", f"Variants: {', '.join(summary.variants)}")

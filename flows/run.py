@@ -2,15 +2,15 @@
 
 import signal
 from pathlib import Path
-from typing import Any
 
 from prefect import flow, task
 from prefect.cache_policies import NO_CACHE
 
-import distill
+from distill import pipeline
 from distill.annotate.plan import Plan
 from distill.annotate.stage import ask_teacher
 from distill.core.errors import file_errors
+from distill.shards.summary import Summary
 
 from .artifacts import logged_to_prefect, progress_artifact, publish_summary
 
@@ -23,17 +23,17 @@ def ask(plan: Plan) -> int:
 
 
 @task(name="build", cache_policy=NO_CACHE, persist_result=False)
-def build(folder: Path) -> dict[str, Any]:
-    return distill.build(folder)
+def build(folder: Path) -> Summary:
+    return pipeline.build(folder)
 
 
 @task(name="report", cache_policy=NO_CACHE, persist_result=False)
 def report(folder: Path) -> Path:
-    return distill.write_report(folder)
+    return pipeline.write_report(folder)
 
 
 @flow(name="evialign-distill", flow_run_name="{plan.config.out.name}", validate_parameters=False, persist_result=False)
-def run_flow(plan: Plan, on_ray: bool = False, workers: int | None = None) -> dict[str, Any] | None:
+def run_flow(plan: Plan, on_ray: bool = False, workers: int | None = None) -> Summary | None:
     """The summary; or None for a partition, which builds nothing."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # the flow has just replaced the command's handler
     with logged_to_prefect():

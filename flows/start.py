@@ -1,8 +1,10 @@
 """From a config to a finished flow."""
 
+from __future__ import annotations
+
 import os
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from distill.config import Config
 from distill.core.errors import UsageError, file_errors
@@ -12,17 +14,18 @@ from .server import reporting
 
 if TYPE_CHECKING:
     from distill.annotate.plan import Plan
+    from distill.shards.summary import Summary
 
 
 @file_errors()
-def start(config: Config, ray: str | None = None, workers: int | None = None) -> dict[str, Any] | None:
-    """All that can be wrong without the teacher is found before the flow starts."""
+def start(config: Config, ray: str | None = None, workers: int | None = None) -> tuple[Config, Summary | None]:
+    """All that can be wrong without the teacher is found before the flow starts. Also gives the whole config."""
     if (ray and config.partition) or (workers and not ray):
         raise UsageError("--ray makes its own partitions, as many as --workers. Give no --partition with it.")
     if ray and not find_spec("prefect_ray"):
         raise UsageError("--ray needs Ray and prefect-ray: install the extra `ray`.")
 
-    def checked_plan() -> "Plan":
+    def checked_plan() -> Plan:
         from distill.annotate.plan import make_plan
 
         plan = make_plan(config)
@@ -33,9 +36,9 @@ def start(config: Config, ray: str | None = None, workers: int | None = None) ->
         from .run import run_flow
 
         if not ray:
-            return run_flow(plan)
+            return plan.config, run_flow(plan)
         if ray == "local":  # read as Ray is imported; without it, Ray trades loopback for the machine's address
             os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
         from .cluster import ray_runner
 
-        return run_flow.with_options(task_runner=ray_runner(ray))(plan, True, workers)
+        return plan.config, run_flow.with_options(task_runner=ray_runner(ray))(plan, True, workers)

@@ -2,19 +2,36 @@
 
 import signal
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import Any
 
-from prefect import flow, task
-from prefect.cache_policies import NO_CACHE
+from distill.core.errors import log
+from distill.training import processes
+from distill.training.study import Cell, Study
 
-from distill.student.study import Cell, Study
-
-if TYPE_CHECKING:
-    from distill.methods.study import MethodStudy
+from .server import reporting
 
 
-def run_cells(study: "Study | MethodStudy", cells: Sequence[Cell]) -> None:
+def start_study(study: Study, arm: str | None = None) -> dict[str, Any] | None:
+    """Run the pending cells, or those of one arm. The first process gets the report, once no cell is left."""
+    cells = processes.from_all([cell for cell in study.pending() if arm in (None, cell.arm)])[0]
+    if processes.rank():  # under a launcher, the first process speaks to Prefect for all
+        for cell in cells:
+            study.train(cell)
+            study.evaluate(cell)
+        return None
+    if cells:
+        with reporting(meanwhile=lambda: None):
+            _run_cells(study, cells)
+    if left := study.pending():
+        log.info("%s is done. The table needs %d more: %s.", arm, len(left), ", ".join(map(str, left)))
+        return None
+    return study.report()
+
+
+def _run_cells(study: Study, cells: Sequence[Cell]) -> None:
     """The study is no parameter, since Prefect would walk through it and send it to its server."""
+    from prefect import flow, task
+    from prefect.cache_policies import NO_CACHE
 
     # Nothing is cached or persisted: the study's folder is the only record that it resumes from.
     @task(task_run_name="train {cell}", cache_policy=NO_CACHE, persist_result=False)

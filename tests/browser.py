@@ -14,6 +14,7 @@ from pathlib import Path
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 FLAGS = """--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --hide-scrollbars
 --disable-component-update --disable-sync --disable-dev-shm-usage --remote-debugging-pipe""".split()
+FLAGS.append("--host-resolver-rules=MAP * ~NOTFOUND")  # or it looks up its maker's hosts at every start
 
 
 class Browser:

@@ -1,7 +1,7 @@
 """Asking for one input until it is usable or dropped: ask, store the reply, check it, and try the next repair."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from distill.annotate.feeder.jobs import Job
@@ -11,14 +11,14 @@ from distill.annotate.revision import Revision
 from distill.core.ids import digest
 from distill.core.records import CRASHES_SERVER, AttemptKey, Fault, Reply
 from distill.core.teacher_settings import Sampling, TeacherConfig
-from distill.evidence.checker import Attempt, Verdict
+from distill.evidence.checker import Attempt, Checker, Verdict
 from distill.evidence.grammar import grammar
 from distill.evidence.text import escape_tokens
 from distill.runtime.event_loop import all_of
 from distill.store.history import History
-from distill.store.manifest import Manifest
+from distill.store.manifest import Recipe
 from distill.store.replies import Key, ReplyWriter
-from distill.teacher.interface import Answer, Doubt, Example, Request, Teacher, Unanswerable
+from distill.teacher.interface import Answer, Doubt, Request, Teacher, Trial, Unanswerable
 
 
 @dataclass(slots=True)
@@ -46,14 +46,15 @@ class Asker:
         teacher: Teacher,
         config: TeacherConfig,
         prompts: dict[str, Prompt],
-        manifest: Manifest,
+        recipes: Mapping[str, Recipe],
+        checker: Checker,
         store: ReplyWriter,
         on_reply: Callable[[Reply], None],
     ) -> None:
         self._teacher = teacher
         self._prompts = prompts
-        self._recipes = manifest.recipes
-        self._checker = manifest.checker()
+        self._recipes = recipes
+        self._checker = checker
         self._store = store
         self._on_reply = on_reply
         self.refusals: Counter[str] = Counter()
@@ -64,8 +65,8 @@ class Asker:
             by_unit: _sampling(config, REVISION._replace(by_unit=by_unit)) for by_unit in (False, True)
         }
 
-    def first_try(self, job: Job) -> Example:
-        return self._example(job, self._key(job, 0), None)
+    def first_try(self, job: Job) -> Trial:
+        return self._trial(job, self._key(job, 0), None)
 
     async def settle(self, job: Job, history: History) -> Verdict | Fault:
         """Continue from the stored replies. Returns the usable verdict, or why the input is dropped.
@@ -106,7 +107,7 @@ class Asker:
         while True:
             answers = await all_of(map(ask, units, requests), Unanswerable)
             replies = [answer.reply for answer in answers]
-            doubts = self._teacher.checked(key, Example(requests, is_usable), answers, passed=is_usable(replies))
+            doubts = self._teacher.checked(key, Trial(requests, is_usable), answers, passed=is_usable(replies))
             if all([await doubt.stands(decisive=False) for doubt in doubts]):
                 return dict(zip(units, replies, strict=True))
 
@@ -155,11 +156,11 @@ class Asker:
         """Ask for what the attempt lacks. Each reply is stored as it arrives, whatever becomes of its verdict."""
         note = FAULT_NOTES.get(fault.reason) if fault and self._ladder[rung].names_fault else None
         key = self._key(job, rung)
-        example, verdict = self._example(job, key, note), None
+        trial, verdict = self._trial(job, key, note), None
 
         async def ask(unit: int | None) -> Answer:
             nonlocal verdict
-            answer = await self._teacher.ask(key, example.requests[unit or 0])
+            answer = await self._teacher.ask(key, trial.requests[unit or 0])
             attempt[unit] = answer.reply
             try:
                 verdict = self._checker.attempt(attempt, job.text)
@@ -174,7 +175,7 @@ class Asker:
         assert verdict is not None
         # Where a repair gives the form away, even a broken server's nonsense may be usable.
         is_helped = LADDER[rung].constrained or LADDER[rung].by_unit
-        return verdict, self._teacher.checked(key, example, answers, passed=verdict.usable and not is_helped)
+        return verdict, self._teacher.checked(key, trial, answers, passed=verdict.usable and not is_helped)
 
     def _key(self, job: Job, rung: int) -> AttemptKey:
         return AttemptKey(self._recipes[job.kind].id, job.input_id, job.round, rung)
@@ -182,7 +183,7 @@ class Asker:
     def _units(self, rung: int) -> Sequence[int | None]:
         return range(len(self._checker.schema.units)) if self._ladder[rung].by_unit else (None,)
 
-    def _example(self, job: Job, key: AttemptKey, note: str | None) -> Example:
+    def _trial(self, job: Job, key: AttemptKey, note: str | None) -> Trial:
         units, text = self._units(key.rung), escape_tokens(job.shown_text, self._checker.schema.tokens)
 
         def is_usable(replies: Sequence[Reply]) -> bool:
@@ -191,7 +192,7 @@ class Asker:
 
         sampling, constrained = self._sampling[key.rung], self._ladder[key.rung].constrained
         requests = [self._request(job, text, Key(*key, unit), note, sampling, constrained) for unit in units]
-        return Example(requests, is_usable)
+        return Trial(requests, is_usable)
 
     def _request(
         self, job: Job, text: str, key: Key, note: str | None, sampling: Sampling, constrained: bool = False

@@ -3,12 +3,12 @@
 import asyncio
 import gc
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator
 from contextlib import ExitStack, aclosing, contextmanager, nullcontext
 
 from distill.annotate.asker import Asker
+from distill.annotate.feeder.batches import Batch, batches
 from distill.annotate.feeder.jobs import Job, stock_jobs
-from distill.annotate.feeder.process import batches
 from distill.annotate.feeder.reader import FeederSetup
 from distill.annotate.progress import Progress, Watcher
 from distill.annotate.prompts import Prompt
@@ -18,16 +18,15 @@ from distill.core.errors import TeacherError, log
 from distill.core.records import Fault, Reply
 from distill.core.teacher_settings import TeacherConfig
 from distill.evidence.checker import Verdict
+from distill.judge.alarm import Sampled, alarm_text, alarms_of_inputs
+from distill.judge.choice import ChosenJudge
+from distill.judge.scorer import scoring
+from distill.runtime.event_loop import beside, every, for_each
+from distill.store.folder import SCORES
 from distill.store.history import History
 from distill.store.replies import ReplyWriter
-from distill.store.scores import SCORES
-from distill.support.alarm import Sampled, alarm_text, alarms_of_inputs
-from distill.support.choice import ChosenJudge
-from distill.support.scorer import scoring
-from distill.teacher.interface import Ledger, Teacher
+from distill.teacher.interface import Ledger, Teacher, at_work
 
-_TICK_S = 0.05
-_SYNC_S = 0.5
 _WATCHED_INPUTS = 200
 _MOST_FAILURES = 190
 
@@ -94,49 +93,32 @@ async def annotate(
     stop_early: bool,
     watch: Watcher,
     judge: ChosenJudge | None,
-) -> int:
-    """Ask for every input that needs it. Returns the number of replies."""
+) -> Progress:
+    """Ask for every input that needs it."""
     early_stop = _EarlyStop(_WATCHED_INPUTS if stop_early else 0)
-    active, alarm, reviser = 0, _EarlyAlarm(), None
-    changed, arrived = asyncio.Event(), asyncio.Event()
+    alarm, reviser, arrived, checker = _EarlyAlarm(), None, asyncio.Event(), setup.manifest.checker(setup.checks)
 
-    async def settle(job: Job, is_watched: bool) -> None:
-        nonlocal active
-        history = job.history or History()
+    async def jobs(stream: AsyncIterable[Batch]) -> AsyncIterator[Job]:
+        async for batch in stream:
+            progress.read(batch)
+            for job in batch.proven:
+                teacher.learn(asker.first_try(job), proven=True)
+                early_stop.succeeded_before(job)
+            for job in batch.jobs:
+                yield job
+
+    async def settle(job: Job) -> None:
+        history, is_watched = job.history or History(), early_stop.admits(job)
         result = None if job.is_usable else await asker.settle(job, history)
         fault = result if isinstance(result, Fault) else None
         if isinstance(result, Verdict):
             alarm.add(job, result)
         if reviser and not fault:
             await reviser.settle(job, history)
-        active -= 1
-        changed.set()
         arrived.set()
         progress.settled(fault is None)
         if fault and is_watched:
             early_stop.failed(fault)
-
-    async def settle_all() -> None:
-        nonlocal active
-        async with asyncio.TaskGroup() as inputs, aclosing(batches(setup)) as stream:
-            async for batch in stream:
-                progress.read(batch)
-                for warning in batch.warnings:
-                    log.warning("%s", warning)
-                for job in batch.proven:
-                    teacher.learn(asker.first_try(job), proven=True)
-                    early_stop.succeeded_before(job)
-                for job in batch.jobs:
-                    while active >= teacher.capacity:
-                        changed.clear()
-                        await changed.wait()
-                    active += 1
-                    inputs.create_task(settle(job, early_stop.admits(job)))
-
-    async def tick() -> None:
-        while True:
-            await asyncio.sleep(_TICK_S)
-            changed.set()  # the capacity may have grown
 
     def on_reply(reply: Reply) -> None:
         progress.reply(reply)
@@ -147,33 +129,24 @@ async def annotate(
             arrived.clear()
             store.flush()
 
-    async def sync() -> None:
-        while True:
-            await asyncio.sleep(_SYNC_S)
-            watch(progress.status(teacher.status))
-            await asyncio.to_thread(store.sync)
+    async def show() -> None:
+        watch(progress.status(teacher.status))
 
-    progress = Progress(2 * sum(setup.manifest.sizes.values()), setup.partition.of)
+    progress = Progress(sum(setup.manifest.sizes.values()), setup.partition.of)
     with ExitStack() as after_the_store, ReplyWriter(setup.run, setup.partition.label) as store, _seldom_collecting():
         teacher = open_teacher(store)
-        asker = Asker(teacher, config, prompts, setup.manifest, store, on_reply)
+        asker = Asker(teacher, config, prompts, setup.manifest.recipes, checker, store, on_reply)
         after_the_store.enter_context(Pulse(setup, store.path, progress, asker.refusals))
         for job in stock_jobs():
             teacher.learn(asker.first_try(job), proven=False)
-        try:
-            judging = scoring(judge, setup.run / SCORES, setup.partition.label) if judge else nullcontext()
-            async with judging as scorer, asyncio.TaskGroup() as background:
-                if scorer and setup.revision:
-                    reviser = Reviser(setup.revision, asker, scorer, setup.manifest.checker())
-                helpers = [
-                    background.create_task(helper()) for helper in (teacher.work_in_background, tick, save, sync)
-                ]
-                await settle_all()
-                for task in helpers:
-                    task.cancel()
-        finally:
-            late_error = await teacher.close()
-        if late_error:
-            raise late_error
-    watch(status := progress.status())
-    return status.requests
+        async with (
+            at_work(teacher, store.sync),
+            scoring(judge, setup.run / SCORES, setup.partition.label) if judge else nullcontext() as scorer,
+            beside(save(), every(0.5, show)),
+            aclosing(batches(setup)) as stream,
+        ):
+            if scorer and setup.revision:
+                reviser = Reviser(setup.revision, asker, scorer, checker)
+            await for_each(jobs(stream), settle, lambda: teacher.capacity)
+    watch(progress.status())
+    return progress

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from tqdm import tqdm
 
-from distill.annotate.feeder.process import Batch
+from distill.annotate.feeder.batches import Batch
+from distill.annotate.feeder.reader import Findings
 from distill.core.records import Reply
 
 _LOG_EVERY_S = 30  # where standard error is a file
@@ -37,12 +38,11 @@ def combined(statuses: Iterable[Status]) -> Status:
 
 
 class Progress:
-    def __init__(self, sides: int, partitions: int) -> None:
-        self._unread, self._partitions = sides, partitions
-        self._unchecked = self._jobs = self._settled = self._usable = self._requests = self._tokens = 0
+    def __init__(self, pairs: int, partitions: int) -> None:
+        self._pairs, self._partitions = pairs, partitions
+        self._jobs = self._settled = self._usable = self._requests = self._tokens = self.prompt_tokens = 0
         self._clock_at_start = self._replied_at = 0.0
-        self.started_at = time()
-        self.source_faults: dict[str, int] = {}
+        self.started_at, self.findings = time(), Findings()
 
     def read(self, batch: Batch) -> None:
         """Count inputs from the feeder. Those that need no request leave the total, so that the time left is right."""
@@ -50,12 +50,12 @@ class Progress:
             self._clock_at_start = self._replied_at = monotonic()
             self.started_at = time()
         self._jobs += len(batch.jobs)
-        self._unread -= len(batch.jobs) + batch.skipped
-        self._unchecked, self.source_faults = batch.unchecked, batch.source_faults
+        self.findings = batch.findings
 
     def reply(self, reply: Reply) -> None:
         self._requests += 1
         self._tokens += reply.completion_tokens
+        self.prompt_tokens += reply.prompt_tokens
         self._replied_at = monotonic()
 
     def settled(self, usable: bool) -> None:
@@ -63,7 +63,7 @@ class Progress:
         self._usable += usable
 
     def status(self, waiting_for: str = "") -> Status:
-        to_ask = self._jobs + max(0, self._unread - self._unchecked) // self._partitions
+        to_ask = self._jobs + 2 * (self._pairs - self.findings.pairs) // self._partitions
         seconds = max(0, self._replied_at - self._clock_at_start)
         return Status(to_ask, self._settled, self._usable, self._requests, self._tokens, seconds, waiting_for)
 

@@ -1,12 +1,16 @@
 """Rendering the prompt templates, once for each run."""
 
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
 
 import jinja2
+from jinja2.meta import find_referenced_templates
+from jinja2.sandbox import SandboxedEnvironment
 
-from distill.core.errors import UsageError
+from distill.core.errors import UsageError, log
 from distill.core.records import KINDS
 from distill.core.settings import FrozenModel
 from distill.core.text_files import read_text
@@ -15,6 +19,7 @@ from distill.evidence.schema import Schema
 
 # Stands for the input's text. What is hashed is then exactly what is sent, whatever the template's logic.
 TEXT_MARKER = "\ue000Text\ue000"
+_NAMES = ("base.j2", *(f"{kind}.j2" for kind in KINDS))
 
 
 class Prompt(FrozenModel):
@@ -24,6 +29,9 @@ class Prompt(FrozenModel):
     """What follows the image."""
     questions: tuple[str, ...]
     """One for each unit."""
+
+    def first_try(self, ask: str) -> tuple[str, ...]:
+        return self.questions if ask == "units" else (self.system, self.user)
 
 
 @dataclass(frozen=True)
@@ -43,19 +51,28 @@ class _Template:
         return text
 
 
-def render_prompts(schema: Schema, language: str, folder: Path | None) -> dict[str, Prompt]:
-    """By kind of input. A template in `folder` takes the place of the bundled one of its name."""
-    bundled = files("distill.prompts")
-    names = ["base.j2", *(f"{kind}.j2" for kind in KINDS)]
-    if folder and not any((folder / name).is_file() for name in names):
-        raise UsageError(f"{folder} holds none of {', '.join(names)}.")
+def read_templates(folder: Path | None, kept: Mapping[str, str] = {}) -> dict[str, str]:
+    """By name. One in `folder`, or else in `kept`, takes the place of the bundled one, and brings what it includes."""
+    if folder and not any((folder / name).is_file() for name in _NAMES):
+        raise UsageError(f"{folder} holds none of {', '.join(_NAMES)}. Without --prompts, a run keeps its folder's.")
+    templates, wanted = dict(kept), list(_NAMES)
+    while wanted:
+        name = wanted.pop()
+        for root in (folder, files("distill.prompts")):
+            if name not in templates and root and (root / name).is_file():
+                templates[name] = read_text(root / name)
+                with suppress(jinja2.TemplateError):  # rendering it says what is wrong
+                    wanted += filter(None, find_referenced_templates(jinja2.Environment().parse(templates[name])))
+    for path in folder.glob("*.j2") if folder else ():
+        if path.name not in (*templates, "export.j2", "student.j2"):
+            log.warning("%s changes no request. The templates are %s, and what they include.", path, ", ".join(_NAMES))
+    return dict(sorted(templates.items()))
 
-    def load(name: str) -> str | None:
-        found = (root / name for root in (folder, bundled) if root and (root / name).is_file())
-        return next(map(read_text, found), None)
 
-    environment = jinja2.Environment(
-        loader=jinja2.FunctionLoader(load), undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+def render_prompts(schema: Schema, language: str, templates: Mapping[str, str]) -> dict[str, Prompt]:
+    """By kind of input. In a sandbox, since templates come along with a run folder, which may be someone else's."""
+    environment = SandboxedEnvironment(
+        loader=jinja2.DictLoader(templates), undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     prompts: dict[str, Prompt] = {}
     for kind in KINDS:

@@ -2,6 +2,7 @@
 
 from distill.annotate.prompts import TEXT_MARKER, Prompt
 from distill.annotate.repair import FAULT_NOTES
+from distill.core.errors import UsageError
 from distill.core.ids import digest
 from distill.core.teacher_settings import TeacherConfig
 from distill.evidence.schema import Schema
@@ -19,7 +20,7 @@ def recipes(prompts: dict[str, Prompt], schema: Schema, teacher: TeacherConfig) 
     """By kind of input. A changed setting asks again only for the kinds whose first try it changes."""
     result = {}
     for kind, prompt in prompts.items():
-        first_try = prompt.questions if teacher.ask == "units" else (prompt.system, prompt.user)
+        first_try = prompt.first_try(teacher.ask)
         parts = {
             "model": teacher.same_as or teacher.weights or teacher.model,
             "prompt": digest("prompt", first_try),
@@ -32,6 +33,19 @@ def recipes(prompts: dict[str, Prompt], schema: Schema, teacher: TeacherConfig) 
         fixed = tuple(piece for text in wording for piece in text.split(TEXT_MARKER) if piece.strip())
         asked = tuple(text.replace(TEXT_MARKER, "{{ text }}") for text in first_try)
         result[kind] = Recipe(id=digest("recipe", parts), parts=parts, prompts=fixed, asked=asked)
+    return result
+
+
+def as_asked(prompts: dict[str, Prompt], earlier: Manifest, ask: str) -> dict[str, Prompt]:
+    """With the wording that the folder has on record, even where its templates are lost or now render otherwise."""
+    result = dict(prompts)
+    for kind, recipe in earlier.recipes.items():
+        asked = tuple(text.replace("{{ text }}", TEXT_MARKER) for text in recipe.asked)
+        if digest("prompt", prompts[kind].first_try(ask)) != recipe.parts["prompt"]:
+            if digest("prompt", asked) != recipe.parts["prompt"]:
+                raise UsageError("This folder lacks the templates that it was asked with. Give --prompts once more.")
+            wording = {"questions": asked} if ask == "units" else dict(zip(("system", "user"), asked, strict=True))
+            result[kind] = prompts[kind].model_copy(update=wording)
     return result
 
 

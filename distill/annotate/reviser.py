@@ -6,9 +6,9 @@ from distill.annotate.asker import Asker
 from distill.annotate.feeder.jobs import Job
 from distill.annotate.revision import RevisionPolicy, Unscored
 from distill.evidence.checker import Checker
+from distill.judge.interface import Subject
+from distill.judge.scorer import Scorer, Task
 from distill.store.history import History
-from distill.support.interface import Subject
-from distill.support.scorer import Scorer, Task
 from distill.teacher.interface import Unanswerable
 
 

@@ -7,13 +7,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from distill.annotate.repair import LADDER
 from distill.core.judge_settings import THRESHOLD, JudgeRecord
 from distill.evidence.checker import Attempt, Checker
 from distill.store.history import History, outcome
+from distill.store.replies import FIRST_REVISION
 from distill.store.rivals import Rivals, support_by
 
-REVISION_RUNGS = range(len(LADDER), len(LADDER) + 2)
+REVISION_RUNGS = range(FIRST_REVISION, FIRST_REVISION + 2)
 
 # SmolVLM believes what it has written about an image: nearly all of its false units score over 0.5.
 _WHEN_JUDGING_ITSELF = 0.97

@@ -1,6 +1,7 @@
 """The asking stage: lock the folder, find out which teacher the servers have, write the manifest, and ask."""
 
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -12,17 +13,25 @@ from distill.annotate.revision import RevisionPolicy
 from distill.core.errors import log
 from distill.core.files import allow_many_files
 from distill.core.teacher_settings import TeacherConfig
+from distill.core.versions import installed
+from distill.judge.choice import choose_judge, say_what_limits
 from distill.runtime.event_loop import run_to_end
 from distill.runtime.tether import free_port
+from distill.store.earlier_listings import set_aside
+from distill.store.finished import Scoring, write_note
+from distill.store.folder import REPLIES, SCORES, adopt_from_preview, file_sizes, is_run
 from distill.store.kept_columns import store_kept
-from distill.store.lock import Partition, locked, one_at_a_time
-from distill.store.manifest import Manifest, earlier_manifest, update_manifest, write_manifest
-from distill.support.choice import choose_judge, say_what_limits
+from distill.store.licences import keep_licences
+from distill.store.lock import Lock, Partition, locked, one_at_a_time
+from distill.store.manifest import Manifest, write_manifest
+from distill.store.opening import open_run, open_to_write
+from distill.store.recording import record_end
+from distill.store.scores import Scores
 from distill.teacher.embedded.teacher import EmbeddedTeacher
 from distill.teacher.interface import Ledger, Teacher
 from distill.teacher.vllm.client import VllmTeacher
-from distill.teacher.vllm.command import serve_command
-from distill.teacher.vllm.discover import discover
+from distill.teacher.vllm.command import installed_vllm, serve_command
+from distill.teacher.vllm.discover import discover, server_versions
 from distill.teacher.vllm.own_server import OwnServer
 
 
@@ -34,13 +43,12 @@ def ask_teacher(plan: Plan, visible: bool, watch: Watcher = lambda _: None) -> i
     with ExitStack() as stack:
         lock = stack.enter_context(locked(config.out, "run", partition))
         urls, server = config.endpoints, None
-        earlier_teacher = _earlier_teacher(plan, earlier_manifest(config.out, imported=False))
+        run = open_to_write(config.out) if is_run(config.out) else None
+        earlier_teacher = _earlier_teacher(plan, run.manifest if run else None)
         if config.serve:
             server = stack.enter_context(_own_server(plan, partition, visible))
             urls = (server.url,)
-        if (
-            server and earlier_teacher
-        ):  # a resumed run may have nothing left to ask, so its first request starts the server
+        if server and earlier_teacher:  # nothing may be left to ask, so the first request starts the server
             teacher = earlier_teacher
         elif urls:
             if server:
@@ -48,24 +56,31 @@ def ask_teacher(plan: Plan, visible: bool, watch: Watcher = lambda _: None) -> i
             teacher = run_to_end(discover(urls, plan.teacher, config.faults, earlier_teacher))
         else:
             teacher = plan.teacher.resolve()
-        judge = choose_judge(config.judge, config.faults, plan.source.has_images) if config.verify else None
-        revision = (
-            RevisionPolicy(judge.record, config.revise_under, judge.record.is_model_of(teacher)) if judge else None
-        )
-        with one_at_a_time(config.out, "manifest"):
-            earlier = earlier_manifest(config.out, imported=False)
-            manifest = next_manifest(plan, teacher, earlier, lock.others_have_begun())
-            if judge:
-                say_what_limits(judge.record, teacher, config.checks.language)
-                manifest = manifest.model_copy(update={"judge": judge.record, "revising_judge": judge.record})
-            store_kept(config.out, manifest, partial(_kept_table, plan))
-            write_manifest(config.out, manifest)
-            lock.begin()
+        judge = revision = None
+        if config.verify:
+            judge = choose_judge(config.judge, config.faults, plan.source.has_images, run.notes if run else {})
+            revision = RevisionPolicy(judge.record, config.revise_under, judge.record.is_model_of(teacher))
+            say_what_limits(judge.record, teacher, plan.checks.language)
+        for name in sorted(idle := plan.idle_edits(teacher.ask)):
+            blocks = "the block `question`" if teacher.ask == "units" else "the blocks `system` and `user`"
+            log.warning("The edit of %s changes no request but a repair: this teacher is asked with %s.", name, blocks)
+        manifest = stack.enter_context(_on_record(plan, teacher, _versions(plan), lock))
+
         pairs, way = sum(manifest.sizes.values()), "unit by unit" if teacher.ask == "units" else "for all units at once"
         log.info("Asking %s %s: %s pairs.", teacher.model, way, f"{pairs:,}")
         retry_round = manifest.retry_round if config.retry_failed else 0
+        revised = None if revision else run.spec.revised_files if run else {}
         setup = FeederSetup(
-            config.out, manifest, plan.source, plan.sample, teacher.image, partition, retry_round, revision
+            config.out,
+            manifest,
+            plan.checks,
+            plan.source,
+            plan.sample,
+            teacher.image,
+            partition,
+            retry_round,
+            revision,
+            revised,
         )
         bar = stack.enter_context(Bar(2 * pairs // partition.of, visible))
 
@@ -78,10 +93,57 @@ def ask_teacher(plan: Plan, visible: bool, watch: Watcher = lambda _: None) -> i
                 return EmbeddedTeacher(teacher.model)
             return VllmTeacher(urls, teacher, config.faults, config.concurrency, plan.source.has_images, server, ledger)
 
-        replies = run_to_end(annotate(setup, open_teacher, teacher, plan.prompts, config.min_usable > 0, show, judge))
-        if manifest.retry_state == "asking":
-            update_manifest(config.out, lambda _: {"retry_state": "asked"})
-        return replies
+        progress = run_to_end(annotate(setup, open_teacher, teacher, plan.prompts, config.min_usable > 0, show, judge))
+        if judge:
+            scores = dict(Scores(config.out / SCORES, judge.record.id).counts)
+            write_note(config.out, Scoring(judge=judge.record, scores=scores, revised=file_sizes(config.out / REPLIES)))
+        for name in sorted(plan.idle_edits(teacher.ask, progress.findings.kinds) - idle):
+            log.warning("The edit of %s changes no request: the run has no input of its kind.", name)
+        return progress.status().requests
+
+
+@contextmanager
+def _on_record(plan: Plan, teacher: TeacherConfig, versions: dict[str, str], lock: Lock) -> Iterator[Manifest]:
+    """Write the manifest, for the length of the asking. A run that fails before any reply leaves the earlier one."""
+    out = plan.config.out
+    with one_at_a_time(out, "manifest"):
+        run = open_run(out) if is_run(out) else None
+        earlier = run.manifest if run else None
+        manifest = next_manifest(plan, teacher, run, lock.others_have_begun())
+        manifest = store_kept(out, manifest, earlier, partial(_kept_table, plan))
+        near = (plan.source.image_root, *(path.parent for path, _ in plan.source.files))
+        recipes = {kind: recipe.with_versions(versions) for kind, recipe in manifest.recipes.items()}
+        manifest, before = manifest.model_copy(update={"licences": keep_licences(out, near)}), manifest.recipes
+        if earlier:
+            set_aside(out, earlier, manifest)
+        for store in (REPLIES, SCORES):
+            adopt_from_preview(out, store)
+        write_manifest(out, manifest.model_copy(update={"recipes": recipes}))
+        lock.begin()
+    stored = file_sizes(out / REPLIES)
+
+    def is_idle() -> bool:
+        return file_sizes(out / REPLIES) == stored and not lock.others_have_begun()
+
+    try:
+        yield manifest
+    except BaseException:
+        with suppress(OSError), one_at_a_time(out, "manifest"):
+            if earlier and is_idle():
+                write_manifest(out, earlier)
+        raise
+    retry_asked = manifest.retry_asked or plan.config.retry_failed
+    record_end(out, retry_asked=retry_asked, **({"recipes": before} if is_idle() else {}))
+
+
+def _versions(plan: Plan) -> dict[str, str]:
+    """Of what shapes a request or a reply."""
+    config = plan.config
+    if config.serve:
+        return installed("pillow", "jinja2") | {"server": installed_vllm(config.vllm)}
+    if config.endpoints:
+        return installed("pillow", "jinja2") | {"server": run_to_end(server_versions(config.endpoints))}
+    return installed("pillow", "jinja2", "torch", "transformers")
 
 
 def _kept_table(plan: Plan) -> Any:

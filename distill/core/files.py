@@ -1,5 +1,6 @@
 """Reading JSON, and writing files so that a reader never sees one half-written."""
 
+import hashlib
 import json
 import os
 import resource
@@ -54,6 +55,16 @@ def read_json(path: Path) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise UsageError(f"{path} is damaged: expected a JSON object.")
     return value
+
+
+def copy_file(path: Path, to: Path) -> None:
+    with path.open("rb") as source, replacing(to) as file:
+        shutil.copyfileobj(source, file)
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def require_utf8(*paths: Path) -> None:

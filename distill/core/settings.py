@@ -24,7 +24,7 @@ class FrozenModel(BaseModel):
     )
 
     @classmethod
-    def _from(cls, values: Mapping[str, Any], where: str) -> Self:
+    def parse(cls, values: Mapping[str, Any], where: str) -> Self:
         """Validate what a user wrote, and report what is wrong with it in one line."""
         try:
             return cls.model_validate(values)
@@ -36,12 +36,12 @@ class FrozenModel(BaseModel):
             text = "; ".join(problems).replace("Extra inputs are not permitted", "no such setting")
             raise UsageError(f"{where}: {text}") from None
 
-    def _as_dict(self) -> dict[str, Any]:
+    def as_dict(self) -> dict[str, Any]:
         """The form that the public functions return. An optional field that was never set is left out."""
         return self.model_dump(exclude={name for name, value in self if value is None} - self.model_fields_set)
 
-    def _with(self, changes: Mapping[str, Any]) -> Self:
-        return self._from(merged(self.model_dump(), changes), "Wrong option")
+    def changed(self, changes: Mapping[str, Any]) -> Self:
+        return self.parse(merged(self.model_dump(), changes), "Wrong option")
 
 
 def require_known_version(version: object, where: object, newest: int = FORMAT_VERSION) -> None:

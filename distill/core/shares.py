@@ -1,4 +1,4 @@
-"""Showing figures: 95% intervals, percentages, and tables for a terminal."""
+"""Showing figures: 95% intervals, percentages and durations."""
 
 import math
 from collections.abc import Sequence
@@ -35,9 +35,3 @@ def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.{0 if seconds >= 10 else 1}f} s"
     return f"{seconds / 60:.1f} min" if seconds < 3600 else f"{seconds / 3600:,.1f} h"
-
-
-def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    """The lines of a table for a terminal: names to the left, and figures to the right."""
-    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    return ["  ".join([name.ljust(first), *map(str.rjust, figures, widths)]).rstrip() for name, *figures in rows]

@@ -74,7 +74,7 @@ class TeacherConfig(FrozenModel):
         return without_secrets(arguments)
 
     def sampling_for_repairs(self) -> Sampling:
-        return Sampling._from(self.sampling.model_dump() | self.repair_sampling, "teacher.repair_sampling")
+        return Sampling.parse(self.sampling.model_dump() | self.repair_sampling, "teacher.repair_sampling")
 
 
 def without_secrets(arguments: tuple[str, ...]) -> tuple[str, ...]:

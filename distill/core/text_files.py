@@ -1,27 +1,27 @@
-"""Text files as people save them: gzipped or not, in any Unicode encoding or Windows-1252, with any line ends."""
+"""Text files as people save them: gzipped or not, in Unicode or Windows-1252, with any line ends."""
 
-import codecs
 import gzip
 import io
-import json
 import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache, partial
 from importlib.resources.abc import Traversable
+from itertools import filterfalse, islice
 from pathlib import Path
 from typing import IO, Any, TextIO
 
+import chardet
+
 from distill.core.errors import UsageError, log
 
-# Any bytes decode as Windows-1252, so what Western text never holds must give another encoding away: bytes
-# without a meaning, whole words outside ASCII (Cyrillic, Greek, CJK), and a capital or a mark within a
-# word, which Mac Roman's and DOS's letters become.
-_NOT_WESTERN = re.compile(
-    rb"[\x81\x8d\x8f\x90\x9d]|[\xa1-\xff]{4}|[a-z][\x82-\x84\x87\x88\x8a\x8c\x8e\x9f\xc0-\xd6\xd8-\xde]"
+# A few accents cannot tell code pages apart, so only the commonest is a candidate.
+_ENCODINGS = "utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 utf-32-le utf-32-be cp1252".split()
+# Any bytes decode as Windows-1252. These are UTF-8, a word of another script, and Mac Roman's and DOS's letters.
+_MISREAD = re.compile(
+    rb"[\xc3\xe2][\x80-\xbf]|[\xa1-\xff]{4}|[a-z][\x82-\x84\x87\x88\x8a\x8c\x8e\x9f\xc0-\xd6\xd8-\xde]"
 )
-_UNDECODED = re.compile("[\udc80-\udcff]")
 _SAVE = "Save it as UTF-8."
 
 MAX_LINE_CHARACTERS = 10_000_000
@@ -82,23 +82,17 @@ def _encoding_of(path: Path, *_size_and_mtime: int) -> str:
 
 
 def _encoding(file: IO[bytes], name: object) -> str:
-    """No statistical detector is used: on a short file, one takes even valid UTF-8 for UTF-16."""
-    if (head := file.read(4)).startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
+    """By the words that are not plain ASCII, however late they come. In UTF-16 and UTF-32, the start tells."""
+    if (head := file.read(1024)).startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
         raise UsageError(f"{name} is a workbook or an archive, not text. Save its table as CSV.")
-    if (encoding := json.detect_encoding(head)) != "utf-8":  # it has a byte-order mark, or is UTF-16 or UTF-32
-        return encoding
     file.seek(0)
-    first_line: dict[str, int] = {}  # of each encoding
-    utf8 = codecs.getincrementaldecoder("utf-8")("surrogateescape")  # a very long line comes in pieces
-    for number, line in enumerate(iter(partial(file.readline, _CHUNK), b""), 1):
-        if not line.isascii():
-            is_utf8 = not _UNDECODED.search(utf8.decode(line, final=len(line) < _CHUNK))
-            if not is_utf8 and _NOT_WESTERN.search(line):
-                raise UsageError(f"{name}, line {number}, is neither UTF-8 nor Windows-1252. {_SAVE}")
-            first_line.setdefault("utf-8" if is_utf8 else "cp1252", number)
-    if len(first_line) > 1:
-        lines = f"line {first_line['utf-8']} is UTF-8, and line {first_line['cp1252']} is not"
-        raise UsageError(f"{name} mixes encodings: {lines}. {_SAVE}")
-    if "cp1252" in first_line:
+    lines = filterfalse(bytes.isascii, iter(partial(file.readline, MAX_LINE_CHARACTERS), b""))
+    words = (word for line in lines for word in line.split() if not word.isascii())
+    piece = head if b"\0" in head else b" ".join(islice(words, 2000))
+    found = chardet.detect(piece, include_encodings=_ENCODINGS, no_match_encoding="utf-8", compat_names=False)
+    encoding = found["encoding"] or "utf-8"
+    if encoding == "cp1252" and _MISREAD.search(piece):
+        raise UsageError(f"{name} mixes encodings, or is in a code page other than Windows-1252. {_SAVE}")
+    if encoding == "cp1252":
         log.info("%s is not UTF-8, and is read as Windows-1252.", name)
-    return next(iter(first_line), "utf-8")
+    return encoding

@@ -57,4 +57,4 @@ def load_schema(name_or_path: str) -> Schema:
     path = bundled.get(name_or_path) or Path(name_or_path).expanduser()
     if not path.is_file():
         raise UsageError(f"No schema {name_or_path!r}: give one of {', '.join(sorted(bundled))}, or a TOML file.")
-    return Schema._from({"name": path.name.removesuffix(".toml"), **read_toml(path)}, name_or_path)
+    return Schema.parse({"name": path.name.removesuffix(".toml"), **read_toml(path)}, name_or_path)

@@ -13,6 +13,7 @@ from typing import Any
 import jinja2
 import numpy as np
 import orjson
+import pyarrow as pa
 from PIL import Image
 
 from distill.core.errors import UsageError
@@ -22,10 +23,11 @@ from distill.core.records import ROLES
 from distill.core.text_files import read_text
 from distill.evidence.schema import Schema
 from distill.evidence.text import escape_tokens
-from distill.exchange.embedded_images import ImageFiles
+from distill.exchange.table_images import ImageFiles
 from distill.shards.arrow import read_batches
-from distill.shards.variant_folder import COLUMNS
-from distill.sources.authors import BLANK_IMAGE, IMAGE_TOKEN
+from distill.shards.variant_folder import COLUMNS, VariantCard, write_export_card
+from distill.sources.authors import BLANK_IMAGE, IMAGE_TOKEN, instruction_of
+from distill.sources.kept_columns import retyped
 
 _UNUSED_COLUMNS = {name for name in COLUMNS if name.endswith(("_rung", "_order", "_ids", "_readout_positions"))}
 
@@ -42,10 +44,17 @@ def render_instruction(schema: Schema, template: Path | None) -> str:
 
 
 def write_records(
-    folder: Path, to: Path, schema: Schema, instruction: str, block_size: int | None, seed: int, image_root: Path | None
+    folder: Path,
+    card: VariantCard,
+    to: Path,
+    template: Path | None,
+    block_size: int | None,
+    seed: int,
+    image_root: Path | None,
 ) -> int:
-    """Returns the number of records."""
-    records = _records(folder, schema, instruction, ImageFiles(to.parent, image_root))
+    """Returns the number of records. Without a `template`, imported targets get their own instruction back."""
+    instruction = (not template and card.instructions) or render_instruction(card.unit_schema, template)
+    records = _records(folder, card.unit_schema, instruction, ImageFiles(to.parent, image_root))
     count = 0
     with replacing(to) as file:
         file.write(b"[")
@@ -53,22 +62,30 @@ def write_records(
             file.write((b",\n" if count else b"\n") + record)
             count += 1
         file.write(b"\n]\n")
+    write_export_card(to, card)
     if not (to.parent / BLANK_IMAGE).exists():
         with replacing(to.parent / BLANK_IMAGE) as file:
             Image.new("RGB", (56, 56), "white").save(file, "JPEG")
     return count
 
 
-def _records(folder: Path, schema: Schema, instruction: str, images: ImageFiles) -> Iterator[tuple[str, bytes]]:
+def _records(
+    folder: Path, schema: Schema, instructions: str | dict[str, str], images: ImageFiles
+) -> Iterator[tuple[str, bytes]]:
     def side(row: dict[str, Any], role: str) -> dict[str, object]:
         text, target = row[f"{role}_text"], row[f"{role}_target"]
+        place = row["dataset_name"], role, row[f"{role}_id"]
+        instruction = instructions if isinstance(instructions, str) else instruction_of(instructions, *place)
         human = "\n".join(filter(None, (IMAGE_TOKEN, escape_tokens(text, schema.tokens), instruction)))
         turns = [{"from": "human", "value": human}, {"from": "gpt", "value": target.replace(IMAGE_TOKEN, "‹image›")}]
         return {"image": images.path(row, role) or BLANK_IMAGE, "conversations": turns}
 
     for batch in read_batches(folder):
         kept = [name for name in batch.schema.names if name not in COLUMNS]
-        for row in batch.select([name for name in batch.schema.names if name not in _UNUSED_COLUMNS]).to_pylist():
+        used = batch.select([name for name in batch.schema.names if name not in _UNUSED_COLUMNS])
+        # Python's times have no nanoseconds.
+        exact = pa.schema((field.name, retyped(field.type, {pa.time64("ns"): pa.string()})) for field in used.schema)
+        for row in used.cast(exact).to_pylist():
             record = {"dataset_name": row["dataset_name"], **{role: side(row, role) for role in ROLES}}
             yield row["dataset_name"], orjson.dumps(record | {name: row[name] for name in kept}, _as_text)
 

@@ -1,41 +1,74 @@
 """Importing the authors' format. Their targets are stored as replies, so the result is an ordinary run folder."""
 
 from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from distill.core.errors import UsageError
 from distill.core.ids import digest
 from distill.core.records import KINDS, ROLES, Fault, Input, Pair, Reply
+from distill.core.versions import installed
 from distill.evidence.checker import Checker
-from distill.evidence.checks import CheckSettings
 from distill.evidence.schema import Schema
 from distill.runtime.scratch import IdCounter
-from distill.sources.authors import read_records
+from distill.sources.authors import note_instruction, read_records
+from distill.sources.hashes import table_hashes
 from distill.sources.pairs import PairIds
 from distill.sources.texts import kind_of
+from distill.store.earlier_listings import set_aside
+from distill.store.licences import keep_licences
 from distill.store.listing import ListingWriter
-from distill.store.manifest import Manifest, Recipe
+from distill.store.lock import locked
+from distill.store.manifest import Manifest, Recipe, write_manifest
+from distill.store.opening import earlier_run, open_to_write
+from distill.store.recording import flags_for_the_build, record_end
 from distill.store.replies import Key, ReplyIndex, ReplyWriter
 from distill.store.run import can_be_kept
+from distill.targets.tokenizer import StudentTokenizer
 
 _RECIPE = Recipe(id=digest("recipe", "import"), parts={"model": "import"})
 
 
-def store_records(file: Path, run: Path, schema: Schema, checks: CheckSettings, keep_unusable: bool) -> Manifest:
-    """The file is read to its end first, so that a broken one changes nothing."""
-    sizes = _count(file, Checker(schema, checks), keep_unusable)
-    selection = digest("selection", file.name, file.stat().st_size, file.stat().st_mtime_ns)[:12]
+def import_file(
+    file: Path, out: Path, schema: Schema, keep_unusable: bool, options: Mapping[str, Any], checks: Mapping[str, Any]
+) -> None:
+    """All that can be wrong is found first, so that it changes nothing."""
+    given, spec = flags_for_the_build(earlier := earlier_run(out, imported=True), options, checks)
+    if not file.is_file():
+        raise UsageError(f"No such file: {file}")
+    if "tokenizer" in options and spec.options.tokenizer:
+        StudentTokenizer.load(spec.options.tokenizer, schema.tokens)
+    sizes = _count(file, Checker(schema, spec.checks), keep_unusable)
+    with locked(out, "run"):
+        earlier = earlier and open_to_write(out)
+        manifest = _store_records(file, out, schema, sizes)
+        changes = {
+            "keep_unusable": keep_unusable,
+            "given": given,
+            "licences": keep_licences(out, [file.absolute().parent]),
+        }
+        if earlier:
+            set_aside(out, earlier.manifest, manifest)
+        write_manifest(out, manifest.model_copy(update=changes))
+        record_end(out)
+
+
+def _store_records(file: Path, run: Path, schema: Schema, sizes: dict[str, int]) -> Manifest:
+    tables, instructions = table_hashes([file]), dict[str, str]()
+    selection = digest("selection", tables[0].sha256, schema.tokens)[:12]
     listing = ListingWriter(run, selection, "all")
     rows: Counter[str] = Counter()
     pair_ids, seen = PairIds(), IdCounter()
     with ReplyIndex(run, [_RECIPE.id]) as stored, ReplyWriter(run, "import") as replies:
         for position, (subset, found) in enumerate(read_records(file, schema.tokens)):
             sides = []
-            for role, (text, image_path, target) in zip(ROLES, found, strict=True):
+            for role, (text, image_path, target, instruction) in zip(ROLES, found, strict=True):
                 # With no image bytes to hash, the path and the target tell inputs of one text apart.
                 input_id = digest("imported input", role, text, image_path, target)
                 kind = kind_of(subset, role, text, image_path is not None)
                 sides.append(Input(text, kind, image_path, input_id))
+                note_instruction(instructions, subset, role, input_id, instruction)
                 if not seen.add(input_id) and not stored.entries(_RECIPE.id, input_id):
                     replies.reply(Key(_RECIPE.id, input_id, 0, 0, None), Reply(target), {})
             pair_id = pair_ids.next(subset, *(part for side in found for part in (side.text, side.image_path or "")))
@@ -46,10 +79,9 @@ def store_records(file: Path, run: Path, schema: Schema, checks: CheckSettings, 
         schema=schema,
         selection=selection,
         sizes=sizes,
-        recipes=dict.fromkeys(KINDS, _RECIPE),
-        checks=checks,
-        imported=True,
-        keep_unusable=keep_unusable,
+        recipes=dict.fromkeys(KINDS, _RECIPE.with_versions(installed())),
+        tables=tables,
+        instructions=instructions,
         config={"source": str(file.absolute())},
     )
 

@@ -10,8 +10,8 @@ from io import BytesIO
 import simplejpeg
 from PIL import Image, ImageOps, PngImagePlugin, UnidentifiedImageError
 
+from distill.core.records import Fault
 from distill.core.teacher_settings import ImageSettings
-from distill.images.folder import ImageFault
 
 MAX_PIXELS = 160_000_000  # just under the size at which Pillow refuses, and above the one at which it warns
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -24,6 +24,15 @@ _EXIF_ORIENTATION, _TIFF_PHOTOMETRIC = 0x0112, 262
 _BAD_EXIF = (SyntaxError, ValueError, struct.error)
 _DAMAGED = re.compile(r"[Pp]remature end|bad (?:Huffman|arithmetic) code|instead of RST|\d{4,} extraneous .* 0xd9")
 _APP1 = re.compile(b"\xff\xe1")  # the marker of EXIF and XMP, where a rotation would stand
+
+
+class ImageFault(Exception):
+    def __init__(self, reason: str, detail: str) -> None:
+        super().__init__(detail)
+        self.reason = reason
+
+    def about(self, path: str) -> Fault:
+        return Fault(self.reason, str(self) if path[:200] in str(self) else f"{path}: {self}")
 
 
 def as_jpeg(data: bytes, settings: ImageSettings) -> bytes:

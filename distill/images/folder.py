@@ -8,12 +8,15 @@ import tarfile
 import unicodedata
 import zipfile
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from distill.core.errors import DISK_FAULTS, DiskError, UsageError
-from distill.core.records import Fault
+from distill.core.ids import digest_bytes
+from distill.core.teacher_settings import ImageSettings
+from distill.images.fitting import ImageFault, as_jpeg
 
 if TYPE_CHECKING:
     from distill.images.arrow_table import ArrowTable
@@ -27,22 +30,23 @@ _FOLDERS = (
     *("images/{0}/{0}", "{0}/{0}", "images_zip/{0}/{0}", "images/{0}/images/{0}", "images_zip/{0}/images/{0}"),
 )
 _ARCHIVES = ("images_zip/{0}.zip", "{0}.zip", "images/{0}.zip", "images.zip")
-_EMBEDDED = re.compile(r"(.+\.(?:parquet|arrow|tar))#(\d+)/(.+)", re.IGNORECASE)
+_IN_TABLE = re.compile(r"(.+\.(?:parquet|arrow|tar))#(\d+)/(.+)", re.IGNORECASE)
 _ELSEWHERE = re.compile(r"[A-Za-z][\w+.-]*:/|data:|//")  # a URL, or a Windows drive or share
+_USUAL = ImageSettings()
 _CONVINCING = 8  # paths, none of them found, that show a source to be without its images
 
 
-class ImageFault(Exception):
-    def __init__(self, reason: str, detail: str) -> None:
-        super().__init__(detail)
-        self.reason = reason
+@contextmanager
+def images_required() -> Iterator[None]:
+    """For work that cannot leave an image out."""
+    try:
+        yield
+    except ImageFault as fault:
+        raise UsageError(f"Cannot read an image ({fault.reason}: {fault}). If they moved, use --images.") from None
 
-    def about(self, path: str) -> Fault:
-        return Fault(self.reason, str(self) if path[:200] in str(self) else f"{path}: {self}")
 
-
-def is_embedded(path: str) -> bool:
-    return "#" in path and bool(_EMBEDDED.fullmatch(path))
+def is_in_table(path: str) -> bool:
+    return "#" in path and bool(_IN_TABLE.fullmatch(path))
 
 
 class ImageFolder:
@@ -67,18 +71,29 @@ class ImageFolder:
             return f"zip:{about.file_size}:{about.CRC}"
         return f"{about.st_size}:{about.st_mtime_ns}"
 
-    def read(self, path: str, cursor: int = 0) -> bytes:
-        """Embedded images are quick to read only in order, so each order of reading has its own `cursor`."""
+    def unchanged(self, path: str, digest: str | None) -> bytes:
+        """The file's bytes. They must have this digest, if one is known."""
+        data = self.read(path)
+        if digest and digest != digest_bytes(data):
+            raise ImageFault("changed_image", f"{path} has changed since the run read it")
+        return data
+
+    def fitted(self, path: str, digest: str | None = None, limits: ImageSettings = _USUAL) -> tuple[bytes, str]:
+        """(the JPEG that a model is shown, the file's digest)"""
+        data = self.unchanged(path, digest)
+        return as_jpeg(data, limits), digest or digest_bytes(data)
+
+    def read(self, path: str) -> bytes:
         try:
             place, about = self._find(path)
             if isinstance(about, zipfile.ZipInfo):
                 _require_small(about.file_size, path)
                 return _read_from_zip(self._archive(place), about)
-            if "#" in path and (cell := _EMBEDDED.fullmatch(path)):
+            if "#" in path and (cell := _IN_TABLE.fullmatch(path)):
                 if place.lower().endswith(".tar"):
                     data: bytes | None = _read_from_tar(place, int(cell[2]))
                 else:
-                    data = self._table(place, cursor).image(int(cell[2]), cell[3])
+                    data = self._table(place).image(int(cell[2]), cell[3])
                 if data is None:
                     raise ImageFault("missing_image", path)
                 _require_small(len(data), path)
@@ -144,7 +159,7 @@ class ImageFolder:
 
     def _loose(self, path: str) -> tuple[str, os.stat_result] | None:
         def files() -> Iterator[str]:
-            yield self._prefix + (cell[1] if "#" in path and (cell := _EMBEDDED.fullmatch(path)) else path)
+            yield self._prefix + (cell[1] if "#" in path and (cell := _IN_TABLE.fullmatch(path)) else path)
             subset, rest = _parts(path)
             folders = self._places(subset)[0]
             # Where the path's own folder is there, a file of the same name elsewhere is another picture.
@@ -215,7 +230,7 @@ def _read_from_zip(archive: zipfile.ZipFile, about: zipfile.ZipInfo) -> bytes:
         raise ValueError(str(error)) from None
 
 
-def _open_table(path: str, _cursor: int) -> "ArrowTable":
+def _open_table(path: str) -> "ArrowTable":
     from distill.images.arrow_table import ArrowTable
 
     return ArrowTable(Path(path))

@@ -5,11 +5,10 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from distill.core.errors import UsageError, log
-from distill.core.ids import digest, digest_bytes
-from distill.core.teacher_settings import ImageSettings
+from distill.core.ids import digest
 from distill.encoders.stored import Picture
-from distill.images.fitting import as_jpeg
-from distill.images.folder import ImageFault, ImageFolder
+from distill.images.fitting import ImageFault
+from distill.images.folder import ImageFolder
 from distill.methods.settings import MethodSettings
 from distill.sources.inputs import sides_of
 from distill.sources.pairs import read_pairs
@@ -40,8 +39,7 @@ def read_examples(source: Source, with_images: bool) -> list[Example]:
             if not (qry.shown_text or pos.shown_text) or (with_images and not path):
                 raise ImageFault("bad_row", "it needs a text and an image" if with_images else "it has no text")
             if path and path not in pictures:
-                as_jpeg(data := images.read(path), ImageSettings())
-                pictures[path] = Picture(path, digest_bytes(data))
+                pictures[path] = Picture(path, images.fitted(path)[1])
             examples[Example(qry.shown_text, pos.shown_text, pictures.get(path))] = None
         except ImageFault as error:
             faults[error.reason] += 1

@@ -13,10 +13,9 @@ from distill.core.files import read_json, write_json
 from distill.core.settings import FORMAT_VERSION, require_known_version
 from distill.methods.settings import MethodSettings
 from distill.store.lock import locked
-from distill.student import processes
-from distill.student.record import METHOD_RECORD as RECORD
-from distill.student.record import last_saved
-from distill.student.training.loop import Loop
+from distill.training import processes
+from distill.training.folder import METHOD_RECORD, TRAINING, last_saved, require_own, require_same_terms
+from distill.training.loop import Loop
 
 Step = TypeVar("Step")
 
@@ -31,21 +30,17 @@ def weighted(terms: Mapping[str, Term[Step]], step: Step, without: Collection[st
 
 
 def read_method(folder: Path) -> dict[str, Any]:
-    if not (folder / RECORD).is_file():
-        raise UsageError(f"{folder} is not a finished model of DALR or DASD: it has no {RECORD}.")
-    require_known_version((record := read_json(folder / RECORD)).get("format_version"), folder)
+    if not (folder / METHOD_RECORD).is_file():
+        raise UsageError(f"{folder} is not a finished model of DALR or DASD: it has no {METHOD_RECORD}.")
+    require_known_version((record := read_json(folder / METHOD_RECORD)).get("format_version"), folder)
     return record
 
 
 def claim(out: Path) -> None:
     """Mark a folder as ours before anything is stored in it."""
-    mark = out / ".training.lock"
-    if out.exists() and any(out.iterdir()) and not mark.exists() and not (out / RECORD).exists():
-        raise UsageError(f"{out} holds other files, which training might overwrite. Choose an empty --out.")
-    if last_saved(out):
-        raise UsageError(f"{out} holds a student of EviAlign. Choose another --out.")
+    require_own(out, METHOD_RECORD)
     out.mkdir(parents=True, exist_ok=True)
-    mark.touch()
+    (out / f".{TRAINING}.lock").touch()
 
 
 class Training:
@@ -62,7 +57,7 @@ class Training:
 
     @contextmanager
     def started(self) -> Iterator[None]:
-        with locked(self.out, "training"), processes.fitting_in_memory("Lower --batch-size."):
+        with locked(self.out, TRAINING), processes.fitting_in_memory("Lower --batch-size."):
             self.saved = self._progress()
             set_seed(self.settings.seed)
             log.info(
@@ -71,15 +66,12 @@ class Training:
             yield
 
     def write_record(self, folder: Path, step: int) -> None:
-        write_json(folder / RECORD, {"format_version": FORMAT_VERSION, **self._record, "step": step})
+        write_json(folder / METHOD_RECORD, {"format_version": FORMAT_VERSION, **self._record, "step": step})
 
     def _progress(self) -> Path | None:
-        if not (saved := last_saved(self.out, RECORD)):
+        if not (saved := last_saved(self.out, METHOD_RECORD)):
             return None
-        record = read_method(saved)
-        if name := next((name for name, value in self._record.items() if record.get(name, value) != value), None):
-            was = "other data" if name == "data" else f"{name} {record[name]!r}, not {self._record[name]!r}"
-            raise UsageError(f"{self.out} was trained with {was}. Give the same source and options, or another --out.")
+        require_same_terms(self.out, record := read_method(saved), self._record)
         self.first_step = record["step"]
         return saved
 

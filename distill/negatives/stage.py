@@ -14,13 +14,14 @@ from distill.core.errors import UsageError, log
 from distill.core.files import public_name
 from distill.core.settings import FrozenModel
 from distill.encoders.frozen import Vectors, load_encoder
-from distill.encoders.stored import Content, Picture, StoredVectors, unit
+from distill.encoders.stored import Content, Picture, StoredVectors
 from distill.images.folder import ImageFolder
+from distill.metrics.recall import unit
 from distill.negatives.search import CandidateIndex, ceiling
 from distill.runtime.workers import batched
 from distill.sources.texts import shown_text
+from distill.store.finished import Mining, write_note
 from distill.store.lock import locked
-from distill.store.manifest import Mining, update_manifest
 from distill.store.negatives import Positives, write_negatives
 from distill.store.run import ResolvedInput, Run
 
@@ -47,9 +48,9 @@ class _Subset:
 
 def mine_run(run: Run, name: str, wanted: int, margin: float, images: Path | None, visible: bool) -> MiningReport:
     with locked(run.folder, "mine"):
-        encoder, root = load_encoder(name), images or run.manifest.image_root
+        encoder, root = load_encoder(name), images or run.image_root
         subsets, positives = _read(run, encoder.sees_images, visible)
-        with StoredVectors(run.folder, encoder, ImageFolder(Path(root)) if root else None) as stored:
+        with StoredVectors(run.folder, encoder, ImageFolder(root) if root else None) as stored:
             groups = (group for subset in subsets.values() for group in (subset.queries, subset.candidates))
             new = stored.make((part for group in groups for parts in group.values() for part in parts), visible)
             miner = _Miner(stored, positives, wanted, margin)
@@ -57,7 +58,7 @@ def mine_run(run: Run, name: str, wanted: int, margin: float, images: Path | Non
             queries = sum(len(subset.queries) for subset in subsets.values())
             bar = tqdm(found, "searching", queries, unit="query", delay=2, disable=None if visible else True)
             mining = Mining(encoder=public_name(name), negatives=wanted, file=write_negatives(run.folder, bar))
-        update_manifest(run.folder, lambda _: {"mining": mining})
+        write_note(run.folder, mining)
     cosines = {kind: fmean(values) if values else None for kind, values in miner.cosines.items()}
     counts = {"queries": queries, "too_few": miner.too_few, "new_vectors": new}
     return MiningReport(encoder=mining.encoder, negatives=wanted, cosines=cosines, **counts)

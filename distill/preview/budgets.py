@@ -5,10 +5,12 @@ from collections.abc import Mapping, Sequence
 
 from distill.config import Config
 from distill.core.errors import UsageError, file_errors, log
-from distill.core.shares import aligned, percent, wilson
+from distill.core.shares import percent
+from distill.core.tables import formatted, rate_text
+from distill.judge.settings import JudgeSettings
 from distill.preview.stage import Preview, preview
 from distill.store.folder import REPORT
-from distill.support.settings import JudgeSettings
+from distill.store.recording import record_end
 
 _MOST_BUDGETS = 10
 
@@ -20,7 +22,8 @@ def preview_budgets(
     """They share a folder. Each budget is a recipe of its own there, so a run finds the replies of the one it takes."""
     if config.thinking_budget or len(budgets) > _MOST_BUDGETS:
         raise UsageError(f"--budgets takes at most {_MOST_BUDGETS} budgets, and no --thinking-budget beside it.")
-    configs = {budget: config._with({"thinking_budget": budget}) for budget in sorted(budgets)}
+    given = config.model_dump(exclude_unset=True)
+    configs = {budget: Config.parse(given | {"thinking_budget": budget}, "Wrong option") for budget in sorted(budgets)}
     found: dict[int, Preview] = {}
     for budget, its_config in configs.items():
         log.info("With a thinking budget of %s tokens:", f"{budget:,}")
@@ -29,6 +32,7 @@ def preview_budgets(
         shutil.copyfile(result.folder / REPORT, result.folder / f"report-budget{budget}.html")
         if _ignores(budget, result):
             log.warning("The teacher did not think, or not within %d tokens, so this budget has no effect.", budget)
+    record_end(result.folder, config=result.manifest.config | {"thinking_budget": None})  # a run chooses its own
     return found
 
 
@@ -37,29 +41,24 @@ def budgets_text(by_budget: Mapping[int, Preview]) -> str:
     first = next(iter(by_budget.values()))
     heading = f"== A sample of {first.summary.pairs.read:,} pair(s) of {first.survey.pairs:,}, with 95% intervals"
     note = "A small sample does not fill a server, so a full run may be several times faster than projected."
-    return "\n".join([heading, *aligned([(name, *(column[name] for column in figures)) for name in figures[0]]), note])
+    return "\n".join([heading, formatted([(name, *(column[name] for column in figures)) for name in figures[0]]), note])
 
 
 def _figures(result: Preview) -> dict[str, str]:
     inputs, tokens, hours = result.summary.inputs, result.summary.tokens.completion, result.projection.get("hours")
     figures = {
-        "usable, first try": _rate(inputs.usable_first_try, inputs.first_tries),
-        "usable in the end": _rate(inputs.usable, inputs.total),
+        "usable, first try": rate_text(inputs.usable_first_try, inputs.first_tries),
+        "usable in the end": rate_text(inputs.usable, inputs.total),
         "thinking hit the budget": percent(inputs.thinking_capped_first_try, inputs.first_tries),
     }
     if result.support:
         scored = result.support.inputs
         figures["mean support"] = "–" if scored.mean_support is None else f"{scored.mean_support:.2f}"
-        figures["has an unsupported unit"] = _rate(scored.unsupported, scored.scored)
+        figures["has an unsupported unit"] = rate_text(scored.unsupported, scored.scored)
     return figures | {
         "tokens per usable target": f"{tokens / inputs.usable:,.0f}" if inputs.usable else "–",
         "projected hours": f"{hours.expected:,.2f} ({hours.low:,.2f} to {hours.high:,.2f})" if hours else "–",
     }
-
-
-def _rate(hits: int, total: int) -> str:
-    low, high = wilson(hits, total)
-    return f"{percent(hits, total)} ({100 * low:.0f} to {100 * high:.0f})" if total else "–"
 
 
 def _ignores(budget: int, result: Preview) -> bool:

@@ -13,9 +13,10 @@ from distill.config import Config
 from distill.core.errors import file_errors
 from distill.core.ids import digest_bytes, input_id
 from distill.core.records import Fault
+from distill.core.tables import counts, formatted
 from distill.core.teacher_settings import ImageSettings
-from distill.images.fitting import as_jpeg
-from distill.images.folder import ImageFault, ImageFolder
+from distill.images.fitting import ImageFault, as_jpeg
+from distill.images.folder import ImageFolder
 from distill.runtime.scratch import IdCounter
 from distill.sources.inputs import SourceInput, sides_of
 from distill.sources.pairs import SourcePair, quotas, read_pairs
@@ -58,7 +59,13 @@ def check(
         source=source, out=".", images=images, subsets=subsets, qry_kind=qry_kind, limit=limit, sample_seed=sample_seed
     )
     opened = open_source(
-        config.source, config.subsets, split, config.images, columns, qry_kind=config.qry_kind, require_images=False
+        str(config.source),
+        config.subsets,
+        split,
+        config.images,
+        columns,
+        qry_kind=config.qry_kind,
+        require_images=False,
     )
     return _count_source(opened, limit, sample_seed, progress)
 
@@ -72,16 +79,16 @@ def _count_source(source: Source, limit: int | None, seed: int, visible: bool) -
     for pair, sides in tqdm(examined, "checking", total, unit="pair", delay=2, disable=None if visible else True):
         faults = [(side, found) for side, found in sides if isinstance(found, Fault)]
         new = [side.kind for side, found in sides if not faults and not seen.add(str(found))]
-        for counts in (whole, subsets[pair.subset]):
-            counts.pairs += 1
-            counts.kinds.update(new)
-            counts.reasons.update(fault.reason for _, fault in faults[:1])
+        for own in (whole, subsets[pair.subset]):
+            own.pairs += 1
+            own.kinds.update(new)
+            own.reasons.update(fault.reason for _, fault in faults[:1])
         if pair.subset not in source.lacking_images:  # one line says that for the whole subset
             place = {"dataset_name": pair.subset, "row": pair.row}
             for side, fault in faults[: 1 if pair.fields.fault else 2]:
                 problems.append(place | {"side": side.role, "reason": fault.reason, "detail": fault.detail})
     return whole.as_json() | {
-        "subsets": {name: counts.as_json() for name, counts in subsets.items()},
+        "subsets": {name: own.as_json() for name, own in subsets.items()},
         "tables": [str(path) for path, _ in source.files],
         "image_root": str(source.image_root),
         "unused_columns": list(source.unused_columns),
@@ -121,3 +128,14 @@ def _decode(side: SourceInput, data: bytes) -> str | Fault:
     except ImageFault as error:
         return error.about(str(side.image_path))
     return input_id(side.role, side.text, digest_bytes(data), side.kind)
+
+
+def check_text(found: Mapping[str, Any]) -> str:
+    problems = ["{dataset_name}, row {row}, {side}: {reason}: {detail}".format_map(item) for item in found["problems"]]
+    table: list[Sequence[str]] = [("subset", "pairs", "usable", "inputs", "kinds of input", "dropped pairs")]
+    for name, own in [*found["subsets"].items(), ("all", found)]:
+        figures = (f"{figure:,}" for figure in (own["pairs"]["read"], own["pairs"]["usable"], own["inputs"]["total"]))
+        table.append((name, *figures, counts(own["inputs"]["kinds"]), counts(own["reasons"])))
+    first, *others = found["tables"]
+    read = f"Read {first}{f' and {len(others)} more' if others else ''}. Image paths start from {found['image_root']}."
+    return "\n\n".join(filter(None, ("\n".join(problems), formatted(table), read)))

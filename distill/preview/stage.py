@@ -16,22 +16,23 @@ from distill.core.files import read_json, write_json
 from distill.core.ids import digest
 from distill.core.records import ROLES
 from distill.core.settings import FORMAT_VERSION, require_known_version
+from distill.judge.choice import check_judge
+from distill.judge.figures import SupportReport
+from distill.judge.settings import JudgeSettings
+from distill.judge.stage import VerifyRequest, verify_run
 from distill.preview.projection import Estimate, Speed, hours, speed, total
 from distill.preview.survey import Stratum, Survey, survey
-from distill.report.reopen import reopen
 from distill.report.run_page import report_run
+from distill.shards.reopen import reopen
 from distill.shards.stage import BuildRequest, build_run
 from distill.shards.summary import Summary
-from distill.store.folder import PREVIEW
+from distill.store.folder import NESTED_PREVIEW, PREVIEW
 from distill.store.history import PaidReply
 from distill.store.lock import locked
-from distill.store.manifest import Manifest, earlier_manifest, read_manifest
-from distill.store.run import ResolvedInput, Run
-from distill.store.scores import SCORES
-from distill.support.choice import check_judge
-from distill.support.figures import SupportReport
-from distill.support.settings import JudgeSettings
-from distill.support.stage import VerifyRequest, verify_run
+from distill.store.manifest import Manifest
+from distill.store.migration import speeds_of
+from distill.store.opening import earlier_run, open_run
+from distill.store.run import ResolvedInput
 
 
 @dataclass(frozen=True)
@@ -55,25 +56,28 @@ def preview(
     """`size` pairs from those that a run of `config` would take. `whole` saves reading the source again."""
     if size < 1 or config.partition:
         raise UsageError("A preview takes a --limit of at least 1, and no --partition.")
-    plan = make_plan(config)
+    plan = make_plan(config, is_preview=True)
+    config = plan.config
     if judge:
         check_judge(judge)
     whole = whole or survey(plan.source, plan.sample, size, visible)
     if not whole.inputs:
         raise UsageError(f"No pair of {config.source} has two sides. `distill check` says why.")
     with _own_folder(config.out) as folder:
-        plan = plan.model_copy(update={"sample": whole.sample, "config": config.model_copy(update={"out": folder})})
+        plan = plan.model_copy(
+            update={"sample": whole.sample, "config": plan.config.model_copy(update={"out": folder})}
+        )
         timeline: list[Status] = []
         ask_teacher(plan, visible, timeline.append)
         judge = judge or (config.judge if config.verify else None)
         support = verify_run(folder, VerifyRequest(judge, config.faults), visible) if judge else None
         summary = build_run(folder, BuildRequest(), visible)
         report_run(reopen(folder), None, visible)
-    manifest = read_manifest(folder)
+    manifest = (run := open_run(folder)).manifest
     inputs: defaultdict[Stratum, list[ResolvedInput]] = defaultdict(list)
     # By text and image path, as the survey counts inputs. One that was never asked counts, at no cost.
     paid: defaultdict[Stratum, dict[object, list[PaidReply]]] = defaultdict(dict)
-    for pair in Run(folder, manifest.as_the_teacher_wrote()).pairs():
+    for pair in run.as_the_teacher_wrote().pairs():
         for role, side in zip(ROLES, pair.pair.sides, strict=True):
             stratum = (pair.pair.subset, role, side.kind)
             replies = paid[stratum].setdefault((side.text, side.image_path), [])
@@ -82,7 +86,7 @@ def preview(
                     inputs[stratum].append(asked)
                     replies += asked.history.paid
     recipes = sorted(recipe.id for recipe in manifest.recipes.values())
-    speeds, key = _earlier_speeds(folder / PREVIEW), digest("recipes", recipes)
+    speeds, key = _earlier_speeds(folder / PREVIEW), manifest.recipes_id
     measured = filter(None, (speed(timeline), Speed(**speeds[key]) if key in speeds else None))
     rate = max(measured, key=lambda found: found.tokens, default=None)  # a repeated preview may have asked very little
     projection = _project(paid, whole, rate, _bytes_for_each_pair(folder, summary)) if summary.requests else {}
@@ -95,44 +99,24 @@ def preview(
 
 @contextmanager
 def _own_folder(out: Path) -> Iterator[Path]:
-    """The preview's folder: `out`, or `out/preview` if `out` holds a run. That run and the preview share replies."""
-    earlier = earlier_manifest(out, imported=False)
-    if earlier is None or earlier.preview:
+    """The preview's folder: `out`, or `out/preview` if `out` holds a run."""
+    earlier = earlier_run(out, imported=False)
+    if earlier is None or earlier.manifest.preview:
         yield out
         return
     with locked(out, "run"):
-        folder = out / "preview"
-        folder.mkdir(exist_ok=True)
-        for shared in ("replies", SCORES):
-            (out / shared).mkdir(exist_ok=True)
-            _link(folder / shared, out / shared)
-        log.info("%s holds a run, which stays as it is. The preview goes to %s, and shares its replies.", out, folder)
+        folder = out / NESTED_PREVIEW
+        log.info("%s holds a run, which stays as it is. The preview goes to %s, and reuses its replies.", out, folder)
         yield folder
 
 
-def _link(link: Path, shared: Path) -> None:
-    if link.is_symlink():
-        return
-    if link.is_dir():  # a copy of the run has turned the link into a folder, whose files go back
-        for file in link.iterdir():
-            twin = shared / file.name
-            if twin.exists() and twin.stat().st_size >= file.stat().st_size:
-                file.unlink()
-            else:
-                file.replace(twin)
-        link.rmdir()
-    link.symlink_to(f"../{shared.name}")
-
-
 def _earlier_speeds(path: Path) -> dict[str, Any]:
-    """By a hash of the recipes. An older file has only its own."""
+    """By a hash of the recipes."""
     if not path.is_file():
         return {}
     record = read_json(path)
     require_known_version(record.get("format_version"), path)
-    return dict(
-        record.get("speeds", {digest("recipes", record["recipes"]): record["speed"]} if record["speed"] else {})
-    )
+    return speeds_of(record, digest("recipes", record["recipes"]))
 
 
 def _project(

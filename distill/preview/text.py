@@ -6,7 +6,8 @@ from statistics import median_low
 
 from distill.annotate.prompts import TEXT_MARKER
 from distill.core.records import KINDS
-from distill.core.shares import duration, wilson
+from distill.core.shares import duration
+from distill.core.tables import counts, rate_text
 from distill.evidence.text import escape_tokens
 from distill.evidence.think_tags import without_thinking
 from distill.preview.projection import Estimate
@@ -59,10 +60,9 @@ def _rates(preview: Preview) -> Iterator[str]:
         *([("has an unsupported unit", scored.unsupported, scored.scored)] if scored else []),
     ):
         if total and hits is not None:
-            low, high = wilson(hits, total)
-            yield f"{name:24}{hits / total:.1%} ({low:.1%} to {high:.1%}), {hits:,} of {total:,}"
+            yield f"{name:24}{rate_text(hits, total)}, {hits:,} of {total:,}"
     if reasons := preview.summary.reasons:
-        yield f"{'dropped':24}" + ", ".join(f"{reason} {count:,}" for reason, count in reasons.items())
+        yield f"{'dropped':24}{counts(reasons)}"
 
 
 def _lengths(preview: Preview) -> Iterator[str]:

@@ -7,18 +7,18 @@ from typing import Any, NamedTuple
 
 from distill.core.errors import UsageError
 from distill.core.records import Pair
-from distill.report.comparison_table import comparison_rows
+from distill.report.comparison_table import Comparison, comparison_rows
 from distill.report.differences import differences, prompt_changes
 from distill.report.figures import Figures, axis_end, subset_groups
 from distill.report.gallery import GALLERY_PAIRS, pictures, stratum_size
 from distill.report.html import write_page
 from distill.report.recall import Recall
-from distill.report.reopen import pairs_with_progress
 from distill.report.samples import StratifiedSample
 from distill.report.verdict import ScoredInputs, verdict
 from distill.runtime.scratch import IdCounter
 from distill.shards.matching import listed_by_all
 from distill.shards.origin import origin_of
+from distill.shards.reopen import pairs_with_progress
 from distill.store.listing import read_listing
 from distill.store.run import ResolvedPair, Run
 
@@ -36,7 +36,7 @@ class _RunView(NamedTuple):
     shown: dict[str, ResolvedPair]
 
 
-def compare_runs(runs: Sequence[Run], to: Path, images: Path | None, visible: bool) -> dict[str, Any]:
+def compare_runs(runs: Sequence[Run], to: Path, images: Path | None, visible: bool) -> Comparison:
     shared, written = _shared(runs, visible)
     groups = subset_groups(runs[0].manifest.sizes)
     by_all, shown = _choose_pairs(runs[0], shared, written, groups)
@@ -45,21 +45,20 @@ def compare_runs(runs: Sequence[Run], to: Path, images: Path | None, visible: bo
     kinds = [kind for kind in runs[0].manifest.recipes if kind in views[0].figures.kinds]
     kinds = [kind for kind in kinds if all(kind in run.manifest.recipes for run in runs)]
     verdicts = [
-        verdict((names[0], name), (runs[0].manifest, run.manifest), (views[0].scored, view.scored))
+        verdict((names[0], name), (runs[0], run), (views[0].scored, view.scored))
         for name, run, view in zip(names[1:], runs[1:], views[1:], strict=True)
     ]
-    result = {
-        "shared": len(shared),
-        "written_by_all": len(by_all),
-        "runs": list(map(_run_as_json, names, runs, views)),
-        "differences": differences(runs, kinds),
-        "page": str(to),
-        "verdicts": [found.model_dump(mode="json") for found in verdicts],
-    }
+    result = Comparison(
+        shared=len(shared),
+        written_by_all=len(by_all),
+        runs=list(map(_run_as_json, names, runs, views)),
+        differences=differences(runs, kinds),
+        page=str(to),
+        verdicts=verdicts,
+    )
     subsets = list(dict.fromkeys(groups[pair.subset] for pair, _ in shown))
-    values = result | {
+    values = dict(result) | {
         "names": names,
-        "verdicts": verdicts,
         "teachers": [origin_of(run).teacher for run in runs],
         "rows": comparison_rows(result),
         "views": views,
@@ -68,7 +67,7 @@ def compare_runs(runs: Sequence[Run], to: Path, images: Path | None, visible: bo
         "prompts": list(prompt_changes(runs, kinds)),
         "subsets": subsets,
         "outcomes": _OUTCOMES,
-        "pictures": pictures((pair for pair, _ in shown), [images, *(run.manifest.image_root for run in runs)]),
+        "pictures": pictures((pair for pair, _ in shown), [images, *(run.image_root for run in runs)]),
     }
     cards = ({"pair": pair, "group": subsets.index(groups[pair.subset]), "outcome": how} for pair, how in shown)
     write_page(to, "compare", values, cards)

@@ -53,7 +53,7 @@ def axis_end(distributions: Iterable[Lengths]) -> int:
     return max([10, *(lengths.quantile(0.99) for lengths in distributions)])
 
 
-class Example(NamedTuple):
+class Refused(NamedTuple):
     subset: str
     row: int
     role: str | None
@@ -65,7 +65,7 @@ class Example(NamedTuple):
 class FaultCount:
     def __init__(self) -> None:
         self.first_tries = self.pairs = 0
-        self.examples: dict[tuple[str, int, str | None], Example] = {}
+        self.examples: dict[tuple[str, int, str | None], Refused] = {}
 
 
 class Figures:
@@ -135,5 +135,5 @@ class Figures:
         if len(examples) < _EXAMPLES:
             side = pair.pos if role == "pos" else pair.qry
             text = " · ".join(filter(None, (side.text, side.image_path)))
-            example = Example(pair.subset, pair.row, role, text, fault.detail, "\n".join(map(str.strip, answers)))
+            example = Refused(pair.subset, pair.row, role, text, fault.detail, "\n".join(map(str.strip, answers)))
             examples.setdefault((pair.subset, pair.row, role), example)

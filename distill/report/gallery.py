@@ -11,11 +11,10 @@ import regex
 from PIL import Image
 
 from distill.core.errors import DistillError
-from distill.core.ids import digest_bytes
 from distill.core.records import Input, Pair
 from distill.core.teacher_settings import ImageSettings
-from distill.images.fitting import as_jpeg
-from distill.images.folder import ImageFault, ImageFolder
+from distill.images.fitting import ImageFault
+from distill.images.folder import ImageFolder
 from distill.store.run import ResolvedInput, Run
 from distill.targets.organization import Order, arranged, semantic
 from distill.targets.readout import span
@@ -63,15 +62,14 @@ def pictures(pairs: Iterable[Pair], roots: Iterable[str | Path | None]) -> dict[
 
 def _picture(folder: ImageFolder, path: str, side: Input) -> Picture:
     try:
-        data = folder.read(path)
-        if side.image_digest not in (None, digest_bytes(data)):
-            return Picture(None, "changed since the run")
-        image = Image.open(BytesIO(as_jpeg(data, ImageSettings(max_pixels=4 * _THUMBNAIL_PX**2))))
+        image = Image.open(
+            BytesIO(folder.fitted(path, side.image_digest, ImageSettings(max_pixels=4 * _THUMBNAIL_PX**2))[0])
+        )
         image.thumbnail((_THUMBNAIL_PX, _THUMBNAIL_PX))
         buffer = BytesIO()
         image.save(buffer, "WEBP", quality=72)
     except ImageFault as fault:
-        return Picture(None, fault.reason.replace("_", " "))
+        return Picture(None, fault.reason.replace("changed_image", "changed since the run").replace("_", " "))
     except (DistillError, OSError, ValueError):  # a report is still worth having without its pictures
         return Picture(None, "unreadable image")
     return Picture(f"data:image/webp;base64,{b64encode(buffer.getvalue()).decode()}")

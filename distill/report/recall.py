@@ -7,17 +7,15 @@ from collections.abc import Hashable, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from distill.core.records import Input
 from distill.core.shares import wilson
+from distill.judge.alarm import words
+from distill.metrics.recall import rank
 from distill.report.samples import LowestIds
 from distill.store.run import ResolvedPair
-from distill.support.alarm import words
 
 SAMPLE_PAIRS = 2000
 
-_ROUNDING = 1e-9  # equal scores that were summed in another order are still a tie
 
 _Units = tuple[str, ...]
 
@@ -89,12 +87,8 @@ def _hits(pool: _Pool, units: slice) -> int:
         return 0
     index = _bm25s().BM25(dtype="float64")
     index.index(corpus, show_progress=False)
-    hits = 0
-    for query, positives in pool.queries:
-        if terms := words(query[units]):
-            scores = index.get_scores(terms)
-            hits += bool(scores[positives].max() > np.delete(scores, positives).max() + _ROUNDING)
-    return hits
+    asked = ((words(query[units]), positives) for query, positives in pool.queries)
+    return sum(rank(index.get_scores(terms), positives) == 1 for terms, positives in asked if terms)
 
 
 @cache

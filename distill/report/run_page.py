@@ -8,19 +8,19 @@ from typing import Any
 
 from distill.core.errors import log
 from distill.core.records import ROLES
+from distill.judge.alarm import alarm_text
 from distill.report.figures import OUTCOMES, Figures, axis_end, outcome_of, subset_groups
 from distill.report.gallery import GALLERY_PAIRS, marked_targets, pictures, shown_variants, stratum_size
 from distill.report.html import write_page
 from distill.report.recall import Recall
-from distill.report.reopen import pairs_with_progress
 from distill.report.samples import StratifiedSample
 from distill.report.support_panel import SupportPanel
 from distill.runtime.scratch import IdCounter
 from distill.shards.origin import origin_of
+from distill.shards.reopen import pairs_with_progress
 from distill.shards.summary import InputCounts
 from distill.store.folder import REPORT
 from distill.store.run import ResolvedPair, Run
-from distill.support.alarm import alarm_text
 from distill.validation.uniformity import uniformity_p
 
 _MOST_UNITS_TESTED = 8  # beyond that the orders are too many to count one by one
@@ -56,7 +56,7 @@ def report_run(run: Run, images: Path | None, visible: bool) -> Path:
     manifest, labels = run.manifest, run.manifest.unit_schema.labels
     groups = subset_groups(manifest.sizes)
     figures, recall, orders = Figures(labels, groups), Recall(labels), MixedOrders(run)
-    support = SupportPanel(manifest, groups)
+    support = SupportPanel(run, groups)
     strata: StratifiedSample[ResolvedPair] = StratifiedSample(stratum_size(groups.values()), OUTCOMES)
     for resolved in pairs_with_progress(run, visible):
         figures.add(resolved)
@@ -91,7 +91,7 @@ def report_run(run: Run, images: Path | None, visible: bool) -> Path:
         "variants": shown_variants(run),
         "subsets": list(dict.fromkeys(groups.values())),
         "outcomes": OUTCOMES,
-        "pictures": pictures(pictured, [images or manifest.image_root]),
+        "pictures": pictures(pictured, [images or run.image_root]),
     }
     write_page(run.folder / REPORT, "report", values, (_card(run, resolved, groups) for resolved in shown))
     return run.folder / REPORT

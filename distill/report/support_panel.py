@@ -4,13 +4,12 @@ import heapq
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from distill.judge.alarm import Sampled, alarm_of_recall, alarms_of_inputs
+from distill.judge.figures import SupportFigures, SupportReport
 from distill.report.samples import LowestIds
 from distill.sources.texts import shown_text
-from distill.store.manifest import Manifest
-from distill.store.run import ResolvedInput, ResolvedPair
+from distill.store.run import ResolvedInput, ResolvedPair, Run
 from distill.store.scores import subject_of
-from distill.support.alarm import Sampled, alarm_of_recall, alarms_of_inputs
-from distill.support.figures import SupportFigures, SupportReport
 
 _SHOWN_INPUTS = 12
 _SAMPLED_INPUTS = 800
@@ -22,9 +21,9 @@ class WeakInput(NamedTuple):
 
 
 class SupportPanel:
-    def __init__(self, manifest: Manifest, groups: Mapping[str, str]) -> None:
-        self._manifest, self._groups = manifest, groups
-        self._figures = SupportFigures(manifest.unit_schema.labels)
+    def __init__(self, run: Run, groups: Mapping[str, str]) -> None:
+        self._run, self._groups = run, groups
+        self._figures = SupportFigures(run.manifest.unit_schema.labels)
         self._weakest: list[tuple[float, str, WeakInput]] = []
         self._sample: LowestIds[ResolvedInput] = LowestIds(_SAMPLED_INPUTS)
 
@@ -40,8 +39,8 @@ class SupportPanel:
                 push(self._weakest, (-support.weakest, str(side.input.id), WeakInput(resolved, side)))
 
     def report(self) -> SupportReport | None:
-        judge = self._manifest.judge
-        return self._figures.report(judge, self._manifest.teacher) if judge and self._weakest else None
+        scoring = self._run.scoring
+        return self._figures.report(scoring.judge, self._run.manifest.teacher) if scoring and self._weakest else None
 
     def least_supported(self) -> list[WeakInput]:
         return [weak for _, _, weak in sorted(self._weakest, reverse=True)]

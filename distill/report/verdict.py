@@ -8,12 +8,11 @@ from typing import NamedTuple
 from distill.core.judge_settings import THRESHOLD
 from distill.core.settings import FrozenModel
 from distill.core.shares import mean_interval
+from distill.judge.alarm import words
+from distill.judge.stage import sample_order
 from distill.report.samples import LowestIds
-from distill.store.manifest import Manifest
-from distill.store.run import ResolvedPair
+from distill.store.run import ResolvedPair, Run
 from distill.store.scores import subject_of
-from distill.support.alarm import words
-from distill.support.stage import sample_order
 
 _SAMPLE_INPUTS = 20_000
 _LEAST_INPUTS = 5
@@ -107,11 +106,11 @@ class Verdict(FrozenModel):
         return [(name, f"{d.first:{f}}", f"{d.other:{f}}", d.text(f)) for name, d, f in self.measures() if d]
 
 
-def verdict(names: Sequence[str], manifests: Sequence[Manifest], inputs: Sequence[ScoredInputs]) -> Verdict:
+def verdict(names: Sequence[str], runs: Sequence[Run], inputs: Sequence[ScoredInputs]) -> Verdict:
     """Each argument has two items: the first run's, and the other's."""
     first, other = (scored.measures() for scored in inputs)
     shared = sorted(first.keys() & other.keys())
-    if why_not := _why_no_verdict(dict(zip(names, manifests, strict=True)), len(shared)):
+    if why_not := _why_no_verdict(dict(zip(names, runs, strict=True)), len(shared)):
         return Verdict(first=names[0], other=names[1], text=f"none yet. {why_not}")
     support, specific, tokens = (
         _difference([first[key][at] for key in shared], [other[key][at] for key in shared])
@@ -127,14 +126,14 @@ def verdict(names: Sequence[str], manifests: Sequence[Manifest], inputs: Sequenc
         support=support,
         specific_words=specific,
         tokens=tokens if tokens.first and tokens.other else None,  # imported targets have no cost
-        notes=[note for name, manifest in zip(names, manifests, strict=True) for note in _biases(name, manifest)],
+        notes=[note for name, run in zip(names, runs, strict=True) for note in _biases(name, run)],
     )
 
 
-def _why_no_verdict(manifests: Mapping[str, Manifest], shared_inputs: int) -> str | None:
-    if unscored := [name for name, manifest in manifests.items() if not manifest.judge]:
+def _why_no_verdict(runs: Mapping[str, Run], shared_inputs: int) -> str | None:
+    if unscored := [name for name, run in runs.items() if not run.scoring]:
         return f"Form cannot tell which evidence is truer. Run `distill verify` on {' and on '.join(unscored)}."
-    one, another = (manifest.judge for manifest in manifests.values())
+    one, another = (run.scoring and run.scoring.judge for run in runs.values())
     if one != another:
         return "The runs have different judges or calibrations. Run `distill verify` on both with the same one."
     if shared_inputs < _LEAST_INPUTS:
@@ -164,13 +163,14 @@ def _in_words(
     return ahead, f"{ahead} is better than {behind}: {gain}{cost}."
 
 
-def _biases(name: str, manifest: Manifest) -> list[str]:
-    if not (judge := manifest.judge):
+def _biases(name: str, run: Run) -> list[str]:
+    if not run.scoring:
         return []
+    judge, revision = run.scoring.judge, run.spec.revision
     biases = {
-        f"The judge is the model that wrote {name}, and may favour it.": judge.is_model_of(manifest.teacher),
+        f"The judge is the model that wrote {name}, and may favour it.": judge.is_model_of(run.manifest.teacher),
         f"This judge also chose among the attempts of {name}, which favours it.": (
-            manifest.revising_judge and manifest.revising_judge.id == judge.id
+            revision and revision.judge.id == judge.id
         ),
     }
     return [note for note, holds in biases.items() if holds]

@@ -1,7 +1,6 @@
 """`review`: choose the least supported pairs, and write them into one page. `script.js` does the rest."""
 
 import heapq
-from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
 
@@ -11,9 +10,10 @@ from distill.core.ids import digest
 from distill.core.records import ROLES
 from distill.report.gallery import pictures
 from distill.report.html import clip, environment, inlined
-from distill.report.reopen import pairs_with_progress
-from distill.store.manifest import Edits
+from distill.shards.reopen import pairs_with_progress
+from distill.store.edits import bound
 from distill.store.run import ResolvedInput, ResolvedPair, Run
+from distill.store.spec import Edits
 
 REVIEW = "review.html"
 MOST_PAIRS = 10_000
@@ -28,26 +28,31 @@ def review_run(run: Run, to: Path, limit: int, images: Path | None, visible: boo
         )
     manifest = run.manifest
     # The page shows the teacher's text, and lays the edits over it, so that each can be taken back.
-    unedited = replace(run, manifest=manifest.model_copy(update={"edits": Edits()}))
+    unedited = run.with_spec(edits=Edits())
     with_evidence = (pair for pair in pairs_with_progress(unedited, visible) if any(side.units for side in pair.inputs))
     pairs = heapq.nsmallest(limit, with_evidence, key=_order)
     if not pairs:
         raise UsageError(f"{run.folder} has no evidence yet. Resume the run first.")
-    if not manifest.judge:
+    if not run.scoring:
         log.info("This run has no scores, so the pairs come in the source's order. `distill verify` scores them.")
-    found = pictures((resolved.pair for resolved in pairs), [images or manifest.image_root])
+    found = pictures((resolved.pair for resolved in pairs), [images or run.image_root])
     data = {
         # A browser keeps the work under this name. It stays the same when the page is written again.
         "store": "evialign-distill/1/" + digest("review", str(run.folder.resolve()), manifest.recipes["text"].id),
         "labels": manifest.unit_schema.labels,
         "tokens": manifest.unit_schema.tokens,
-        "edits": manifest.edits.model_dump(),
+        "edits": bound(run).model_dump(),
         "pairs": list(map(_pair, pairs)),
         "pictures": [[path, picture.url, picture.why_not] for path, picture in found.items()],
     }
     folder = files("distill.review")
     script, style, page = ((folder / name).read_text("utf-8") for name in ("script.js", "style.css", "page.html"))
-    values = {"name": run.folder.resolve().name, "judge": manifest.judge, "size": run.size, "data": data}
+    values = {
+        "name": run.folder.resolve().name,
+        "judge": run.scoring and run.scoring.judge,
+        "size": run.size,
+        "data": data,
+    }
     with replacing(to) as file:
         file.write(environment().from_string(page).render(values | inlined(script, style)).encode(errors="replace"))
 

@@ -5,14 +5,15 @@ const data = JSON.parse(byId("data").textContent);
 const pictures = new Map(data.pictures.map(([path, url, whyNot]) => [path, { url, whyNot }]));
 
 // The work: what the user has changed in this browser, laid over the edits of the run's last build.
-// `units` maps "input id/label" to a text, or to null for the teacher's own. `excluded` maps a pair id to a boolean.
+// `units` maps "input id/label" to a text, or to null for the teacher's own. `was` maps it to the text replaced.
+// `excluded` maps a pair id to a boolean.
 let work = load();
 
 function load() {
   try {
-    return JSON.parse(localStorage.getItem(data.store)) ?? { units: {}, excluded: {} };
+    return { units: {}, was: {}, excluded: {}, ...JSON.parse(localStorage.getItem(data.store)) };
   } catch {
-    return { units: {}, excluded: {} };
+    return { units: {}, was: {}, excluded: {} };
   }
 }
 
@@ -29,12 +30,21 @@ function notify(text) {
   Object.assign(byId("notice"), { textContent: text, hidden: false });
 }
 
-function editOf(inputId, label) {
-  const own = work.units[`${inputId}/${label}`];
-  return own === undefined ? (data.edits.units[inputId]?.[label] ?? null) : own;
+const teachers = new Map(data.pairs.flatMap((pair) => pair.sides.flatMap((side) => side.units.map((text, unit) => [`${side.id}/${data.labels[unit]}`, text]))));
+
+function keptEdit(inputId, label) {
+  const key = `${inputId}/${label}`;
+  if (work.units[key] === undefined) return data.edits.units[inputId]?.[label] ?? null;
+  return work.units[key] === null ? null : { text: work.units[key], was: work.was[key] ?? teachers.get(key) };
 }
 
-const builtExcluded = new Set(data.edits.excluded);
+// An edit that was made for other text is saved with the rest, but is not laid over this text.
+function editOf(inputId, label) {
+  const edit = keptEdit(inputId, label);
+  return edit && edit.was === teachers.get(`${inputId}/${label}`) ? edit.text : null;
+}
+
+const builtExcluded = new Set(Object.keys(data.edits.excluded));
 const isExcluded = (pairId) => work.excluded[pairId] ?? builtExcluded.has(pairId);
 const isEdited = (pair) => pair.sides.some((side) => data.labels.some((label) => editOf(side.id, label) !== null));
 const textOf = (side, unit) => editOf(side.id, data.labels[unit]) ?? side.units[unit] ?? "";
@@ -43,8 +53,9 @@ const isWeak = (side, unit) => (side.support[unit] ?? 1) < 0.5;
 function editLines() {
   const inputs = new Set([...Object.keys(data.edits.units), ...Object.keys(work.units).map((key) => key.split("/")[0])]);
   const lines = [...inputs].flatMap((input) => {
-    const units = data.labels.map((label) => [label, editOf(input, label)]).filter(([, text]) => text !== null);
-    return units.length ? [{ input, units: Object.fromEntries(units) }] : [];
+    const edits = data.labels.map((label) => [label, keptEdit(input, label)]).filter(([, edit]) => edit);
+    const by = (part) => Object.fromEntries(edits.map(([label, edit]) => [label, edit[part] ?? undefined]));
+    return edits.length ? [{ input, units: by("text"), was: by("was") }] : [];
   });
   const pairs = new Set([...builtExcluded, ...Object.keys(work.excluded)]);
   return [...lines, ...[...pairs].filter(isExcluded).map((pair) => ({ pair, exclude: true }))];
@@ -92,6 +103,7 @@ function makeField(side, unit) {
   field.dataset.support = support ?? 2;
   box.addEventListener("input", () => {
     work.units[`${side.id}/${label}`] = box.value.trim() === side.units[unit] ? null : box.value.trim();
+    work.was[`${side.id}/${label}`] = side.units[unit];
     keep();
   });
   painters.push(() => {

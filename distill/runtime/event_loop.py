@@ -2,9 +2,9 @@
 
 import asyncio
 import threading
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Iterator
 from concurrent.futures import Future, InvalidStateError, wait
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar, cast
 
 import uvloop
@@ -12,6 +12,7 @@ import uvloop
 T = TypeVar("T")
 
 _WIND_DOWN_S = 3
+_TICK_S = 0.05
 
 
 def run_to_end(coroutine: Coroutine[Any, Any, T]) -> T:
@@ -71,3 +72,47 @@ def in_daemon_thread(work: Callable[[], T]) -> asyncio.Future[T]:
 
     threading.Thread(target=run, daemon=True).start()
     return asyncio.wrap_future(result)
+
+
+async def for_each(items: AsyncIterable[T], work: Callable[[T], Awaitable[None]], capacity: Callable[[], int]) -> None:
+    """Work on as many items at once as `capacity` says at the moment."""
+    active, changed = 0, asyncio.Event()
+
+    async def do(item: T) -> None:
+        nonlocal active
+        await work(item)
+        active -= 1
+        changed.set()
+
+    async def tick() -> None:
+        changed.set()  # the capacity may have grown
+
+    async with beside(every(_TICK_S, tick)), asyncio.TaskGroup() as group:
+        async for item in items:
+            while active >= capacity():
+                changed.clear()
+                await changed.wait()
+            active += 1
+            group.create_task(do(item))
+
+
+async def from_thread(items: Iterator[T]) -> AsyncIterator[T]:
+    """For items that take long to make. None of them may be None."""
+    while (item := await in_daemon_thread(lambda: next(items, None))) is not None:
+        yield item
+
+
+async def every(seconds: float, work: Callable[[], Awaitable[object]]) -> None:
+    while True:
+        await asyncio.sleep(seconds)
+        await work()
+
+
+@asynccontextmanager
+async def beside(*helpers: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
+    """Run the helpers for the length of the block. An error of theirs ends it."""
+    async with asyncio.TaskGroup() as group:
+        tasks = list(map(group.create_task, helpers))
+        yield
+        for task in tasks:
+            task.cancel()

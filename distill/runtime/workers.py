@@ -1,6 +1,7 @@
-"""Sharing a long computation among worker processes, with its results in order.
+"""Helper processes: one for the feeder, or several that share a long computation.
 
-They are plain subprocesses, because `multiprocessing` would run the caller's script again in each.
+They are plain subprocesses. `multiprocessing` would run the caller's script again in each, and loky's workers outlive
+a killed command and import from the working folder.
 """
 
 import gc
@@ -9,14 +10,15 @@ import pickle
 import socket
 import subprocess
 import sys
+import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
-from itertools import islice
+from functools import partial
+from itertools import cycle, islice
 from logging.handlers import BufferingHandler
-from queue import SimpleQueue
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from distill.core.errors import DiskError, DistillError, file_errors, log
 
@@ -53,59 +55,63 @@ def in_order(
     if not workers:
         yield from map(make_work(), items)
         return
-    idle: SimpleQueue[socket.socket] = SimpleQueue()
-    setup = pickle.dumps(make_work)
-    is_new: set[socket.socket] = set()
-
-    def ask(item: bytes) -> bytes:
-        channel = idle.get()
-        try:
-            if channel in is_new:
-                is_new.remove(channel)
-                _send(channel, setup)
-            _send(channel, item)
-            return _receive(channel)
-        except ConnectionError:
-            raise DiskError("A worker process died. Is the machine out of memory?") from None
-        finally:
-            idle.put(channel)
-
-    with ThreadPoolExecutor(workers) as threads, ExitStack() as stack:  # the workers end first, which frees the threads
-        for _ in range(workers):
-            is_new.add(channel := stack.enter_context(_worker()))
-            idle.put(channel)
-        asked = (threads.submit(ask, pickle.dumps(item)) for item in items)
+    with ExitStack() as stack:
+        helpers = [stack.enter_context(helper(make_work)) for _ in range(workers)]
+        asked = (submit(item) for submit, item in zip(cycle(helpers), items))
         ahead = deque(islice(asked, 2 * workers))
         while ahead:
-            result, warnings = pickle.loads(ahead.popleft().result())
-            for warning in warnings:
-                log.warning("%s", warning)
-            if isinstance(result, DistillError):
-                raise result
+            result = ahead.popleft().result()()
             ahead.extend(islice(asked, 1))
             yield result
 
 
 @contextmanager
-def _worker() -> Iterator[socket.socket]:
-    """It ends when its socket closes, so it cannot outlive us. In its own session, it leaves Ctrl-C to us."""
+def helper(
+    make_work: Callable[[], Callable[[Item], Result]],
+) -> Iterator[Callable[[Item], Future[Callable[[], Result]]]]:
+    """Yields a function that submits an item. Call what its future holds, to get the result with its warnings.
+
+    The process ends when its standard input closes, so it cannot outlive us. Its own session leaves Ctrl-C to us.
+    """
     ours, theirs = socket.socketpair()
     ours.setblocking(True)
     with theirs:
-        command = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"]
-        process = subprocess.Popen(command, stdin=theirs.fileno(), start_new_session=True)
-    with ours, process:
+        command = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve({theirs.fileno()})"]
+        process = subprocess.Popen(command, stdin=subprocess.PIPE, pass_fds=[theirs.fileno()], start_new_session=True)
+
+    def submit(item: Item) -> Future[Callable[[], Result]]:
+        sending.submit(_send, ours, pickle.dumps(item))
+        return receiving.submit(receive)
+
+    def receive() -> Callable[[], Result]:
         try:
-            yield ours
+            return partial(_unpacked, _receive(ours))
+        except ConnectionError:
+            raise DiskError("A worker process died. Is the machine out of memory?") from None
+
+    with ours, process, ThreadPoolExecutor(1) as sending, ThreadPoolExecutor(1) as receiving:
+        try:
+            sending.submit(_send, ours, pickle.dumps(make_work))
+            yield submit
         finally:
-            process.kill()
+            process.kill()  # which frees the threads
 
 
-def serve() -> None:
+def _unpacked(message: bytes) -> Any:
+    result, warnings = pickle.loads(message)
+    for warning in warnings:
+        log.warning("%s", warning)
+    if isinstance(result, DistillError):
+        raise result
+    return result
+
+
+def serve(descriptor: int) -> None:
     os.dup2(2, 1)  # a stray print must not land in a command's output
     gc.set_threshold(50_000)  # the work makes many small objects, and no cycles
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
-    channel, work = socket.socket(fileno=0), None
+    threading.Thread(target=lambda: os.read(0, 1) or os._exit(0), daemon=True).start()
+    channel, work, sending = socket.socket(fileno=descriptor), None, ThreadPoolExecutor(1)
     channel.setblocking(True)
     log.addHandler(warnings := BufferingHandler(sys.maxsize))
     with suppress(ConnectionError):
@@ -117,7 +123,7 @@ def serve() -> None:
                     result = work(pickle.loads(item))
             except DistillError as error:
                 result = error
-            _send(channel, pickle.dumps((result, [record.getMessage() for record in warnings.buffer])))
+            sending.submit(_send, channel, pickle.dumps((result, [record.getMessage() for record in warnings.buffer])))
             warnings.flush()
 
 

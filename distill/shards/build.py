@@ -1,9 +1,8 @@
 """A build: shards, rejects, summary and dataset card, as a pure function of a run folder."""
 
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing
-from dataclasses import replace
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from itertools import cycle
 from pathlib import Path
@@ -13,7 +12,7 @@ import pyarrow as pa
 from tqdm import tqdm
 
 from distill.core.errors import UsageError, log
-from distill.core.files import draft_folder, write_json
+from distill.core.files import copy_file, draft_folder, read_json, write_json
 from distill.core.records import Pair
 from distill.evidence.schema import Schema
 from distill.runtime.workers import MANY_PAIRS, batched, in_order, noting, worker_count
@@ -21,14 +20,26 @@ from distill.shards.arrow import ShardWriter
 from distill.shards.dataset_card import dataset_card, may_write
 from distill.shards.joined import Joined
 from distill.shards.matching import matched
-from distill.shards.origin import Origin, origin_of
-from distill.shards.rows import RowMaker, Side
-from distill.shards.summary import Counters, Summary, ThoughtCounts, summarize
+from distill.shards.methods import methods_text
+from distill.shards.origin import origin_of
+from distill.shards.rows import RowMaker, Side, as_imported
+from distill.shards.summary import Books, Summary, ThoughtCounts
 from distill.shards.thoughts import Thoughts
 from distill.shards.variant_folder import TOKENIZER, FirstTries, VariantCard, arrow_schema
-from distill.store.folder import ORIGIN, README, REJECTS, SUMMARY, VARIANT_CARD, replicate_folder, require_replaceable
-from distill.store.manifest import Manifest
+from distill.store.folder import (
+    LICENCES,
+    ORIGIN,
+    README,
+    REJECTS,
+    SPEC,
+    SUMMARY,
+    VARIANT_CARD,
+    is_run,
+    replicate_folder,
+    require_replaceable,
+)
 from distill.store.run import ResolvedPair, Run
+from distill.targets.options import BuildOptions
 from distill.targets.tokenizer import StudentTokenizer
 from distill.targets.variants import split_variant
 
@@ -56,9 +67,18 @@ class _Output:
         for variant, rows in batches:
             self._writers[variant].write(pa.record_batch([*rows.columns, *joined], self._columns))
 
-    def finish(self, counters: Mapping[str, Counters], origin: Origin, thoughts: ThoughtCounts | None) -> Summary:
+    def finish(self, books: Books, matched_with: list[str], thoughts: ThoughtCounts | None) -> Summary:
         run, draft = self._run, self._draft
-        summary = summarize(counters, run.manifest, list(self._writers))
+        summary = books.summary(list(self._writers))
+        if summary.pairs.pending and not summary.pairs.written and _has_pairs(self._out):
+            cause = (
+                "lack a score: run `distill verify`"
+                if summary.support and summary.support.unscored_pairs
+                else "are pending: resume the run"
+            )
+            raise UsageError(
+                f"This build would have no pair, so {self._out / 'shards'} stays as it is. The pairs {cause}."
+            )
         if thoughts and any(split_variant(name).thinks for name in self._writers):
             summary = summary.model_copy(update={"chains_of_thought": thoughts})
         if self._joined.negatives:
@@ -70,8 +90,12 @@ class _Output:
             if run.tokenizer and card.variant.endswith("distributed"):  # the audit of their ids needs it
                 (folder / TOKENIZER).write_text(run.tokenizer.serialized, "utf-8")
         self.rejects.close()
-        write_json(draft / SUMMARY, summary._as_dict())
+        write_json(draft / SUMMARY, summary.as_dict())
+        methods = methods_text(run, summary, books.total(), self._schema, matched_with)
+        origin = origin_of(run)._replace(matched_with=matched_with, methods=methods)
         write_json(draft / ORIGIN, origin._asdict())
+        spec = run.spec if is_run(self._out) else run.spec.public()
+        write_json(draft / SPEC, spec.model_dump(mode="json"))
         (draft / README).write_bytes(dataset_card(cards, summary, origin, for_hub=False))
         return summary
 
@@ -84,23 +108,30 @@ class _Output:
         (out / SUMMARY).unlink(missing_ok=True)
         if (out / "shards").exists():
             (out / "shards").rename(draft / "replaced")
-        for name in (ORIGIN, "shards", REJECTS, *card, SUMMARY):  # the first marks the folder as a build
+        for name in (ORIGIN, SPEC, "shards", REJECTS, *card, SUMMARY):  # the first marks the folder as a build
             (draft / name).replace(out / name)
+        for place in () if is_run(out) else self._run.manifest.licences:
+            if (kept := self._run.folder / LICENCES / place).is_file():
+                copy_file(kept, out / LICENCES / place)
 
 
-def build_shards(
-    run: Run, out: Path, schema: Schema, others: Sequence[Run], seeds: Sequence[int], visible: bool
-) -> Summary:
-    """Write the units of `schema` to `out`, for the pairs that the `others` would write too, and a replicate a seed."""
+def build_shards(run: Run, out: Path, schema: Schema, others: Sequence[Run], visible: bool) -> Summary:
+    """Write the units of `schema` to `out`, for the pairs that the `others` would write too, and the replicates."""
     if not run.tokenizer and not run.options.variants:
         log.info("Without --tokenizer, only the four variants that need none are built.")
-    runs = {out: run} | {replicate_folder(out, seed): _replicate(run, seed) for seed in seeds}
-    counters = {subset: Counters() for subset in run.manifest.sizes}
+    runs = {out: run} | {replicate_folder(out, seed): _replicate(run, seed) for seed in run.spec.seeds}
+    books = Books(run)
     thoughts, with_images = Thoughts(run, schema), run.options.embed_images
-    making = partial(_row_making, [its_run.manifest for its_run in runs.values()], schema, run.tokenizer)
-    workers = worker_count(
-        run.size >= MANY_PAIRS and not with_images, _MOST_WORKERS, cores_each=2
-    )  # others check replies
+    making = partial(
+        _row_making,
+        [each.options for each in runs.values()],
+        run.manifest.unit_schema,
+        schema,
+        run.tokenizer,
+        run.image_root,
+    )
+    is_large = run.size >= MANY_PAIRS and not with_images
+    workers = worker_count(is_large, _MOST_WORKERS, cores_each=2)  # others check replies
 
     def pairs(work: str) -> Generator[ResolvedPair]:
         found = matched(run, others) if others else run.pairs()
@@ -109,8 +140,8 @@ def build_shards(
     joined = Joined(run, partial(pairs, "reading"))
     with ExitStack() as stack:
         outputs = [_Output(its_run, folder, schema, joined, stack) for folder, its_run in runs.items()]
-        written = _written(stack.enter_context(closing(pairs("building"))), counters, outputs)
-        light = ((resolved.pair, list(_sides(resolved, thoughts))) for resolved in written)
+        written = _written(stack.enter_context(closing(pairs("building"))), books, outputs)
+        light = ((resolved.pair, list(_sides(run, resolved, thoughts))) for resolved in written)
         batches: deque[list[tuple[Pair, list[Side]]]] = deque()
         ahead = noting(batched(light, _BATCH_PAIRS_WITH_IMAGES if with_images else _BATCH_PAIRS), batches)
         jobs = ((at, [side for _, sides in batch for side in sides]) for batch in ahead for at in range(len(outputs)))
@@ -119,27 +150,29 @@ def build_shards(
             if output is outputs[0]:
                 arrays = joined.arrays([pair for pair, _ in batches.popleft()])
             output.write(made, arrays)
-        origin = origin_of(run)._replace(matched_with=[other.folder.resolve().name for other in others])
-        summary, *_ = [output.finish(counters, origin, thoughts.counts()) for output in outputs]
+        matched_with = [other.folder.resolve().name for other in others]
+        summary, *_ = [output.finish(books, matched_with, thoughts.counts()) for output in outputs]
         for output in outputs:
             output.publish()
     return summary
 
 
+def _has_pairs(out: Path) -> bool:
+    with suppress(FileNotFoundError, UsageError):
+        return bool(read_json(out / SUMMARY)["pairs"]["written"])
+    return False
+
+
 def _replicate(run: Run, seed: int) -> Run:
     """The other variants do not depend on the seed."""
-    if not (mixed := [name for name in run.options.chosen_variants() if split_variant(name).organization == "mixed"]):
-        raise UsageError("--seeds makes replicates of the Mixed variants, and --variants has none.")
-    options = run.options._with({"seed": seed, "variants": mixed})
-    return replace(run, manifest=run.manifest.model_copy(update={"build": options}))
+    mixed = run.options.mixed_variants() or run.options.changed({"variants": None}).mixed_variants()
+    return run.with_spec(options=run.options.changed({"seed": seed, "variants": mixed}), seeds=())
 
 
-def _written(
-    pairs: Iterable[ResolvedPair], counters: dict[str, Counters], outputs: Sequence[_Output]
-) -> Iterator[ResolvedPair]:
+def _written(pairs: Iterable[ResolvedPair], books: Books, outputs: Sequence[_Output]) -> Iterator[ResolvedPair]:
     """The pairs to write. On the way, every pair is counted, and a dropped one gets its line in the rejects."""
     for resolved in pairs:
-        counters[resolved.pair.subset].add_pair(resolved)
+        books.add(resolved)
         if resolved.dropped:
             (side, fault), pair = resolved.dropped, resolved.pair
             place = {"pair_id": pair.id, "dataset_name": pair.subset, "row": pair.row, "side": side}
@@ -149,18 +182,23 @@ def _written(
             yield resolved
 
 
-def _sides(resolved: ResolvedPair, thoughts: Thoughts) -> Iterator[Side]:
+def _sides(run: Run, resolved: ResolvedPair, thoughts: Thoughts) -> Iterator[Side]:
     pair = resolved.pair
     for side in resolved.inputs:
         shown = side.input.id, side.input.text, side.input.image_path, side.input.image_digest
-        yield Side(pair.id, pair.subset, *shown, side.outcome.rung, side.units, thoughts.of(side))
+        units = as_imported(side, run.manifest.unit_schema) if run.options.keep_brackets else side.units
+        yield Side(pair.id, pair.subset, *shown, side.outcome.rung, units, thoughts.of(side))
 
 
 def _row_making(
-    manifests: Sequence[Manifest], schema: Schema, tokenizer: StudentTokenizer | None
+    outputs: Sequence[BuildOptions],
+    asked: Schema,
+    schema: Schema,
+    tokenizer: StudentTokenizer | None,
+    images: Path | None,
 ) -> Callable[[tuple[int, list[Side]]], list[tuple[str, pa.RecordBatch]]]:
     """The work of a worker: from (the number of an output, sides) to the rows of each of that output's variants."""
-    makers = [RowMaker(manifest, schema, tokenizer) for manifest in manifests]
+    makers = [RowMaker(options, asked, schema, tokenizer, images) for options in outputs]
     return lambda job: list(makers[job[0]].batches(job[1]))
 
 
@@ -169,9 +207,11 @@ def _card(variant: str, schema: Schema, run: Run, summary: Summary) -> VariantCa
     shaping = {"seed", "share_order", "allow_identity"} if kind.organization == "mixed" else set()
     if kind.readout == "trailing" and kind.has_spans:
         shaping.add("trailing_keeps_tokens")
-    values = options.model_dump(include=shaping)
+    values = options.model_dump(include=shaping | ({"keep_brackets"} if options.keep_brackets else set()))
+    if run.manifest.instructions and schema == run.manifest.unit_schema:
+        values["instructions"] = run.manifest.instructions
     if run.tokenizer:
         values |= {"tokenizer": options.public_tokenizer_name(), "token_ids": run.tokenizer.token_ids}
     if not run.manifest.imported:
         values["teacher_first_tries"] = FirstTries.of(summary.inputs)
-    return VariantCard(variant=variant, schema=schema, checks=run.manifest.checks, **values)
+    return VariantCard(variant=variant, schema=schema, checks=run.spec.checks, **values)

@@ -21,7 +21,15 @@ def may_write(readme: Path) -> bool:
     return not readme.exists() or MARK.encode() in readme.read_bytes()
 
 
-def dataset_card(cards: Sequence[VariantCard], summary: Summary | None, origin: Origin | None, for_hub: bool) -> bytes:
+def dataset_card(
+    cards: Sequence[VariantCard],
+    summary: Summary | None,
+    origin: Origin | None,
+    for_hub: bool,
+    license: str | None = None,
+    licences: Sequence[str] = (),
+) -> bytes:
+    """`license` is an id of the hub's, and `licences` are the names of the source's files beside the card."""
     environment = jinja2.Environment(
         undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True
     )
@@ -29,7 +37,14 @@ def dataset_card(cards: Sequence[VariantCard], summary: Summary | None, origin: 
         code=as_code, block=_block, percent=percent, n="{:,}".format, setting=setting_text, duration=duration
     )
     template = environment.from_string((files("distill.shards") / "dataset_card.md").read_text("utf-8"))
-    values = {"cards": cards, "summary": summary, "origin": origin, "for_hub": for_hub}
+    values = {
+        "cards": cards,
+        "summary": summary,
+        "origin": origin,
+        "for_hub": for_hub,
+        "license": license,
+        "licences": licences,
+    }
     return template.render(values, mark=MARK, kind_of=split_variant, most=_NAMED_SUBSETS).encode(errors="replace")
 
 

@@ -1,14 +1,16 @@
 """Reading an edits file, and checking it against its run before anything is built."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from distill.core.errors import UsageError
 from distill.core.files import json_lines
-from distill.store.manifest import Edits
+from distill.store.edits import bound, pairs_with
 from distill.store.run import Run
+from distill.store.spec import Edit, Edits
 
 _FORMS = '{"input": ID, "units": {"LABEL": "new text"}} or {"pair": ID, "exclude": true}'
 
@@ -19,16 +21,20 @@ class _EditsFile:
 
     path: Path
     labels: Sequence[str]
-    units: dict[str, dict[str, str]] = field(default_factory=dict)
+    units: dict[str, dict[str, Edit]] = field(default_factory=dict)
     exclude: dict[str, bool] = field(default_factory=dict)
     lines: dict[tuple[str, str], list[int]] = field(default_factory=dict)
     """By ("input", id) or ("pair", id)."""
 
     def add(self, line: int, record: Any) -> None:
         match {str(key).strip().lower(): value for key, value in record.items()} if isinstance(record, dict) else None:
-            case {"input": str(name), "units": dict(units), **rest} if units and not rest:
+            case {"input": str(name), "units": dict(units), **rest} if units and rest.keys() <= {"was"}:
                 key = "input", name.strip().lower()
-                self.units.setdefault(key[1], {}).update(self._unit(line, *unit) for unit in units.items())
+                if not isinstance(was := rest.get("was") or {}, dict):
+                    raise self.error([line], '"was" must have the form of "units"')
+                was = dict(self._unit(line, *unit) for unit in was.items())
+                for label, text in (self._unit(line, *unit) for unit in units.items()):
+                    self.units.setdefault(key[1], {})[label] = Edit(text=text, was=was.get(label))
             case {"pair": str(name), "exclude": bool(exclude), **rest} if not rest:
                 key = "pair", name.strip().lower()
                 self.exclude[key[1]] = exclude
@@ -48,39 +54,41 @@ class _EditsFile:
         return label, text
 
 
-def with_edits(run: Run, path: Path) -> Run:
-    """The file's edits take the place of the run's earlier ones."""
-    file = _EditsFile(path, run.manifest.unit_schema.labels)
+def with_edits(run: Run, path: Path) -> tuple[Edits, Callable[[Run], None]]:
+    """The file's edits, and their check against the run to be built. One that the run has already stays as it is."""
+    file, earlier = _EditsFile(path, run.manifest.unit_schema.labels), run.spec.edits
     for line, record in json_lines(path):
         file.add(line, record)
-    edits = Edits(units=file.units, excluded=tuple(pair for pair, exclude in file.exclude.items() if exclude))
-    run = replace(run, manifest=run.manifest.model_copy(update={"edits": edits}))
-    _require_usable(run, file, _pairs_with_edited_inputs(run, file))
-    return run
+    _require_known(run, file)
+    for name, by_label in file.units.items():
+        for label, known in earlier.units.get(name, {}).items():
+            if by_label.get(label) == Edit(text=known.text):
+                by_label[label] = known
+    excluded = {pair: earlier.excluded.get(pair) for pair, exclude in file.exclude.items() if exclude}
+    return bound(run, Edits(units=file.units, excluded=excluded)), partial(_require_usable, file=file)
 
 
-def _pairs_with_edited_inputs(run: Run, file: _EditsFile) -> set[str]:
-    """Raises for an id that the run lacks."""
-    unknown, pairs = dict(file.lines), set()
+def _require_known(run: Run, file: _EditsFile) -> None:
+    earlier = {*run.spec.edits.units, *run.spec.edits.excluded}
+    unknown = {key: lines for key, lines in file.lines.items() if key[1] not in earlier}
     for pair, _ in run.listed():
-        unknown.pop(("pair", pair.id), None)
-        for side in pair.sides:
-            if side.id in file.units:
-                unknown.pop(("input", side.id), None)
-                pairs.add(pair.id)
+        for key in (("pair", pair.id), ("input", str(pair.qry.id)), ("input", str(pair.pos.id))):
+            unknown.pop(key, None)
     for (what, name), lines in unknown.items():
         more = f", and lacks {len(unknown) - 1:,} more of this file's ids" if len(unknown) > 1 else ""
         raise file.error(lines[:1], f"{run.folder} has no {what} with the id {name[:60]!r}{more}")
-    return pairs
 
 
-def _require_usable(run: Run, file: _EditsFile, pairs: set[str]) -> None:
+def _require_usable(run: Run, file: _EditsFile) -> None:
+    pairs = pairs_with(run, set(file.units))
     for resolved in run.pairs(pairs) if pairs else ():
         for side in resolved.inputs:
             if not (lines := file.lines.get(("input", str(side.input.id)))):
                 continue
             if side.outcome.status == "pending":
                 raise file.error(lines, "the teacher has yet to answer this input, so resume the run first")
+            if not side.ruling.edited:  # the build names it
+                continue
             role, fault = resolved.dropped or (None, None)  # only here does a token of the student's show
             faults = [fault] if fault and role == side.role and fault != side.ruling.veto else side.outcome.faults
             for fault in faults:

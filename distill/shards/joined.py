@@ -20,7 +20,7 @@ class Joined:
         """`pairs` gives those of this build. It is called only for a run that has negatives."""
         self._kept = read_kept(run.folder, run.manifest) if run.manifest.kept_columns else None
         self._first_rows = orjson.loads(self._kept.schema.metadata[FIRST_ROWS]) if self._kept else {}
-        self.negatives = _Negatives(run, pairs()) if run.manifest.mining else None
+        self.negatives = _Negatives(run, pairs()) if run.spec.mining else None
 
     def extend(self, schema: pa.Schema) -> pa.Schema:
         fields = [*schema, *([pa.field(NEG_IDS, COLUMNS[NEG_IDS][0])] if self.negatives else ())]
@@ -44,9 +44,9 @@ class _Negatives:
     """A build may hold other pairs than were mined. It names only candidates that it writes, and never a positive."""
 
     def __init__(self, run: Run, pairs: Iterable[ResolvedPair]) -> None:
-        assert run.manifest.mining
-        self._mining = run.manifest.mining
-        self._stored = StoredNegatives(run.folder, self._mining)
+        assert run.spec.mining
+        self._mining = run.spec.mining
+        self._stored = StoredNegatives(run.folder, self._mining, run.manifest.sizes)
         self._positives, self._written = Positives(), IdCounter()
         self._queries, self._too_few = IdCounter(), 0
         for resolved in pairs:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from distill.annotate.repair import FAULT_NOTES
 from distill.core.files import public_name
 from distill.store.heartbeat import asking_seconds, read_heartbeats
 from distill.store.run import Run
@@ -21,31 +20,33 @@ class Origin(NamedTuple):
     prompts: dict[str, list[str]]
     matched_with: Sequence[str] = ()
     asking_seconds: float | None = None
+    licences: Sequence[str] = ()
+    """The source's licence files, in `licences/`."""
+    methods: str = ""
+    """What `describe` prints."""
 
 
 def origin_of(run: Run) -> Origin:
-    manifest = run.manifest
+    manifest, options = run.manifest, run.options
     config, recipes = manifest.config, {} if manifest.imported else manifest.recipes
     teacher = manifest.teacher.model_dump(mode="json") if manifest.teacher else {}
     settings = {
         **{name: config[name] for name in _SOURCE_KEYS if name in config},
         **{name: teacher[name] for name in _TEACHER_KEYS if name in teacher},
-        "checks": manifest.checks.model_dump(mode="json"),
+        "checks": run.spec.checks.model_dump(mode="json"),
         **({"keep_columns": list(manifest.kept_columns)} if manifest.kept_columns else {}),
-        "max_rung": manifest.build.max_rung,
-        **({"min_support": manifest.build.min_support} if manifest.build.min_support else {}),
-        **({"deciding_judge": manifest.deciding_judge.name} if manifest.deciding_judge else {}),
+        "max_rung": options.max_rung,
+        **({"min_support": options.min_support} if options.min_support else {}),
+        **({"deciding_judge": run.deciding.judge.name} if run.deciding else {}),
         **({"keep_unusable": manifest.keep_unusable} if manifest.imported else {"retry_rounds": manifest.retry_round}),
     }
-    # A manifest without `asked` has only the pieces that stand around the input's text.
-    prompts = {
-        kind: list(recipe.asked or [piece for piece in recipe.prompts if piece not in FAULT_NOTES.values()])
-        for kind, recipe in recipes.items()
-    }
+    prompts = {kind: list(recipe.asked) for kind, recipe in recipes.items()}
     model = next((public_name(recipe.parts["model"]) for recipe in recipes.values()), None)
     source = public_name(str(config.get("source", "")))
     seconds = asking_seconds(read_heartbeats(run.folder, manifest))
-    return Origin(source, model, manifest.unit_schema.name, dict(_flat(settings)), prompts, asking_seconds=seconds)
+    return Origin(
+        source, model, manifest.unit_schema.name, dict(_flat(settings)), prompts, (), seconds, manifest.licences
+    )
 
 
 def setting_text(value: object) -> str:

@@ -1,5 +1,6 @@
 """Making the rows of every variant from the written pairs. One pass makes them all, which keeps them matched."""
 
+import re
 from collections.abc import Iterator, Sequence
 from itertools import repeat
 from pathlib import Path
@@ -8,16 +9,18 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from distill.core.errors import UsageError
-from distill.core.ids import digest_bytes
 from distill.core.records import ROLES
 from distill.evidence.schema import Schema
-from distill.images.folder import ImageFault, ImageFolder
+from distill.images.folder import ImageFolder, images_required
 from distill.shards.variant_folder import arrow_schema
-from distill.store.manifest import Manifest
+from distill.store.run import ResolvedInput
+from distill.targets.options import BuildOptions
 from distill.targets.organization import Order, arranged, semantic
 from distill.targets.readout import span
 from distill.targets.tokenizer import StudentTokenizer
 from distill.targets.variants import Variant, split_variant, targets
+
+_LINE = re.compile(r"^\[([^]\n]+)\] (\S[^\r\n]*) <[^\s<>]+>\r?$", re.MULTILINE)
 
 
 class Side(NamedTuple):
@@ -35,15 +38,21 @@ class Side(NamedTuple):
 
 
 class RowMaker:
-    def __init__(self, manifest: Manifest, schema: Schema, tokenizer: StudentTokenizer | None) -> None:
-        """`schema` is the run's own, or one whose labels are among the run's."""
-        image_root, asked, options = manifest.image_root, manifest.unit_schema, manifest.build
+    def __init__(
+        self,
+        options: BuildOptions,
+        asked: Schema,
+        schema: Schema,
+        tokenizer: StudentTokenizer | None,
+        image_root: Path | None,
+    ) -> None:
+        """`schema` is the one that was `asked` for, or one whose labels are among its labels."""
         if options.embed_images and image_root is None:
             raise UsageError("An imported run has no images to embed. Give their folder with --images.")
         self._schema = schema
         self._options = options
         self._tokenizer = tokenizer
-        self._images = ImageFolder(Path(image_root)) if options.embed_images and image_root else None
+        self._images = ImageFolder(image_root) if options.embed_images and image_root else None
         self._arrow_schema = arrow_schema(tokenizer is not None, options.embed_images)
         self._units = unit_indices(asked, schema)
         self._organizations: dict[str, list[Variant]] = {}
@@ -91,13 +100,18 @@ class RowMaker:
     def _image(self, side: Side) -> dict[str, object] | None:
         if side.image_path is None or self._images is None:
             return None
-        try:
-            data = self._images.read(side.image_path)
-        except ImageFault as error:
-            raise UsageError(f"Cannot embed an image ({error.reason}: {error}). If they moved, use --images.") from None
-        if side.image_digest not in (None, digest_bytes(data)):
-            raise UsageError(f"{side.image_path} has changed since the teacher saw it. Run `distill run` again.")
-        return {"bytes": data, "path": None}
+        with images_required():
+            return {"bytes": self._images.unchanged(side.image_path, side.image_digest), "path": None}
+
+
+def as_imported(side: ResolvedInput, schema: Schema) -> tuple[str, ...]:
+    """Each unit as the file has it. One that was edited, or whose line is not in the usual form, is plain."""
+    lines = dict(_LINE.findall(side.replies[0].answer))
+    found = (lines.get(label, text) for label, text in zip(schema.labels, side.units, strict=True))
+    return tuple(
+        plain if at in side.ruling.edited or raw.count("<") != plain.count("<") else raw
+        for at, (raw, plain) in enumerate(zip(found, side.units, strict=True))
+    )
 
 
 def unit_indices(asked: Schema, wanted: Schema) -> list[tuple[str, int]]:

@@ -1,22 +1,43 @@
-"""`build`: settle the options, lock the folder, build it, and record the options for the next build."""
+"""`build`: start from the last spec, take up what has finished since, apply the flags, and build."""
 
+import os
+import shutil
 from collections.abc import Mapping, Sequence
-from functools import partial
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from distill.core.errors import UsageError, log
-from distill.core.settings import FrozenModel
+from distill.core.versions import installed
 from distill.evidence.schema import Schema, load_schema
 from distill.shards.build import build_shards
+from distill.shards.dataset_card import may_write
 from distill.shards.edits import with_edits
+from distill.shards.reopen import built_tokenizer
 from distill.shards.rows import unit_indices
 from distill.shards.summary import Summary
-from distill.store.folder import is_run
+from distill.store.earlier_listings import with_listing
+from distill.store.edits import bound
+from distill.store.finished import Scoring
+from distill.store.folder import (
+    LICENCES,
+    ORIGIN,
+    PAIRS,
+    README,
+    REJECTS,
+    REPLIES,
+    SPEC,
+    SUMMARY,
+    is_run,
+    replicates_of,
+    require_outside_runs,
+)
 from distill.store.lock import locked
-from distill.store.manifest import Edits, Manifest, options_in_force, read_manifest, update_manifest
 from distill.store.mismatched_partitions import warn_of_mismatched_partitions
+from distill.store.opening import open_run, open_to_write
 from distill.store.run import Run
+from distill.store.spec import Edits
 from distill.targets.tokenizer import StudentTokenizer
 
 _DECIDING = ("max_rung", "min_support", "tokenizer")
@@ -33,29 +54,130 @@ class BuildRequest(NamedTuple):
     schema: str | None = None
     match: Sequence[Path] = ()
     edits: Path | Literal["none"] | None = None
-    seeds: Sequence[int] = ()
+    seeds: Sequence[int] | Literal["none"] = ()
+    listing: str | None = None
 
 
 def build_run(folder: Path, request: BuildRequest, visible: bool) -> Summary:
-    out, manifest = request.out or folder, read_manifest(folder)
+    out, asked = request.out or folder, (run := open_run(folder)).manifest.unit_schema
     in_place = out.resolve() == folder.resolve()
     if not in_place and is_run(out):
         raise UsageError(f"{out} is another run's folder. Choose another --out.")
-    schema = load_schema(request.schema) if request.schema else manifest.unit_schema
-    unit_indices(manifest.unit_schema, schema)  # raises if the run lacks a unit of this schema
-    if in_place and (request.match or schema != manifest.unit_schema):
-        raise UsageError("--schema and --match need --out DIR: a run's own shards hold all its pairs and units.")
-    if len(request.seeds) > _MOST_SEEDS:
-        raise UsageError(f"--seeds takes at most {_MOST_SEEDS} seeds at a time.")
-    run = _open(folder, manifest, schema, request)
-    # The other runs get the same deciding options and checks, so that matching keeps the same pairs both ways.
-    deciding = {name: value for name, value in request.options.items() if name in _DECIDING}
-    for_others = BuildRequest(deciding | {"variants": None}, request.checks)
-    others = [_open(other, read_manifest(other), schema, for_others) for other in request.match]
-    with locked(out, "build"):
-        summary = build_shards(run, out, schema, others, request.seeds, visible)
-        if in_place:
-            update_manifest(folder, partial(_changes_to_record, manifest, run.manifest))
+    require_outside_runs(out, "--out")
+    if in_place and (request.match or request.listing or (request.schema and load_schema(request.schema) != asked)):
+        raise UsageError(
+            "--schema, --match and --listing need --out DIR: a run's own shards hold all its pairs and units."
+        )
+    with ExitStack() as stack:
+        if in_place:  # the last spec is read under the lock
+            stack.enter_context(locked(out, "build"))
+            run = open_to_write(folder)
+        run = with_listing(run, request.listing) if request.listing else run
+        schema = load_schema(request.schema) if request.schema else run.manifest.unit_schema
+        unit_indices(run.manifest.unit_schema, schema)  # raises if the run lacks a unit of this schema
+        run = _chosen(run, schema, request)
+        run = run.with_spec(seeds=_seeds(run, out, request.seeds, in_place))
+        _say_what_is_new(run)
+        # The other runs get the same deciding options and checks, so that matching keeps the same pairs both ways.
+        deciding = {name: value for name, value in request.options.items() if name in _DECIDING}
+        for_others = BuildRequest(deciding | {"variants": None}, request.checks)
+        others = [_chosen(open_run(other), schema, for_others) for other in request.match]
+        if not in_place:
+            stack.enter_context(locked(out, "build"))
+        summary = build_shards(run, out, schema, others, visible)
+        for replicate in replicates_of(out).values() if request.seeds == "none" else ():
+            _remove(replicate)
+    _say_what_is_left_out(run, summary)
+    return summary
+
+
+def _chosen(run: Run, schema: Schema, request: BuildRequest) -> Run:
+    """The edits come first, since they are for what the run has shown so far."""
+    edits, require_usable = (
+        with_edits(run, request.edits)
+        if isinstance(request.edits, Path)
+        else (Edits() if request.edits else bound(run), None)
+    )
+    spec = run.spec.choosing(request.options, request.checks, run.notes)
+    if spec.options.min_support and not spec.support:
+        raise UsageError(f"--min-support needs scores, and {run.folder} has none. Run `distill verify` on it first.")
+    if spec.options.keep_brackets and not run.manifest.imported:
+        raise UsageError("--keep-brackets is for imported targets.")
+    tokenizer = None
+    if name := spec.options.tokenizer:
+        is_kept = "tokenizer" not in request.options and name == run.last_spec.options.tokenizer
+        tokenizer = (is_kept and built_tokenizer(run, schema.tokens)) or StudentTokenizer.load(name, schema.tokens)
+        if (
+            is_kept
+            and schema == run.manifest.unit_schema
+            and run.last_spec.tokenizer_hash not in (None, tokenizer.hash)
+        ):
+            log.warning("The tokenizer %s has changed since the last build, and so may the ids.", name)
+    new_tokens = tuple(token for token in schema.tokens if token not in run.manifest.unit_schema.tokens)
+    run = replace(run, spec=spec, shown=spec.support, tokenizer=tokenizer, new_tokens=new_tokens).with_spec(
+        edits=edits,
+        images=str(request.images.absolute()) if request.images else spec.images,
+        tokenizer_hash=tokenizer and tokenizer.hash,
+        versions=installed("pyarrow", "regex", *(["tokenizers", "transformers"] if tokenizer else [])),
+        basis=run.basis(),
+    )
+    if require_usable:
+        require_usable(run)
+    return run
+
+
+def _seeds(run: Run, out: Path, given: Sequence[int] | Literal["none"], in_place: bool) -> tuple[int, ...]:
+    """Every replicate that is there is renewed, so that none is left with other pairs."""
+    if isinstance(given, str):
+        return ()
+    if given and not run.options.mixed_variants():
+        raise UsageError("--seeds makes replicates of the Mixed variants, and --variants has none.")
+    if len(seeds := {*given, *replicates_of(out), *(run.spec.seeds if in_place else ())}) > _MOST_SEEDS:
+        raise UsageError(f"A build takes at most {_MOST_SEEDS} seeds, with those of its earlier replicates.")
+    return tuple(sorted(seeds))
+
+
+def _remove(replicate: Path) -> None:
+    """What the user has put there stays."""
+    for name in ("shards", LICENCES):
+        shutil.rmtree(replicate / name, ignore_errors=True)
+    for name in (SUMMARY, REJECTS, SPEC, *([README] if may_write(replicate / README) else []), ORIGIN):
+        (replicate / name).unlink(missing_ok=True)
+    with suppress(OSError):
+        os.removedirs(replicate)
+
+
+def _say_what_is_new(run: Run) -> None:
+    spec, last = run.spec, run.last_spec
+    if spec.mining != last.mining:
+        log.info("Taking up `mine`: %d negative(s) for each query.", spec.mining.negatives if spec.mining else 0)
+    if spec.revision and spec.revision != last.revision:
+        log.info("Taking up `run --verify`, with the judge %s.", spec.revision.judge.name)
+    if spec.support and spec.support != last.support:
+        log.info("--min-support goes by the scores of the judge %s.", spec.support.judge.name)
+    latest = next((note for note in reversed(run.notes.values()) if isinstance(note, Scoring) and note.whole), None)
+    if spec.support and latest and latest.judge != spec.support.judge:
+        log.info("--min-support keeps its judge and calibration. For the latest, give it again.")
+    if last.basis and spec.basis:
+        replies = spec.revised_files | last.basis.replies
+        shrunk = [f"{REPLIES}/{name}" for name, size in replies.items() if spec.basis.replies.get(name, 0) < size]
+        shrunk += [
+            f"{PAIRS}/{name}" for name, size in last.basis.pairs.items() if spec.basis.pairs.get(name, size) < size
+        ]
+        for name in shrunk:
+            log.warning(
+                "%s is missing or cut short. `distill run --out DIR` makes up for what it held.", run.folder / name
+            )
+
+
+def _say_what_is_left_out(run: Run, summary: Summary) -> None:
+    if stale := summary.edits_not_applied:
+        named = [f"{label} of {name}" for name, labels in stale.items() for label in labels]
+        log.warning(
+            "%d edit(s) are not applied, since the run does not have the text that they replaced: %s%s. They are kept, "
+            "and summary.json names them all. To apply a file to the new text, build with --edits none first.",
+            *(len(named), ", ".join(named[:5]), " and more" if len(named) > 5 else ""),
+        )
     if summary.support and (unscored := summary.support.unscored_pairs):
         log.warning(
             "%s pairs lack a score, so --min-support leaves them pending. Run `distill verify`, and build again; "
@@ -63,37 +185,4 @@ def build_run(folder: Path, request: BuildRequest, visible: bool) -> Summary:
             f"{unscored:,}",
         )
     elif summary.pairs.pending:
-        warn_of_mismatched_partitions(folder, manifest)
-    return summary
-
-
-def _open(folder: Path, manifest: Manifest, schema: Schema, request: BuildRequest) -> Run:
-    options = options_in_force(manifest, request.options)
-    tokenizer = StudentTokenizer.load(options.tokenizer, schema.tokens) if options.tokenizer else None
-    new_tokens = tuple(token for token in schema.tokens if token not in manifest.unit_schema.tokens)
-    image_root = str(request.images.absolute()) if request.images else manifest.image_root
-    checks = manifest.checks._with(request.checks)
-    changes: dict[str, object] = {"build": options, "checks": checks, "image_root": image_root}
-    if options.min_support and not manifest.judge:
-        raise UsageError(f"--min-support needs scores, and {folder} has none. Run `distill verify` on it first.")
-    if request.edits:
-        changes["edits"] = Edits()
-    run = Run(folder, manifest.model_copy(update=changes), tokenizer, new_tokens)
-    return with_edits(run, request.edits) if isinstance(request.edits, Path) else run
-
-
-def _changes_to_record(before: Manifest, built: Manifest, latest: Manifest) -> dict[str, object]:
-    """A run may have started during the build. Where it has changed a setting since `before`, its value stays."""
-
-    def merge(old: FrozenModel, ours: FrozenModel, theirs: FrozenModel) -> FrozenModel:
-        return ours.model_copy(update={name: value for name, value in theirs if value != getattr(old, name)})
-
-    return {
-        "build": merge(before.build, built.build, latest.build),
-        "checks": merge(before.checks, built.checks, latest.checks),
-        **{
-            name: getattr(built if getattr(latest, name) == getattr(before, name) else latest, name)
-            for name in ("image_root", "edits")
-        },
-        "retry_state": "built" if before.retry_state == latest.retry_state == "asked" else latest.retry_state,
-    }
+        warn_of_mismatched_partitions(run.folder, run.manifest)

@@ -1,7 +1,7 @@
 """The summary of a build. It accounts for every pair and every input, overall and by subset."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 from distill.core.judge_settings import THRESHOLD
@@ -9,8 +9,8 @@ from distill.core.settings import FORMAT_VERSION, FrozenModel
 from distill.evidence.checks import word_overlap
 from distill.evidence.think_tags import without_thinking
 from distill.store.history import PaidReply
-from distill.store.manifest import Edits, Manifest
-from distill.store.run import ResolvedInput, ResolvedPair
+from distill.store.run import ResolvedInput, ResolvedPair, Run
+from distill.store.spec import Edits
 from distill.store.vetoes import EXCLUDED
 
 
@@ -89,6 +89,8 @@ class Summary(SubsetSummary, _Versioned):  # in this order, the version is the f
     chains_of_thought: ThoughtCounts | None = None
     support: SupportCounts | None = None
     edits: EditCounts | None = None
+    edits_not_applied: dict[str, list[str]] | None = None
+    """By input id, the labels of the units whose edits were made for other text than the run has now."""
     negatives: NegativeCounts | None = None
 
 
@@ -100,7 +102,16 @@ class Counters:
         self._rungs: Counter[int] = Counter()
         self._reasons: Counter[str] = Counter()
         self._overlap = 0.0
+        self._edited: dict[str | None, tuple[int, ...]] = {}
+        self.kinds: set[str] = set()
+        self.samplings: set[tuple[float | None, ...]] = set()
+        """Of first tries, as they were sent."""
+        self.has_thinking = False
         for part in parts:
+            self._edited |= part._edited
+            self.kinds |= part.kinds
+            self.samplings |= part.samplings
+            self.has_thinking |= part.has_thinking
             self._counts.update(part._counts)
             self._rungs.update(part._rungs)
             self._reasons.update(part._reasons)
@@ -118,6 +129,7 @@ class Counters:
 
     def add_input(self, side: ResolvedInput) -> None:
         counts, outcome, paid = self._counts, side.outcome, side.history.paid
+        self.kinds.add(side.input.kind)
         counts["total"] += 1
         counts[outcome.status] += 1
         if outcome.status == "usable":
@@ -129,8 +141,7 @@ class Counters:
             counts["scored_inputs"] += 1
             counts["unsupported_inputs"] += support.weakest < THRESHOLD
         if side.ruling.edited:
-            counts["edited_inputs"] += 1
-            counts["edited_units"] += len(side.ruling.edited)
+            self._edited[side.input.id] = side.ruling.edited
         if first := outcome.first_try:
             counts["first_tries"] += 1
             counts["usable_first_try"] += first.usable
@@ -141,6 +152,9 @@ class Counters:
             counts["requests"] += 1
             counts["prompt"] += stored.reply.prompt_tokens
             counts["completion"] += stored.reply.completion_tokens
+            if not stored.rung:
+                self.samplings.add(stored.sampling)
+                self.has_thinking |= bool(stored.reply.thinking)
 
     def summary(self, pairs_read: int = 0) -> SubsetSummary:
         counts, dropped = self._counts, self._reasons.total()
@@ -157,29 +171,46 @@ class Counters:
             tokens=TokenCounts(prompt=counts["prompt"], completion=counts["completion"]),
         )
 
-    def rulings(self, manifest: Manifest) -> dict[str, Any]:
+    def rulings(self, run: Run) -> dict[str, Any]:
         """The summary's `support` and `edits`, where the run has any."""
-        counts, found = self._counts, dict[str, Any]()
-        if manifest.judge:
+        counts, found, labels = self._counts, dict[str, Any](), run.manifest.unit_schema.labels
+        if run.scoring:
             figures = {name: counts[name] for name in ("scored_inputs", "unsupported_inputs", "unscored_pairs")}
-            found["support"] = SupportCounts(judge=manifest.judge.name, **figures)
-        if manifest.edits != Edits():
-            found["edits"] = EditCounts(
-                inputs=counts["edited_inputs"], units=counts["edited_units"], excluded_pairs=self._reasons[EXCLUDED]
-            )
+            found["support"] = SupportCounts(judge=run.scoring.judge.name, **figures)
+        if run.spec.edits != Edits():
+            units, excluded = sum(map(len, self._edited.values())), self._reasons[EXCLUDED]
+            found["edits"] = EditCounts(inputs=len(self._edited), units=units, excluded_pairs=excluded)
+        for name, by_label in run.spec.edits.units.items():
+            applied = [labels[at] for at in self._edited.get(name, ())]
+            if others := [label for label in by_label if label not in applied]:
+                found.setdefault("edits_not_applied", {})[name] = others
         return found
 
 
-def summarize(subsets: Mapping[str, Counters], manifest: Manifest, variants: list[str]) -> Summary:
-    total, sizes = Counters(subsets.values()), manifest.sizes
-    whole = total.summary(sum(sizes.values()))
-    by_subset = {name: counters.summary(sizes[name]) for name, counters in subsets.items()}
-    return Summary(**dict(whole), variants=variants, subsets=by_subset, **total.rulings(manifest))
+class Books:
+    """The counters of every subset of a run."""
+
+    def __init__(self, run: Run, pairs: Iterable[ResolvedPair] = ()) -> None:
+        self._run, self._subsets = run, {subset: Counters() for subset in run.manifest.sizes}
+        for resolved in pairs:
+            self.add(resolved)
+
+    def add(self, resolved: ResolvedPair) -> None:
+        self._subsets[resolved.pair.subset].add_pair(resolved)
+
+    def total(self) -> Counters:
+        return Counters(self._subsets.values())
+
+    def summary(self, variants: list[str]) -> Summary:
+        total, sizes = self.total(), self._run.manifest.sizes
+        by_subset = {name: counters.summary(sizes[name]) for name, counters in self._subsets.items()}
+        whole = dict(total.summary(self._run.size))
+        return Summary(**whole, variants=variants, subsets=by_subset, **total.rulings(self._run))
 
 
 def _hit_the_cap(stored: PaidReply) -> bool:
     """Whether the budget ended the thinking, or the tokens ran out during it."""
-    reply, budget = stored.reply, stored.thinking_budget_tokens
+    reply, budget = stored.reply, stored.sampling[-1]
     if not reply.thinking:
         return False
     if reply.finish_reason == "length" and not without_thinking(reply.answer).strip():

@@ -8,17 +8,19 @@ import pyarrow as pa
 from pydantic import Field
 
 from distill.core.errors import UsageError
-from distill.core.files import read_json
+from distill.core.files import read_json, sha256_of, write_json
 from distill.core.records import ROLES
 from distill.core.settings import FORMAT_VERSION, FrozenModel, require_known_version
 from distill.evidence.checks import CheckSettings
 from distill.evidence.schema import Schema
-from distill.shards.summary import InputCounts, Summary
-from distill.store.folder import MANIFEST, ORIGIN, REJECTS, SUMMARY, VARIANT_CARD
+from distill.shards.summary import InputCounts
+from distill.store.folder import REJECTS, VARIANT_CARD
+from distill.store.migration import with_first_tries
 from distill.targets.variants import OTHER_ARMS, split_variant
 
 TOKENIZER = "tokenizer.json"
 NEG_IDS = "neg_ids"
+_BESIDE = ".card"
 PARQUET_CARD = b"evialign"  # the key under which an exported file holds its card
 
 _SIDE_COLUMNS = {
@@ -70,7 +72,10 @@ class VariantCard(FrozenModel):
     share_order: bool | None = None
     allow_identity: bool | None = None
     trailing_keeps_tokens: bool | None = None
+    keep_brackets: bool | None = None
     teacher_first_tries: FirstTries | None = None
+    instructions: dict[str, str] | None = None
+    """Of an import: the line that ended the human turns. See `sources/authors.py`."""
 
     @property
     def written_tokens(self) -> tuple[str, ...]:
@@ -114,15 +119,21 @@ def read_card(folder: Path) -> VariantCard:
         raise UsageError(f"{folder} is not a variant's folder: it has no {VARIANT_CARD}.")
     values = read_json(folder / VARIANT_CARD)
     require_known_version(values.get("format_version"), folder)
-    card = VariantCard._from(values, str(folder / VARIANT_CARD))
+    card = VariantCard.parse(with_first_tries(values, build_of(folder)), str(folder / VARIANT_CARD))
     split_variant(card.variant)
-    return card if card.teacher_first_tries else card.model_copy(update={"teacher_first_tries": _from_summary(folder)})
+    return card
 
 
-def _from_summary(variant: Path) -> FirstTries | None:
-    """The cards of older shards lack the teacher's rate, but the summary beside them has it."""
-    if not (build := build_of(variant)) or not (build / SUMMARY).is_file():
+def write_export_card(export: Path, card: VariantCard) -> None:
+    """The authors' format has no place for it, so it lies beside the file."""
+    values = card.model_dump(exclude_none=True, exclude={"instructions"})
+    write_json(export.with_name(export.name + _BESIDE), {"sha256": sha256_of(export), **values})
+
+
+def read_export_card(export: Path) -> VariantCard | None:
+    """None unless it is for this very file."""
+    values = read_json(path) if (path := export.with_name(export.name + _BESIDE)).is_file() else {}
+    if not values or values.pop("sha256", None) != sha256_of(export):
         return None
-    records = (read_json(build / name) for name in (ORIGIN, MANIFEST) if (build / name).is_file())
-    has_teacher = any(record.get("teacher") for record in records)
-    return FirstTries.of(Summary(**read_json(build / SUMMARY)).inputs) if has_teacher else None
+    require_known_version(values.get("format_version"), path)
+    return VariantCard.parse(values, str(path))

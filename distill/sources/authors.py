@@ -1,6 +1,6 @@
 """Reading the authors' format: a JSON array of {dataset_name, qry, pos}."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,11 +19,23 @@ class AuthorsSide(NamedTuple):
     text: str
     image_path: str | None
     target: str
+    instruction: str
+    """The last line of the human turn, if that names every token."""
 
 
 class AuthorsRecord(NamedTuple):
     subset: str
     sides: tuple[AuthorsSide, ...]
+
+
+def note_instruction(instructions: dict[str, str], subset: str, role: str, input_id: str, instruction: str) -> None:
+    """A side of a subset has its first instruction. An input that has another gets an entry of its own."""
+    if instructions.setdefault(f"{subset}/{role}", instruction) != instruction:
+        instructions[f"{subset}/{role}/{input_id}"] = instruction
+
+
+def instruction_of(instructions: Mapping[str, str], subset: str, role: str, input_id: str) -> str:
+    return instructions.get(f"{subset}/{role}/{input_id}", instructions[f"{subset}/{role}"])
 
 
 def is_json_array(path: Path) -> bool:
@@ -61,9 +73,9 @@ def _side(side: Any, tokens: Sequence[str]) -> AuthorsSide:
     text = turns["human"].replace("\r\n", "\n").strip().removeprefix(IMAGE_TOKEN)
     # The last line is the fixed instruction, which names the tokens.
     before, _, last = text.rpartition("\n")
-    text = before if all(token in last for token in tokens) else text
+    text, instruction = (before, last) if all(token in last for token in tokens) else (text, "")
     image = side.get("image") or BLANK_IMAGE
     target = turns["gpt"] or ""
     if not isinstance(target, str):
         raise TypeError
-    return AuthorsSide(text.strip(), None if image.rpartition("/")[2] == BLANK_IMAGE else image, target)
+    return AuthorsSide(text.strip(), None if image.rpartition("/")[2] == BLANK_IMAGE else image, target, instruction)

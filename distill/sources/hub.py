@@ -10,7 +10,7 @@ from huggingface_hub.errors import CachedRepoTreeNotFoundError, LocalEntryNotFou
 
 from distill.core.errors import DISK_FAULTS, UsageError, first_line, log
 from distill.sources.mmeb import IMAGES_FROM
-from distill.sources.splits import TableFile, choose_files, table_files
+from distill.sources.splits import TableFile, choose_files, is_licence, table_files
 
 _IMAGE_SUFFIXES = {".zip", ".jpg", ".jpeg", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff"}
 
@@ -23,7 +23,7 @@ def fetch(
     found = table_files(names)
     files = choose_files(found, subsets, split, name)
     unwanted = {file.subset for file in found} - {file.subset for file in files}
-    wanted = [glob.escape(file.name) for file in files]
+    wanted = [glob.escape(each) for each in (*(file.name for file in files), *filter(is_licence, names))]
     images = _image_patterns(names, unwanted) if with_images else []
     root = _download(name, wanted + images)
     if with_images and not images and (other := IMAGES_FROM.get(name.lower())):

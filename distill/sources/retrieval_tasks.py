@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import repeat
 from statistics import fmean
 from typing import NamedTuple
 
@@ -39,10 +40,14 @@ class Task(NamedTuple):
         others = [sorted(by_query[query] - {own}) for query, own in zip(self.queries, self.positives, strict=True)]
         return others if any(others) and not self.pools else []
 
+    def right(self) -> list[list[int]]:
+        """For each query, all its right candidates."""
+        return [[own, *others] for own, others in zip(self.positives, self.also_right() or repeat([]), strict=False)]
+
     def chance(self) -> float:
         if self.pools:
             return fmean(1 / len(pool) for pool in self.pools)
-        return (1 + fmean(map(len, self.also_right() or [[]]))) / len(self.candidates)
+        return fmean(map(len, self.right())) / len(self.candidates)
 
 
 class _Gathering:

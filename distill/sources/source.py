@@ -3,8 +3,7 @@
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from hashlib import sha256
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 
@@ -12,7 +11,8 @@ from distill.core.errors import UsageError, log
 from distill.core.files import read_json, require_utf8
 from distill.core.ids import digest
 from distill.core.settings import FrozenModel
-from distill.images.folder import IMAGE_FOLDERS, ImageFolder, is_embedded
+from distill.images.folder import IMAGE_FOLDERS, ImageFolder, is_in_table
+from distill.sources.hashes import TableHash
 from distill.sources.splits import TableFile, choose_files, matching, table_files
 from distill.sources.tables.columns import KEPT, Columns, nearest
 from distill.sources.tables.findings import listed
@@ -21,7 +21,6 @@ from distill.sources.tables.rows import Row
 from distill.sources.tables.values import plain_name
 
 _SAMPLED_ROWS = 100  # per subset, to see whether its images are there at all
-_HASHED_BYTES = 64 << 20  # of each end of a table
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
@@ -30,6 +29,8 @@ class Source(FrozenModel):
     """Each table, with its subset; None where the rows may name their own."""
     name: str
     """The subset of rows that name none."""
+    hashes: tuple[TableHash, ...] = ()
+    """Of the tables, for a run."""
     columns: dict[str, str] = {}
     split: str | None = None
     """What a row's column `split` must say, where the tables have one."""
@@ -57,7 +58,9 @@ class Source(FrozenModel):
     def fingerprint(self) -> str:
         """A hash of the content. It leaves out times and paths, so that a copy on another machine has the same."""
         chosen = [(self.split, self.qry_kind)] if self.split or self.qry_kind else []
-        return digest("source", [_content_hash(path) for path, _ in self.files], self.sizes, self.columns, *chosen)
+        return digest(
+            "source", [f"{table.size}:{table.sha256}" for table in self.hashes], self.sizes, self.columns, *chosen
+        )
 
     def rows_in(
         self, path: Path, subset: str | None, columns: Columns, with_negatives: bool = False
@@ -79,12 +82,14 @@ def open_source(
     qry_kind: str | None = None,
     require_images: bool = True,
     kept: Sequence[str] = (),
+    recognise: Callable[[Source], Source] = lambda source: source,
 ) -> Source:
+    """`recognise` may change the source once its files are found, before its rows are counted."""
     reader = Columns(columns, split, kept)
     if images and not (images := images.expanduser().absolute()).is_dir():
         raise UsageError(f"--images takes the folder that holds the images or their archives, and {images} is none.")
     source, has_split_files = _locate(name, subsets, split, images)
-    source = source.model_copy(update={"columns": dict(columns or {}), "qry_kind": qry_kind})
+    source = recognise(source).model_copy(update={"columns": dict(columns or {}), "qry_kind": qry_kind})
     sizes, samples = _count(source, reader)
     findings = reader.findings
     if absent := [column for column in kept if KEPT + column not in findings.kept_columns]:
@@ -117,13 +122,13 @@ def open_source(
         for subset in sizes
     }
     if images == source.image_root and any(
-        is_embedded(path) and path.startswith("../") for subset_paths in paths.values() for path in subset_paths
+        is_in_table(path) and path.startswith("../") for subset_paths in paths.values() for path in subset_paths
     ):
         raise UsageError(f"{name} holds its images itself. Leave out --images.")
     source = source.model_copy(update={"sizes": sizes, "has_images": any(paths.values())})
     sampled_whole = {subset for subset in sizes if len(samples[subset]) == sizes[subset]}
     beside, *others = {path.parent for path, _ in source.files}
-    sampled = [path for subset_paths in paths.values() for path in subset_paths if not is_embedded(path)]
+    sampled = [path for subset_paths in paths.values() for path in subset_paths if not is_in_table(path)]
     if not (images or others) and _holds_any(beside, sampled) and not _holds_any(source.image_root, sampled):
         source = source.model_copy(update={"image_root": beside})  # as in the hub's `train/metadata.csv`
     lacking = _missing_images(source, paths, sampled_whole)
@@ -217,13 +222,3 @@ def _is_a_snapshots_subset(folder: Path, table: str) -> bool:
     places = (f"{images}/{folder.name}{suffix}" for images in IMAGE_FOLDERS for suffix in ("", ".zip"))
     sharded = re.fullmatch(r"(?:original|diverse_instruction|train|test)-\d+-of-\d+\.parquet", table)
     return bool(sharded) and any((folder.parent / place).exists() for place in places)
-
-
-def _content_hash(path: Path) -> str:
-    content, size = sha256(), path.stat().st_size
-    with path.open("rb") as file:
-        for start in (0, max(_HASHED_BYTES, size - _HASHED_BYTES)):
-            file.seek(start)
-            for _ in range(_HASHED_BYTES >> 20):
-                content.update(file.read(1 << 20))
-    return f"{size}:{content.hexdigest()}"

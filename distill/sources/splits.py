@@ -21,6 +21,18 @@ _NOT_TABLES = re.compile(
 )
 
 
+_LICENCE = re.compile(
+    r"(?:licen[cs]es?|copying|copyright|notice|credits|attributions?)(?:[-_][\w.-]*?)?(?:\.(?:txt|md|rst|[ct]sv|html|pdf))?",
+    re.IGNORECASE,
+)
+
+
+def is_licence(name: str) -> bool:
+    return bool(_LICENCE.fullmatch(name)) and not re.search(
+        r"\.(?:jpe?g|png|webp|gif|zip|tar|parquet|jsonl?)$", name, re.I
+    )
+
+
 class TableFile(NamedTuple):
     name: str
     """From the root, with forward slashes."""

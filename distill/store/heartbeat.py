@@ -34,15 +34,16 @@ class Heartbeat(FrozenModel):
     """The first tries of this process, by their first fault."""
     source_faults: dict[str, int]
     """Every process meets these again."""
-
-
-def heartbeat_path(run: Path, replies: Path) -> Path:
-    """A heartbeat has the name of its process's file of replies."""
-    return run / STATUS / f"{replies.stem}{_SUFFIX}"
+    usable: int = 0
+    dropped: int = 0
+    """Both count the inputs that it has met so far, whoever asked for them."""
+    requests: int = 0
+    prompt_tokens: int = 0
 
 
 def write_heartbeat(run: Path, replies: Path, heartbeat: Heartbeat) -> None:
-    write_json(heartbeat_path(run, replies), heartbeat.model_dump())
+    """A heartbeat has the name of its process's file of replies."""
+    write_json(run / STATUS / f"{replies.stem}{_SUFFIX}", heartbeat.model_dump())
 
 
 def read_heartbeats(run: Path, manifest: Manifest) -> list[Heartbeat]:
@@ -52,7 +53,7 @@ def read_heartbeats(run: Path, manifest: Manifest) -> list[Heartbeat]:
         try:
             values = read_json(path)
             require_known_version(values.get("format_version"), path)
-            found.append(Heartbeat._from(values, str(path)))
+            found.append(Heartbeat.parse(values, str(path)))
         except UsageError as error:  # no build depends on it
             log.warning("Its time is not counted: %s", error)
     return sorted((beat for beat in found if current.intersection(beat.recipes)), key=lambda beat: beat.written_at)

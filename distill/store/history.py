@@ -1,6 +1,6 @@
 """All that is stored about one input. `outcome` finds its first usable attempt, which `vetoes.py` may overrule."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from hashlib import sha256
 from typing import Literal, NamedTuple
@@ -11,6 +11,18 @@ from distill.core.records import CRASHES_SERVER, Fault, Reply
 from distill.evidence.checker import Attempt, Checker, Verdict
 from distill.store.journal import decode
 
+StoredLines = list[tuple[bytes, bool]]  # each record, and whether it may give evidence
+SENT_SAMPLING = (
+    "temperature",
+    "top_p",
+    "top_k",
+    "min_p",
+    "repetition_penalty",
+    "presence_penalty",
+    "max_tokens",
+    "thinking_token_budget",
+)
+
 
 class PaidReply(NamedTuple):
     """A stored reply, as far as a count of costs needs it."""
@@ -18,8 +30,9 @@ class PaidReply(NamedTuple):
     rung: int
     unit: int | None
     reply: Reply
-    thinking_budget_tokens: int | None
     stored_bytes: int
+    sampling: tuple[float | None, ...]
+    """The value that was sent for each of `SENT_SAMPLING`."""
 
 
 @dataclass(slots=True)
@@ -55,18 +68,19 @@ class Outcome:
         return self.verdict.evidence.units if self.verdict and self.verdict.evidence else ()
 
 
-def history_of(lines: Iterable[bytes]) -> History:
+def history_of(lines: StoredLines) -> History:
     history = History()
-    records = [(record, len(line)) for line in lines if (record := decode(line))]
+    records = [(record, len(line), counts) for line, counts in lines if (record := decode(line))]
     if len(records) > 1:  # of two records with one key, the one with the lower content hash counts
         records.sort(key=lambda found: sha256(orjson.dumps(found[0].get("reply", found[0]))).digest(), reverse=True)
-    for record, size in records:
+    for record, size, counts in records:
         if record["type"] == "gave_up":
             history.gave_up[record["round"]] = Fault(**record["fault"])
         else:
             rung, unit, reply = record["rung"], record["unit"], Reply(**record["reply"])
-            history.attempts.setdefault((record["round"], rung), {})[unit] = reply
-            history.paid.append(PaidReply(rung, unit, reply, record["sent"].get("thinking_token_budget"), size))
+            history.paid.append(PaidReply(rung, unit, reply, size, tuple(map(record["sent"].get, SENT_SAMPLING))))
+            if counts:
+                history.attempts.setdefault((record["round"], rung), {})[unit] = reply
     return history
 
 

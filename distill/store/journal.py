@@ -8,6 +8,7 @@ import time
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -21,6 +22,7 @@ Result = TypeVar("Result")
 _PIECE_BYTES = 8 << 20
 _MANY_BYTES = 64 << 20  # with fewer, starting workers takes longer than they save
 _MOST_WORKERS = 4
+_OPEN_FILES = 64
 _MARK = b'{"crc":"'
 _BODY_START = len(_MARK) + len(b'01234567",')
 
@@ -81,14 +83,12 @@ class Piece(NamedTuple):
     end: int
 
 
-def in_pieces(
-    make_work: Callable[[], Callable[[Piece], Result]], paths: Sequence[Path], starts: Sequence[int] = ()
-) -> Iterator[Result]:
+def in_pieces(make_work: Callable[[], Callable[[Piece], Result]], paths: Sequence[Path]) -> Iterator[Result]:
     """The work's result for each piece of the files, in order. Workers share the pieces of large files."""
     pieces = []
     for number, path in enumerate(paths):
         with suppress(FileNotFoundError), path.open("rb") as file:  # a live run removes the listings that it replaces
-            start, size = starts[number] if starts else 0, os.fstat(file.fileno()).st_size
+            start, size = 0, os.fstat(file.fileno()).st_size
             while start < size:
                 file.seek(start + _PIECE_BYTES)
                 end = min(size, start + _PIECE_BYTES + len(file.readline()))
@@ -127,6 +127,23 @@ class Journal:
             finally:
                 os.close(self._descriptor)
                 self._descriptor = None
+
+
+class OpenFiles:
+    """Reads records at their places. Only so many of the files are open at once."""
+
+    def __init__(self, paths: Sequence[Path]) -> None:
+        self.paths = paths
+        self._open = lru_cache(_OPEN_FILES)(lambda file: _Descriptor(os.open(paths[file], os.O_RDONLY)))
+        self.close = self._open.cache_clear
+
+    def read(self, file: int, offset: int, length: int) -> bytes:
+        return os.pread(self._open(file), length, offset)
+
+
+class _Descriptor(int):
+    def __del__(self) -> None:
+        os.close(self)
 
 
 def journal_files(folder: Path) -> list[Path]:

@@ -1,11 +1,12 @@
 """The file in `columns/`: the user's own columns, kept beside the run so that a build needs no source."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from distill.core.errors import UsageError, first_line
-from distill.core.files import replacing
+from distill.core.errors import UsageError
+from distill.core.files import replacing, sha256_of
 from distill.core.ids import digest
 from distill.store.manifest import Manifest
 
@@ -24,25 +25,34 @@ def require_free(names: Sequence[str]) -> None:
         raise ValueError(f"the shards have a column {clash} of their own; rename yours in the source")
 
 
-def store_kept(run: Path, manifest: Manifest, read: Callable[[], "pa.Table"]) -> None:
-    """`read` is called only if the folder lacks these columns of this source."""
-    if manifest.kept_columns and not (path := _path(run, manifest)).exists():
+def store_kept(run: Path, manifest: Manifest, earlier: Manifest | None, read: Callable[[], "pa.Table"]) -> Manifest:
+    """With the file's hash. `read` is called only if the folder lacks these columns of this source."""
+    found = kept_hash(run, manifest)
+    if manifest.kept_columns and not (found and earlier and found == earlier.kept_hash):
         import pyarrow as pa
 
         table = read()
-        with replacing(path) as file, pa.ipc.new_file(file, table.schema) as writer:
+        with replacing(kept_path(run, manifest)) as file, pa.ipc.new_file(file, table.schema) as writer:
             writer.write(table)
+        found = kept_hash(run, manifest)
+    return manifest.model_copy(update={"kept_hash": found})
 
 
 def read_kept(run: Path, manifest: Manifest) -> "pa.Table":
     import pyarrow as pa
 
-    try:
-        return pa.ipc.open_file(pa.memory_map(str(path := _path(run, manifest)))).read_all()
-    except (pa.ArrowException, OSError) as error:
-        advice = "Delete it, and run the same `distill run` again, which asks for nothing twice."
-        raise UsageError(f"{path} is missing or damaged ({first_line(error)}). {advice}") from None
+    path = kept_path(run, manifest)
+    with suppress(pa.ArrowException, OSError):
+        if manifest.kept_hash in (None, kept_hash(run, manifest)):
+            return pa.ipc.open_file(pa.memory_map(str(path))).read_all()
+    raise UsageError(
+        f"{path} is missing or damaged. `distill run --out {run}` makes it anew, and asks for nothing twice."
+    )
 
 
-def _path(run: Path, manifest: Manifest) -> Path:
+def kept_hash(run: Path, manifest: Manifest) -> str | None:
+    return sha256_of(path) if (path := kept_path(run, manifest)).is_file() else None
+
+
+def kept_path(run: Path, manifest: Manifest) -> Path:
     return run / "columns" / f"{digest('columns', manifest.selection, manifest.kept_columns)[:12]}.arrow"

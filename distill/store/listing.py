@@ -1,94 +1,91 @@
 """Listings: the files in `pairs/`. Each run or partition writes down the pairs that it has read from the source."""
 
 import heapq
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+import math
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from itertools import groupby
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 from distill.core.files import allow_many_files
-from distill.core.records import Fault, Input, Pair
+from distill.core.records import ROLES, Fault, Input, Pair
 from distill.runtime.scratch import scratch_table
-from distill.store.journal import Journal, encode, journal_files, next_journal, scan
+from distill.store.folder import PAIRS
+from distill.store.journal import Piece, decode, encode, in_pieces, journal_files, next_journal, scan
 from distill.store.lock import WHOLE
 
 _AT_ONCE = 1024  # records
+_SAMPLED_BYTES, _LONGEST_RECORD = 1 << 16, 1 << 21
 
 
 class ListingWriter:
-    """Writes a listing in one or more parts, each in order of position. It replaces the partition's earlier ones."""
+    """Writes a listing in order of position. It replaces the partition's earlier ones of the same pairs."""
 
     def __init__(self, run: Path, selection: str, writer: str) -> None:
-        folder = run / "pairs"
-        self._selection = selection
-        self._journals: defaultdict[int, Journal] = defaultdict(lambda: next_journal(folder, f"{selection}-{writer}"))
-        self._waiting: defaultdict[int, list[bytes]] = defaultdict(list)
-        self._earlier = {
-            path for path in journal_files(folder) if writer in (WHOLE.label, path.stem.rpartition("-")[2])
-        }
-        self._ends: dict[Path, int] = {}
+        self._journal = next_journal(run / PAIRS, f"{selection}-{writer}")
+        self._waiting: list[bytes] = []
+        self._position: float = 0
+        own = (path for path in listings(run, selection) if writer in (WHOLE.label, path.stem.rpartition("-")[2]))
+        self._earlier = {path: _last_position(path) for path in own}
 
-    def add(self, pair: Pair, part: int = 0) -> None:
-        self._waiting[part].append(encode(pair))
-        if len(self._waiting[part]) >= _AT_ONCE:
+    def add(self, pair: Pair) -> None:
+        self._position = pair.position
+        self._waiting.append(encode(pair))
+        if len(self._waiting) >= _AT_ONCE:
             self.flush()
 
     def flush(self) -> None:
-        while self._waiting:
-            part, records = self._waiting.popitem()
-            self._journals[part].write(b"".join(records))
-
-    def note_end(self, earlier: Path, position: int) -> None:
-        if earlier in self._earlier and _is_of(earlier, self._selection):
-            self._ends[earlier] = position
-
-    def complete_before(self, position: int) -> None:
-        """Say that this listing is complete before `position`. Earlier listings that end before it are then removed."""
-        if passed := [path for path, end in self._ends.items() if end < position]:
-            self.flush()
-            for journal in self._journals.values():
-                journal.sync()
-            for path in passed:
-                path.unlink(missing_ok=True)
-                del self._ends[path]
+        if self._waiting:
+            data, self._waiting = b"".join(self._waiting), []
+            self._journal.write(data)
+        for path in [path for path, end in self._earlier.items() if end < self._position]:
+            self._journal.sync()
+            path.unlink(missing_ok=True)
+            del self._earlier[path]
 
     def finish(self) -> None:
+        self._position = math.inf
         self.flush()
-        for journal in self._journals.values():
-            journal.close()
-        for path in self._earlier:
-            path.unlink(missing_ok=True)
+        self._journal.close()
 
 
 def read_listing(run: Path, selection: str) -> Iterator[Pair]:
     """The run's pairs in order, merged from the listings of all partitions and resumed runs."""
     allow_many_files()  # there is one for each partition
-    newest_first = [path for path in all_listings(run) if _is_of(path, selection)]
     position = attrgetter("position")
-    listings = (map(pair_of, listed_records(path)) for path in newest_first)
-    for _, (pair, *older) in groupby(heapq.merge(*listings, key=position), key=position):
+    newest_first = (map(_pair, _records(path)) for path in listings(run, selection))
+    for _, (pair, *older) in groupby(heapq.merge(*newest_first, key=position), key=position):
         for other in older:  # each side comes from the newest listing that has opened it
             pair.qry = pair.qry if _is_opened(pair.qry) or not _is_opened(other.qry) else other.qry
             pair.pos = pair.pos if _is_opened(pair.pos) or not _is_opened(other.pos) else other.pos
         yield pair
 
 
-def all_listings(run: Path) -> list[Path]:
-    """Whatever their selection, and the newest first."""
-    return journal_files(run / "pairs")[::-1]
+def listings(run: Path, selection: str | None = None) -> list[Path]:
+    """Of one selection or of all, the newest first."""
+    return [path for path in journal_files(run / PAIRS)[::-1] if not selection or f"-{selection}-" in path.name]
+
+
+def some_listed(run: Path) -> Iterator[Pair]:
+    """Some pairs of every part of the listings."""
+    for path in listings(run):
+        with suppress(FileNotFoundError), path.open("rb") as file:
+            size = path.stat().st_size
+            for start in range(0, size, max(_SAMPLED_BYTES, size // 32)):
+                file.seek(start)
+                yield from map(_pair, filter(None, map(decode, file.readlines(_SAMPLED_BYTES))))
 
 
 class DigestCache:
     """The digests of images already seen and found sound, so that a resumed run opens none of them."""
 
-    def __init__(self) -> None:
+    def __init__(self, run: Path) -> None:
         self._table = scratch_table("images (path TEXT PRIMARY KEY, stamp TEXT, digest TEXT) WITHOUT ROWID")
-
-    def learn(self, rows: Iterable[tuple[str, str, str]]) -> None:
-        """Each is (path, stamp, digest). Give the newest first: the first digest of a path counts."""
-        self._table.executemany("INSERT OR IGNORE INTO images VALUES (?, ?, ?)", rows)
+        for rows in in_pieces(_reading_digests, listings(run)):  # the newest digest of a path counts
+            self._table.executemany("INSERT OR IGNORE INTO images VALUES (?, ?, ?)", rows)
 
     def get(self, path: str) -> tuple[str | None, str | None]:
         """(stamp, digest)"""
@@ -99,16 +96,30 @@ class DigestCache:
         self._table.execute("INSERT OR REPLACE INTO images VALUES (?, ?, ?)", (path, stamp, digest))
 
 
-def _is_of(path: Path, selection: str) -> bool:
-    return f"-{selection}-" in path.name
+def _reading_digests() -> Callable[[Piece], list[tuple[str, str, str]]]:
+    def read(piece: Piece) -> list[tuple[str, str, str]]:
+        sides = (record[role] for record in _records(piece.path, piece.start, piece.end) for role in ROLES)
+        return [
+            (side["image_path"], side["image_stamp"], side["image_digest"]) for side in sides if side["image_digest"]
+        ]
+
+    return read
 
 
-def pair_of(record: dict[str, Any]) -> Pair:
+def _last_position(path: Path) -> int:
+    """Where its end cannot be read, one that only a finished listing passes."""
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - _LONGEST_RECORD))
+        return max((record["position"] for record in map(decode, file) if record), default=sys.maxsize)
+    return sys.maxsize
+
+
+def _pair(record: dict[str, Any]) -> Pair:
     sides = _input(record["qry"]), _input(record["pos"])
     return Pair(record["position"], record["id"], record["subset"], record["row"], *sides)
 
 
-def listed_records(path: Path, start: int = 0, end: int | None = None) -> Iterator[dict[str, Any]]:
+def _records(path: Path, start: int = 0, end: int | None = None) -> Iterator[dict[str, Any]]:
     try:
         for _, _, record in scan(path, start, end):
             yield record

@@ -1,25 +1,36 @@
 """The files in `replies/`: writing each reply as it arrives, and an index to find an input's replies again."""
 
-import os
+import struct
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
 
 from distill.core.records import AttemptKey, Fault, Reply
-from distill.store.entries import DISTRUSTED, FIELDS, HEAD_ENDS, NONE, PACKED, Entry, packing, reply_key, saved_entries
-from distill.store.history import History, history_of
-from distill.store.journal import decode, encode, in_pieces, journal_files, next_journal, scan
+from distill.store.folder import REPLIES, store_files
+from distill.store.history import History, StoredLines, history_of
+from distill.store.journal import OpenFiles, Piece, encode, in_pieces, journal_files, next_journal, scan
 
-if TYPE_CHECKING:
-    import numpy as np
-    from numpy.typing import NDArray
-
-_OPEN_FILES = 64
+FIRST_REVISION = 4  # the rung
 _MOST_WAITING = 32
+_NONE, _DISTRUSTED = 255, 254
+_HEAD_ENDS = b',"reply":'  # a record's fields before this are all that an entry needs
+_PACKED = struct.Struct("<QQIQIIBBQ")  # the key in two halves, then an entry
+
+
+class Entry(NamedTuple):
+    file: int
+    offset: int
+    length: int
+    round: int
+    rung: int
+    unit: int
+    """The unit's index; `_NONE` for a reply with all units or a `gave_up`; `_DISTRUSTED` for such a record."""
+    usable_by: int
+    """A checker's fingerprint, or 0."""
 
 
 class Key(NamedTuple):
@@ -34,7 +45,7 @@ class ReplyWriter(AbstractContextManager["ReplyWriter"]):
     """Records wait for `flush`, so that replies which arrive together cost one write."""
 
     def __init__(self, run: Path, writer: str) -> None:
-        self._journal = next_journal(run / "replies", writer)
+        self._journal = next_journal(run / REPLIES, writer)
         self._waiting: list[bytes] = []
         self.path, self.sync = self._journal.path, self._journal.sync
         # Crashes are stored too, since a server that an input kills may be restarted only after the run has stopped.
@@ -84,71 +95,69 @@ class ReplyWriter(AbstractContextManager["ReplyWriter"]):
 class ReplyIndex(AbstractContextManager["ReplyIndex"]):
     """The records of the given recipes, as they stood when it was opened. It holds 58 bytes for each."""
 
-    def __init__(self, run: Path, recipes: Collection[str], quick: bool = False) -> None:
-        """A `quick` one starts from the saved entries, and so may list a record that has since been damaged."""
-        self._paths = journal_files(run / "replies")
-        self._descriptors: dict[int, int] = {}
+    def __init__(self, run: Path, recipes: Collection[str], revised: Container[str] | None = None) -> None:
+        """With `revised`, only the files of those names give revisions."""
+        self._files = OpenFiles(paths := store_files(run / REPLIES))
+        self._revises = [revised is None or path.name in revised for path in paths]
         self._packed = bytearray()
-        starts = [0] * len(self._paths)
-        for file, path in enumerate(self._paths if quick else ()):
-            saved, starts[file] = saved_entries(run, path, file, recipes)
-            self._packed += saved
-        for packed in in_pieces(partial(packing, set(recipes)), self._paths, starts):
+        for packed in in_pieces(partial(_packing, set(recipes)), paths):
             self._packed += packed
         self._sorted_keys: Sequence[int] = ()
         self._places: Sequence[int] = ()
         if self._packed:
             import numpy as np
 
-            keys = np.ndarray(len(self._packed) // PACKED.size, "<u8", self._packed, strides=PACKED.size)
+            keys = np.ndarray(len(self._packed) // _PACKED.size, "<u8", self._packed, strides=_PACKED.size)
             order = np.argsort(keys, kind="stable")
             self._sorted_keys, self._places = keys[order].astype(np.uint64).data, order.astype(np.uint32).data
 
     def entries(self, recipe: str, input_id: str) -> list[Entry]:
         """Those that count. Within a file, they are in the order of writing."""
-        high, low = reply_key(recipe, input_id)
+        high, low = _key(recipe, input_id)
         keys = self._sorted_keys
         found: list[Entry] = []
         at = bisect_left(keys, high)
         while at < len(keys) and keys[at] == high:
-            values = PACKED.unpack_from(self._packed, self._places[at] * PACKED.size)
+            values = _PACKED.unpack_from(self._packed, self._places[at] * _PACKED.size)
             if values[1] == low:
                 entry = Entry._make(values[2:])
-                found = _without(found, entry) if entry.unit == DISTRUSTED else [*found, entry]
+                found = _without(found, entry) if entry.unit == _DISTRUSTED else [*found, entry]
             at += 1
         return found
-
-    def ended(self, retry_round: int) -> "NDArray[np.uint64]":
-        """The sorted first halves of the keys that look finished: they were noted as usable, or given up on."""
-        import numpy as np
-
-        records = np.frombuffer(self._packed, FIELDS)
-        last = (records["usable_by"] != 0) | ((records["rung"] == NONE) & (records["round"] >= retry_round))
-        return np.sort(records["high"][last]).astype(np.uint64)
 
     def history(self, entries: list[Entry]) -> History:
         return history_of(self.lines(entries))
 
-    def are_sound(self, entries: list[Entry]) -> bool:
-        return all(decode(line, before=HEAD_ENDS) for line in self.lines(entries))
-
-    def lines(self, entries: list[Entry]) -> list[bytes]:
-        return [os.pread(self._descriptor(entry.file), entry.length, entry.offset) for entry in entries]
+    def lines(self, entries: list[Entry]) -> StoredLines:
+        return [
+            (self._files.read(*entry[:3]), self._revises[entry.file] or not FIRST_REVISION <= entry.rung < _NONE)
+            for entry in entries
+        ]
 
     def __exit__(self, *_: object) -> None:
-        for descriptor in self._descriptors.values():
-            os.close(descriptor)
+        self._files.close()
 
-    def _descriptor(self, file: int) -> int:
-        if file not in self._descriptors:
-            if len(self._descriptors) >= _OPEN_FILES:
-                os.close(self._descriptors.pop(next(iter(self._descriptors))))
-            self._descriptors[file] = os.open(self._paths[file], os.O_RDONLY)
-        return self._descriptors[file]
+
+def _key(recipe: str, input_id: str) -> tuple[int, int]:
+    return divmod(int(input_id, 16) ^ int(recipe, 16), 1 << 64)
+
+
+def _packing(recipes: Collection[str]) -> Callable[[Piece], bytes]:
+    def pack(record: dict[str, Any], *place: int) -> bytes:
+        unit = _DISTRUSTED if record["type"] == "distrusted" else record.get("unit")
+        attempt = record["round"], record.get("rung", _NONE), _NONE if unit is None else unit
+        usable_by = int(record.get("usable_by") or "0", 16)
+        return _PACKED.pack(*_key(record["recipe"], record["input"]), *place, *attempt, usable_by)
+
+    def pack_all(piece: Piece) -> bytes:
+        records = scan(piece.path, piece.start, piece.end, _HEAD_ENDS)
+        return b"".join([pack(record, piece.file, *place) for *place, record in records if record["recipe"] in recipes])
+
+    return pack_all
 
 
 def _without(entries: list[Entry], distrusted: Entry) -> list[Entry]:
-    void = {(distrusted.file, distrusted.round, rung) for rung in (distrusted.rung, NONE)}
+    void = {(distrusted.file, distrusted.round, rung) for rung in (distrusted.rung, _NONE)}
     return [entry for entry in entries if (entry.file, entry.round, entry.rung) not in void]
 
 
@@ -157,6 +166,6 @@ def noted_usable(entries: list[Entry], fingerprint: str, unit_count: int) -> boo
     for entry in entries:
         if entry.usable_by == int(fingerprint, 16):
             units = [other.unit for other in entries if (other.round, other.rung) == (entry.round, entry.rung)]
-            if len(units) == len(set(units)) == (1 if entry.unit == NONE else unit_count):
+            if len(units) == len(set(units)) == (1 if entry.unit == _NONE else unit_count):
                 return True
     return False

@@ -6,19 +6,24 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Self
 
 import regex
 
 from distill.core.ids import input_id
 from distill.core.records import ROLES, Fault, Input, Pair, Reply
 from distill.evidence.checker import Verdict
+from distill.evidence.checks import CheckSettings
 from distill.evidence.think_tags import split_thinking
 from distill.runtime.scratch import IdCounter
 from distill.runtime.workers import MANY_PAIRS, batched, in_order, noting, worker_count
-from distill.store.history import History, Outcome, history_of, outcome
+from distill.store.finished import Notes, Scoring
+from distill.store.folder import PAIRS, REPLIES, file_sizes
+from distill.store.history import History, Outcome, StoredLines, history_of, outcome
 from distill.store.listing import read_listing
 from distill.store.manifest import Manifest
-from distill.store.replies import ReplyIndex
+from distill.store.replies import FIRST_REVISION, ReplyIndex
+from distill.store.spec import Basis, Spec
 from distill.store.vetoes import NO_RULING, Ruling, Vetoes
 from distill.targets.options import BuildOptions
 from distill.targets.tokenizer import StudentTokenizer
@@ -27,7 +32,7 @@ _BATCH_PAIRS = 100
 _MOST_WORKERS = 2  # more would only wait for the process that reads the folder
 
 # Both are None for a side that is not asked: its pair has a fault in the source, or it has no id yet.
-_Stored = tuple[list[bytes], str] | None  # an input's records, and its text
+_Stored = tuple[StoredLines, str] | None  # an input's records, and its text
 _Checked = tuple[History, Outcome] | None
 
 
@@ -82,17 +87,56 @@ class Run:
 
     folder: Path
     manifest: Manifest
+    spec: Spec
+    last_spec: Spec
+    """That of the shards in the folder."""
+    notes: Notes
+    shown: Scoring | None = None
+    """In place of the latest. A build gives the figures of the judge that `--min-support` goes by."""
     tokenizer: StudentTokenizer | None = None
     new_tokens: tuple[str, ...] = ()
     """Tokens that `build --schema` adds. The parser has not kept those out of the evidence."""
 
     @property
     def options(self) -> BuildOptions:
-        return self.manifest.build
+        return self.spec.options
+
+    @property
+    def scoring(self) -> Scoring | None:
+        """The one whose scores are shown."""
+        return self.shown or next((note for note in reversed(self.notes.values()) if isinstance(note, Scoring)), None)
+
+    @property
+    def deciding(self) -> Scoring | None:
+        """The attempt that it scores best counts."""
+        if self.options.min_support:
+            return self.spec.support
+        return self.spec.revision if self.options.max_rung is None or self.options.max_rung >= FIRST_REVISION else None
+
+    @property
+    def image_root(self) -> Path | None:
+        return Path(root) if (root := self.spec.images or self.manifest.image_root) else None
 
     @property
     def size(self) -> int:
         return sum(self.manifest.sizes.values())
+
+    def with_spec(self, **changes: object) -> Self:
+        return replace(self, spec=self.spec.model_copy(update=changes))
+
+    def as_the_teacher_wrote(self) -> Self:
+        """Without the build options, scores and edits, which may change or drop the teacher's evidence."""
+        return replace(self, spec=Spec(checks=self.spec.checks, images=self.spec.images), notes={}, shown=None)
+
+    def basis(self) -> Basis:
+        manifest = self.manifest
+        return Basis(
+            selection=manifest.selection,
+            recipes=manifest.recipes_id,
+            replies=file_sizes(self.folder / REPLIES),
+            pairs=file_sizes(self.folder / PAIRS),
+            retry_round=manifest.retry_round - (not manifest.retry_asked),
+        )
 
     def listed(self) -> Iterator[tuple[Pair, Pair]]:
         """Each pair twice: with the ids that its rows get, and with those that its replies are stored under."""
@@ -102,11 +146,11 @@ class Run:
 
     def pairs(self, only: Container[str] | None = None) -> Iterator[ResolvedPair]:
         """In source order. With `only`, the run is read as if it had no pairs but those with these ids."""
-        manifest, checker = self.manifest, self.manifest.checker()
+        manifest, checker = self.manifest, self.manifest.checker(self.spec.checks)
         max_rung = 0 if manifest.imported else self.options.max_rung  # an imported target cannot be repaired
         tokens = [*self.new_tokens, *(self.tokenizer.special_tokens if self.tokenizer else ())]
         reserved = regex.compile("|".join(map(regex.escape, tokens))) if tokens else None
-        seen, vetoes = IdCounter(), Vetoes(self.folder, manifest, checker, max_rung)
+        seen, vetoes = IdCounter(), Vetoes(self, checker, max_rung)
         for pair, checked in self._checked(only, max_rung):
             inputs = []
             faults = [(role, side.fault) for role, side in zip(ROLES, pair.sides, strict=True) if side.fault]
@@ -125,7 +169,7 @@ class Run:
 
     def _checked(self, only: Container[str] | None, max_rung: int | None) -> Iterator[tuple[Pair, list[_Checked]]]:
         """Each pair, with the checker's outcome for each side. In a large run, workers do the checking."""
-        recipes = self.manifest.recipes
+        recipes, revised = self.manifest.recipes, self.spec.revised_files
 
         def stored(pair: Pair) -> list[_Stored]:
             has_fault = pair.qry.fault or pair.pos.fault
@@ -141,17 +185,19 @@ class Run:
         jobs = ([stored(pair) for _, pair in batch] for batch in noting(batched(listed, _BATCH_PAIRS), batches))
         workers = worker_count(self.size >= MANY_PAIRS, _MOST_WORKERS)
         with (
-            ReplyIndex(self.folder, [recipe.id for recipe in recipes.values()]) as index,
-            closing(in_order(partial(_checking, self.manifest, max_rung), jobs, workers)) as results,
+            ReplyIndex(self.folder, [recipe.id for recipe in recipes.values()], revised) as index,
+            closing(in_order(partial(_checking, self.manifest, self.spec.checks, max_rung), jobs, workers)) as results,
         ):
             for checked in results:
                 yield from zip((pair for pair, _ in batches.popleft()), checked, strict=True)
 
 
-def _checking(manifest: Manifest, max_rung: int | None) -> Callable[[list[list[_Stored]]], list[list[_Checked]]]:
-    checker = manifest.checker()
+def _checking(
+    manifest: Manifest, checks: CheckSettings, max_rung: int | None
+) -> Callable[[list[list[_Stored]]], list[list[_Checked]]]:
+    checker = manifest.checker(checks)
 
-    def check(lines: list[bytes], text: str) -> _Checked:
+    def check(lines: StoredLines, text: str) -> _Checked:
         history = history_of(lines)
         return history, outcome(history, checker, text, max_rung)
 

@@ -13,13 +13,13 @@ __all__ = ["Collator", "Embedder"]
 _MODULES = {"Collator": ".data.collator", "Embedder": ".embedder"}
 
 
-def _require_extra() -> None:
+def require_student_extra() -> None:
     require_extra("The student", "accelerate", "peft")
 
 
 def __getattr__(name: str) -> object:
     """PyTorch is imported on first use, so that a wrong argument is reported without waiting for it."""
     if name in __all__:
-        _require_extra()
+        require_student_extra()
         return getattr(import_module(_MODULES[name], __name__), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from distill.core.ids import digest
-from distill.student import processes
-from distill.student.evaluation.encodings import Encoding
+from distill.student.generations import Generation
 from distill.student.record import read_record
 from distill.student.settings import EncodeSettings
+from distill.training import processes
 
 if TYPE_CHECKING:
     from distill.student.data.prompts import NamedInput
@@ -32,8 +32,8 @@ class Backend:
         )
         """A hash of all that shapes an encoding."""
 
-    def encode(self, inputs: Sequence["NamedInput"]) -> list[Encoding]:
-        return self.load()._batch(inputs, self._limit)
+    def encode(self, inputs: Sequence["NamedInput"]) -> list[Generation]:
+        return self.load().generate_batch(inputs, self._limit)
 
     def load(self) -> "Embedder | ServedStudent":
         return self._served or self._embedder

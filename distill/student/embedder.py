@@ -1,4 +1,4 @@
-"""Encoding: the student writes its evidence greedily, and is read at the boundary tokens that it wrote."""
+"""Generation: the student writes its evidence greedily, and is read at the boundary tokens that it wrote."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
@@ -11,16 +11,17 @@ from PIL import Image
 from transformers import GenerationConfig
 
 from distill.core.errors import UsageError, file_errors
+from distill.metrics.recall import Floats
 from distill.sources.texts import without_placeholder
-from distill.student import processes
 from distill.student.cards import write_cards
 from distill.student.data.prompts import NamedInput, Prompt, Prompter
-from distill.student.evaluation.encodings import Encoding
-from distill.student.evaluation.scoring import Floats, vectors
+from distill.student.evaluation.scoring import vectors
+from distill.student.generations import Generation
 from distill.student.model import final_states, load_trained
 from distill.student.processor import load_processor
 from distill.student.record import StudentRecord, read_record, write_record
 from distill.student.written import Written
+from distill.training import processes
 
 Input = str | Image.Image | Mapping[str, Any]
 
@@ -32,13 +33,13 @@ class Embedder:
     """
 
     def __init__(self, model: Any, processor: Any, record: StudentRecord) -> None:
-        self._model, self._record = model.eval(), record
+        self.model, self.record = model.eval(), record
         limits = record.settings.max_text_tokens, record.settings.max_pixels
         self._prompter = Prompter(processor, record.instruction, *limits)
-        self._tokenizer = processor.tokenizer
+        self.tokenizer = processor.tokenizer
         self._own_generation = model.generation_config
         # The model's own settings may sample or penalise, and would stop before the last token has its state.
-        model.generation_config = GenerationConfig(do_sample=False, pad_token_id=self._tokenizer.eos_token_id)
+        model.generation_config = GenerationConfig(do_sample=False, pad_token_id=self.tokenizer.eos_token_id)
 
     @classmethod
     @file_errors()
@@ -59,19 +60,19 @@ class Embedder:
         folder = Path(folder).expanduser()
         if folder.exists() and any(folder.iterdir()):
             raise UsageError(f"{folder} holds files already. Choose an empty folder.")
-        if self._model.dtype != torch.float32:
+        if self.model.dtype != torch.float32:
             raise UsageError(
                 "The student was loaded in bf16, and saving would round its weights. Load it with bf16=False."
             )
-        self._save(folder)
+        self.write_whole(folder)
 
-    def _save(self, folder: Path) -> None:
-        self._model.save_pretrained(folder)
+    def write_whole(self, folder: Path) -> None:
+        self.model.save_pretrained(folder)
         self._own_generation.to_json_file(folder / "generation_config.json")
         self._prompter.processor.save_pretrained(folder)
         no_adapters = {"lora_rank": None, "dora": False, "token_learning_rate": None}
-        settings = self._record.settings.model_copy(update=no_adapters)
-        record = self._record.model_copy(update={"settings": settings, "base_digest": None})
+        settings = self.record.settings.model_copy(update=no_adapters)
+        record = self.record.model_copy(update={"settings": settings, "base_digest": None})
         write_cards(folder, record)
         write_record(folder, record, record.step)
 
@@ -84,55 +85,57 @@ class Embedder:
         readouts: Sequence[str] | None = None,
     ) -> Floats:
         """One unit vector for each input, as the rows of an array. `readouts` names other tokens than the variant's."""
-        tokens = self._record.choose(None if readouts is None else list(readouts))
+        tokens = self.record.choose(None if readouts is None else list(readouts))
         made = self.generate(inputs, batch_size=batch_size, max_new_tokens=max_new_tokens)
-        empty = np.empty((0, self._model.config.get_text_config().hidden_size), np.float32)
-        return np.concatenate([empty, *(vectors([encoding], tokens) for encoding in made)])
+        empty = np.empty((0, self.model.config.get_text_config().hidden_size), np.float32)
+        return np.concatenate([empty, *(vectors([each], tokens) for each in made)])
 
     def generate(
         self, inputs: Iterable[Input], *, batch_size: int = 16, max_new_tokens: int | None = None
-    ) -> Iterator[Encoding]:
+    ) -> Iterator[Generation]:
         """For each input: its `text`, `finish_reason`, `well_formed`, `missing` tokens, and `states` by token."""
         if isinstance(inputs, str | Image.Image | Mapping):
             raise UsageError("Give a list of inputs, even for one.")
-        limit = self._record.max_new_tokens if max_new_tokens is None else max_new_tokens
+        limit = self.record.max_new_tokens if max_new_tokens is None else max_new_tokens
         if min(batch_size, limit) < 1:
             raise UsageError("batch_size and max_new_tokens must be at least 1.")
         numbered = enumerate(inputs)
         while batch := list(islice(numbered, batch_size)):
-            yield from self._batch([(*_parts(encoded, number), f"input {number}") for number, encoded in batch], limit)
+            yield from self.generate_batch(
+                [(*_parts(encoded, number), f"input {number}") for number, encoded in batch], limit
+            )
 
     @torch.inference_mode()  # type: ignore[untyped-decorator]
-    def _batch(self, inputs: Sequence[NamedInput], limit: int) -> list[Encoding]:
-        fixed = self._record.fixed_ids
+    def generate_batch(self, inputs: Sequence[NamedInput], limit: int) -> list[Generation]:
+        fixed = self.record.fixed_ids
         prompts = [self._prompter.prompt(*one, room=len(fixed) if fixed else limit) for one in inputs]
         ids, states = self._append(prompts, fixed) if fixed else self._generate(prompts, limit)
-        encodings = []
+        generations = []
         for new_ids, its_states in zip(ids, states, strict=True):
-            written = Written(self._record, self._tokenizer, new_ids)
-            encodings.append(written.encoding(its_states[written.places(written.ids)].float().cpu().numpy()))
-        return encodings
+            written = Written(self.record, self.tokenizer, new_ids)
+            generations.append(written.generation(its_states[written.places(written.ids)].float().cpu().numpy()))
+        return generations
 
     def _generate(self, prompts: Sequence[Prompt], limit: int) -> tuple[list[list[int]], torch.Tensor]:
         """The new ids, and the state of each. A token gets its state when it is fed back, so one more step is run."""
         batch = self._on_device(prompts, ())
-        start, end = batch["input_ids"].shape[1], self._tokenizer.eos_token_id
+        start, end = batch["input_ids"].shape[1], self.tokenizer.eos_token_id
 
         def ended(ids: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
             return (ids[:, start:-1] == end).any(dim=1)
 
-        with final_states(self._model, lambda states: states[:, -1:]) as seen:
-            ids = self._model.generate(**batch, max_new_tokens=limit + 1, stopping_criteria=[ended], use_cache=True)
+        with final_states(self.model, lambda states: states[:, -1:]) as seen:
+            ids = self.model.generate(**batch, max_new_tokens=limit + 1, stopping_criteria=[ended], use_cache=True)
         return ids[:, start:-1].tolist(), torch.cat(seen[1:], dim=1)  # the first pass is over the prompt
 
     def _append(self, prompts: Sequence[Prompt], ids: Sequence[int]) -> tuple[list[list[int]], torch.Tensor]:
-        with final_states(self._model, lambda states: states[:, -1:]) as seen:
-            self._model(**self._on_device(prompts, ids), use_cache=False)
+        with final_states(self.model, lambda states: states[:, -1:]) as seen:
+            self.model(**self._on_device(prompts, ids), use_cache=False)
         return [list(ids)] * len(prompts), seen[0][:, -len(ids) :]
 
     def _on_device(self, prompts: Sequence[Prompt], ending: Sequence[int]) -> dict[str, torch.Tensor]:
         batch = self._prompter.batch(prompts, [ending] * len(prompts), "left")
-        return {name: value.to(self._model.device) for name, value in batch.items()}
+        return {name: value.to(self.model.device) for name, value in batch.items()}
 
 
 @file_errors()

@@ -10,7 +10,8 @@ from transformers import AutoModelForImageTextToText
 
 from distill.core.errors import UsageError
 from distill.encoders.loading import loading, weights_digest
-from distill.student.record import RECORD, StudentRecord, read_record
+from distill.student.record import StudentRecord, read_record
+from distill.training.folder import STUDENT_RECORD
 
 
 def readout(states: torch.Tensor) -> torch.Tensor:
@@ -52,7 +53,7 @@ def load_base(record: StudentRecord, tokenizer: Any, dtype: torch.dtype) -> tupl
     A student that is trained further keeps the tokens that it has learnt.
     """
     folder = Path(record.model)
-    earlier = read_record(folder) if (folder / RECORD).is_file() else None
+    earlier = read_record(folder) if (folder / STUDENT_RECORD).is_file() else None
     if earlier and earlier.settings.lora_rank:
         raise UsageError(f"{folder} holds only adapters. Train from a whole model.")
     model = _load(record.model, dtype)
@@ -60,7 +61,7 @@ def load_base(record: StudentRecord, tokenizer: Any, dtype: torch.dtype) -> tupl
     if record.base_digest not in (None, found):
         raise UsageError(
             f"{record.model} no longer has the weights that these adapters were trained on. "
-            f"Restore them, or give their folder as `model` in the student's {RECORD}."
+            f"Restore them, or give their folder as `model` in the student's {STUDENT_RECORD}."
         )
     add_boundary_tokens(
         model, tokenizer, [token for token in record.tokens if not earlier or token not in earlier.tokens]

@@ -8,10 +8,7 @@ from distill.core.errors import UsageError
 from distill.core.files import read_json, write_json
 from distill.core.settings import FrozenModel, require_known_version
 from distill.student.settings import TrainSettings
-
-RECORD = "student.json"
-METHOD_RECORD = "method.json"  # of DALR and DASD
-CHECKPOINTS = "checkpoints"
+from distill.training.folder import STUDENT_RECORD, last_saved, require_same_terms
 
 _STUDENT_FORMAT = 2
 _FREE = {"batch_size", "pool", "gradient_checkpointing", "save_steps"}  # given the pool's size, they change no update
@@ -50,12 +47,7 @@ class StudentRecord(FrozenModel):
         return self.contrastive_pool // (self.settings.batch_size * self.processes)
 
     def require_same_training(self, wanted: "StudentRecord", folder: Path) -> None:
-        ours, theirs = self._terms(), wanted._terms()
-        if name := next((name for name in ours if ours[name] != theirs[name]), None):
-            raise UsageError(
-                f"{folder} was trained with {name} {ours[name]!r}, not {theirs[name]!r}. "
-                "Give the same options, or another --out."
-            )
+        require_same_terms(folder, self._terms(), wanted._terms())
 
     def choose(self, names: list[str] | None) -> tuple[str, ...]:
         """The tokens to read, each named with or without its brackets. By default the variant's own."""
@@ -74,34 +66,17 @@ class StudentRecord(FrozenModel):
 
 
 def read_record(folder: Path) -> StudentRecord:
-    if not (folder / RECORD).is_file():
-        if checkpoint := last_saved(folder):
+    if not (folder / STUDENT_RECORD).is_file():
+        if checkpoint := last_saved(folder, STUDENT_RECORD):
             raise UsageError(f"The training of {folder} has not ended. Resume it, or give {checkpoint}.")
-        raise UsageError(f"{folder} is not a student: it has no {RECORD}. Make one with `distill train`.")
-    values = read_json(folder / RECORD)
+        raise UsageError(f"{folder} is not a student: it has no {STUDENT_RECORD}. Make one with `distill train`.")
+    values = read_json(folder / STUDENT_RECORD)
     require_known_version(values.get("format_version"), folder, _STUDENT_FORMAT)
-    return StudentRecord._from(values, str(folder / RECORD))
+    return StudentRecord.parse(values, str(folder / STUDENT_RECORD))
 
 
 def write_record(folder: Path, record: StudentRecord, step: int) -> None:
     saved = record.model_copy(
         update={"format_version": _STUDENT_FORMAT, "step": step, "weights_id": secrets.token_hex(16)}
     )
-    write_json(folder / RECORD, saved.model_dump(mode="json"))
-
-
-def last_saved(out: Path, record: str = RECORD) -> Path | None:
-    """`out` once its training has ended, and before that its latest whole checkpoint: one with that file."""
-    if (out / record).is_file():
-        return out
-    return max((folder for folder in checkpoints(out) if (folder / record).is_file()), key=_step, default=None)
-
-
-def checkpoints(out: Path) -> list[Path]:
-    """One that the user has renamed is theirs, and is neither resumed from nor deleted."""
-    return [folder for folder in (out / CHECKPOINTS).glob("checkpoint-*") if _step(folder)]
-
-
-def _step(checkpoint: Path) -> int:
-    number = checkpoint.name.removeprefix("checkpoint-")
-    return int(number) if number.isdecimal() else 0
+    write_json(folder / STUDENT_RECORD, saved.model_dump(mode="json"))

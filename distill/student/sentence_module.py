@@ -10,8 +10,8 @@ from sentence_transformers.base.modules import InputModule
 
 from distill.core.errors import UsageError
 from distill.encoders.loading import HUB_OPTIONS
-from distill.student import processes
 from distill.student.embedder import Embedder
+from distill.training import processes
 
 
 class EviAlignStudent(InputModule):  # type: ignore[misc]
@@ -19,9 +19,9 @@ class EviAlignStudent(InputModule):  # type: ignore[misc]
 
     def __init__(self, embedder: Embedder) -> None:
         super().__init__()
-        self._embedder, self.network = embedder, embedder._model  # as a child, it moves with `.to`
-        self.tokenizer = embedder._tokenizer
-        self.max_seq_length = embedder._record.settings.max_text_tokens
+        self._embedder, self.network = embedder, embedder.model  # as a child, it moves with `.to`
+        self.tokenizer = embedder.tokenizer
+        self.max_seq_length = embedder.record.settings.max_text_tokens
 
     @property
     def modalities(self) -> list[Any]:
@@ -44,7 +44,7 @@ class EviAlignStudent(InputModule):  # type: ignore[misc]
         return {**features, "sentence_embedding": torch.from_numpy(vectors).to(self.network.device)}
 
     def save(self, output_path: str, *_: Any, **__: Any) -> None:
-        self._embedder._save(Path(output_path))
+        self._embedder.write_whole(Path(output_path))
 
     def get_embedding_dimension(self) -> int:
         return int(self.network.config.get_text_config().hidden_size)

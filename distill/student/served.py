@@ -20,7 +20,7 @@ from distill.core.errors import TeacherError, UsageError, log
 from distill.runtime.event_loop import run_to_end
 from distill.student.data.images import fitted
 from distill.student.data.prompts import NamedInput, Prompter
-from distill.student.evaluation.encodings import Encoding
+from distill.student.generations import Generation
 from distill.student.processor import load_processor
 from distill.student.record import StudentRecord
 from distill.student.written import Written
@@ -64,10 +64,10 @@ class ServedStudent:
         self._after_words = self._prompter.rendered(_MARK, False).partition(_MARK)[2]
         self._compared: set[bool] = set()
 
-    def _batch(self, inputs: Sequence[NamedInput], limit: int) -> list[Encoding]:
+    def generate_batch(self, inputs: Sequence[NamedInput], limit: int) -> list[Generation]:
         return _in_vllms_form(self._encode_all(inputs, limit), [server.url for server in self._servers])
 
-    async def _encode_all(self, inputs: Sequence[NamedInput], limit: int) -> list[Encoding]:
+    async def _encode_all(self, inputs: Sequence[NamedInput], limit: int) -> list[Generation]:
         async with AsyncExitStack() as stack:
             clients = {server: Http(server.url, _MOST_BODY_BYTES) for server in self._servers}
             for client in clients.values():
@@ -75,7 +75,7 @@ class ServedStudent:
             turns = {pools: cycle([each for each in clients if each.pools == pools]) for pools in (False, True)}
             pooling = asyncio.Semaphore(_POOLED_AT_ONCE * sum(server.pools for server in clients))
 
-            async def encode(given: NamedInput) -> Encoding:
+            async def encode(given: NamedInput) -> Generation:
                 words, image = await asyncio.to_thread(self._parts, given)
                 ids = list(self._record.fixed_ids or ())
                 if not ids:
@@ -106,7 +106,7 @@ class ServedStudent:
 
     async def _read(
         self, client: Http, model: str, words: str, image: list[Any], ids: list[int], given: NamedInput
-    ) -> Encoding:
+    ) -> Generation:
         """The user's turn is left open, and holds the rest of the prompt too. A template would alter a second turn."""
         written = Written(self._record, self._tokenizer, ids)
         ending = (self._after_words + self._tokenizer.decode(written.ids, clean_up_tokenization_spaces=False)).rstrip()
@@ -123,7 +123,7 @@ class ServedStudent:
             if count != expected:
                 found = f"makes {count} tokens of {given[2]}, and the student's processor {expected}"
                 raise UsageError(f"{client.url} {found}. Serve this student, with no flag that changes its prompts.")
-        return written.encoding(states[-len(last) :][written.places(last)])
+        return written.generation(states[-len(last) :][written.places(last)])
 
 
 def _in_vllms_form(work: Coroutine[Any, Any, T], urls: Sequence[str]) -> T:

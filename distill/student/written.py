@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from distill.evidence.parser import well_formed
-from distill.student.evaluation.encodings import Encoding
+from distill.student.generations import Generation
 from distill.student.record import StudentRecord
 
 
@@ -23,10 +23,10 @@ class Written:
         """A token is read where it first stands. One that is missing falls back to the last token generated."""
         return [ids.index(each) if each in ids else len(ids) - 1 for each in self._wanted.values()]
 
-    def encoding(self, states: NDArray[np.float32]) -> Encoding:
+    def generation(self, states: NDArray[np.float32]) -> Generation:
         """`states` are those at the `places`."""
         is_fixed = bool(self._record.fixed_ids)
-        return Encoding(
+        return Generation(
             text=self._text,
             finish_reason="stop" if self._ended or is_fixed else "length",
             well_formed=None if is_fixed else well_formed(self._text, self._record.written_tokens),

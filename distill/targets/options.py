@@ -29,6 +29,8 @@ class BuildOptions(FrozenModel):
     """A Mixed permutation may be the schema's own order."""
     trailing_keeps_tokens: bool = True
     """Trailing targets hold all the tokens, though only the last is read."""
+    keep_brackets: bool = False
+    """Imported units stay as their file has them, with their brackets and quotation marks."""
     max_shard_mb: float = Field(default=500, gt=0)
     """The most that one Arrow file holds."""
 
@@ -57,6 +59,9 @@ class BuildOptions(FrozenModel):
     def chosen_variants(self) -> list[str]:
         wanted = self.variants or [name for name in VARIANTS if self.tokenizer or not name.endswith("distributed")]
         return [name for name in ALL_VARIANTS if name in wanted]
+
+    def mixed_variants(self) -> list[str]:
+        return [name for name in self.chosen_variants() if name.startswith("mixed-")]
 
     def public_tokenizer_name(self) -> str | None:
         """As it may be published: of a folder, the name alone."""

@@ -11,6 +11,7 @@ from typing import Any, Self
 import orjson
 
 from distill.core.errors import UsageError, first_line
+from distill.core.ids import digest_bytes
 from distill.runtime.workers import in_order
 from distill.targets.word_cache import WordCache, cuts_before_spaces
 
@@ -47,6 +48,10 @@ class StudentTokenizer:
 
     def __reduce__(self) -> tuple[type[Self], tuple[str, Sequence[str]]]:
         return type(self), (self.serialized, self._tokens)
+
+    @cached_property
+    def hash(self) -> str:
+        return digest_bytes(self.serialized.encode())
 
     def ids(self, texts: Sequence[str]) -> list[list[int]]:
         return self._words.ids(texts) if self._words else self._encode(texts)

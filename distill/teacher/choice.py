@@ -29,6 +29,8 @@ class TeacherChoice:
     overrides: Mapping[str, Any]
     """The user's own settings, which are laid over the preset's."""
     thinking_budget: int | None = None
+    settled: TeacherConfig | None = None
+    """What this choice came to in the run's folder. For that model it stands, whatever today's preset says."""
 
     @classmethod
     def of(
@@ -56,13 +58,15 @@ class TeacherChoice:
 
     def resolve(self, *served_names: str) -> TeacherConfig:
         """The preset is the one that was named, or else the one that matches a name of the model."""
+        if (settled := self.settled) and (not served_names or (settled.weights or settled.model) in served_names):
+            return settled.model_copy(update={"model": served_names[0]} if served_names else {})
         names, known = " ".join((str(self.model or ""), *served_names)), presets()
         matching = (preset for preset in known.values() if regex.search(preset["model_pattern"], names, regex.I))
         base = known[self.preset] if self.preset else next(matching, {})
         served = {"model": served_names[0]} if served_names else {}
-        teacher = TeacherConfig._from(merged(base, self.overrides) | served, "teacher")
+        teacher = TeacherConfig.parse(merged(base, self.overrides) | served, "teacher")
         if not (budget := self.thinking_budget):
             return teacher
         room = {"max_tokens": max(teacher.sampling.max_tokens, budget + _ANSWER_TOKENS)}
-        sampling = teacher.sampling._with({"thinking_budget_tokens": budget, **room})
+        sampling = teacher.sampling.changed({"thinking_budget_tokens": budget, **room})
         return teacher.model_copy(update={"sampling": sampling})

@@ -2,7 +2,8 @@
 
 import asyncio
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from time import monotonic
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple, Protocol
 from distill.core.errors import TeacherError
 from distill.core.records import AttemptKey, Fault, Reply
 from distill.core.teacher_settings import Sampling
+from distill.runtime.event_loop import beside, every
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +50,7 @@ class Answer(NamedTuple):
     """Where they were asked for: the likeliest first tokens. None if the server gives no log-probabilities."""
 
 
-class Example(NamedTuple):
+class Trial(NamedTuple):
     """The requests of one attempt, and how their replies are checked. Asked again, it tests a server."""
 
     requests: Sequence[Request]
@@ -119,11 +121,33 @@ class Unanswerable(Exception):
         self.fault = Fault(reason, detail)
 
 
-class Teacher(Protocol):
+class Client(Protocol):
+    """A model that takes many requests at once: a teacher or a judge. Use it within `at_work`."""
+
     @property
     def capacity(self) -> int:
-        """How many inputs to work on at once, so that the teacher never waits."""
+        """How many inputs to work on at once, so that the model never waits."""
 
+    async def work_in_background(self) -> None:
+        """Runs beside the requests until cancelled. Raises TeacherError to end the command."""
+
+    async def close(self) -> TeacherError | None:
+        """Call it once nothing is in flight. Returns an error if the last replies came from other weights."""
+
+
+@asynccontextmanager
+async def at_work(client: Client, sync: Callable[[], None]) -> AsyncIterator[None]:
+    """`sync` puts what has arrived on disk, and is called twice a second."""
+    try:
+        async with beside(client.work_in_background(), every(0.5, lambda: asyncio.to_thread(sync))):
+            yield
+    finally:
+        late_error = await client.close()
+    if late_error:
+        raise late_error
+
+
+class Teacher(Client, Protocol):
     @property
     def status(self) -> str:
         """Why nothing moves, or ""."""
@@ -131,22 +155,14 @@ class Teacher(Protocol):
     async def ask(self, attempt: AttemptKey, request: Request) -> Answer:
         """Retries and waits out a server's trouble. Raises Unanswerable only if the request itself is at fault."""
 
-    def learn(self, example: Example, proven: bool) -> None:
+    def learn(self, trial: Trial, proven: bool) -> None:
         """Keep a control input: one that has succeeded before, or else one that any teacher can answer."""
         return
 
-    def checked(
-        self, attempt: AttemptKey, example: Example, answers: Sequence[Answer], passed: bool
-    ) -> Sequence[Doubt]:
+    def checked(self, attempt: AttemptKey, trial: Trial, answers: Sequence[Answer], passed: bool) -> Sequence[Doubt]:
         """Tell the teacher the verdict. If it has not `passed`, it counts only if the returned doubts stand."""
         return ()
 
     async def can_constrain(self) -> bool:
         """Whether a grammar or a thinking budget would be honoured."""
         return False
-
-    async def work_in_background(self) -> None:
-        """Runs beside the requests until cancelled. Raises TeacherError to end the run."""
-
-    async def close(self) -> TeacherError | None:
-        """Call it once nothing is in flight. Returns an error if the last replies came from other weights."""

@@ -1,7 +1,7 @@
 """The audit of the controls, from the stored rows alone: each variant by itself, and all against each other."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import zip_longest
 from pathlib import Path
@@ -29,6 +29,8 @@ _Batches = tuple[int, list[pa.RecordBatch | None]]  # the first row's number, an
 class Audit(FrozenModel):
     passed: bool
     variants: list[str]
+    against: list[str] = []
+    """The variants of its replicates, or of a replicate's build, which must have the same pairs and evidence."""
     rows: int
     failures: dict[str, int]
     """For each control."""
@@ -38,10 +40,11 @@ class Audit(FrozenModel):
     """For each Distributed variant, the targets whose text does not encode back to their ids."""
 
 
-def audit(folders: Sequence[Path]) -> Audit:
-    cards = [read_card(folder) for folder in folders]
+def audit(own: Sequence[Path], siblings: Mapping[str, Path] = {}) -> Audit:
+    cards = list(map(read_card, folders := [*own, *siblings.values()]))
+    names = [*(card.variant for card in cards[: len(own)]), *siblings]
     counts, examples, rows = dict.fromkeys(CONTROLS, 0), list[str](), 0
-    not_reencoded = Counter({card.variant: 0 for card in cards if card.variant.endswith("distributed")})
+    not_reencoded = Counter({name: 0 for name in names if name.endswith("distributed")})
     drawn = [(IdCounter(), Counter[Order]()) for _ in cards]
 
     def fail(control: str, where: str) -> None:
@@ -51,7 +54,7 @@ def audit(folders: Sequence[Path]) -> Audit:
 
     size = sum(path.stat().st_size for folder in folders for path in data_files(folder))
     workers = worker_count(size >= _MANY_BYTES, _MOST_WORKERS)
-    for checked, findings in in_order(partial(_auditing, folders), _side_by_side(folders), workers):
+    for checked, findings in in_order(partial(_auditing, folders, names), _side_by_side(folders), workers):
         rows += checked
         not_reencoded.update(findings.not_reencoded)
         for failure in findings.failures:
@@ -60,14 +63,15 @@ def audit(folders: Sequence[Path]) -> Audit:
             seen, orders = drawn[number]
             orders.update(order for key, order in draws.items() if not seen.add(key))  # a repeat is no new draw
     p_values = {}
-    for card, (_, orders) in zip(cards, drawn, strict=True):
+    for name, card, (_, orders) in zip(names, cards, drawn, strict=True):
         if orders:
-            p = p_values[card.variant] = uniformity_p(orders, len(card.unit_schema.units), bool(card.allow_identity))
+            p = p_values[name] = uniformity_p(orders, len(card.unit_schema.units), bool(card.allow_identity))
             if p is not None and p < _IMPLAUSIBLE_P:
-                fail("permutations", f"{card.variant} is not uniform (p = {p:.1g})")
+                fail("permutations", f"{name} is not uniform (p = {p:.1g})")
     return Audit(
         passed=not any(counts.values()),
-        variants=[card.variant for card in cards],
+        variants=names[: len(own)],
+        against=list(siblings),
         rows=rows,
         failures=counts,
         examples=examples,
@@ -86,9 +90,9 @@ def _side_by_side(folders: Sequence[Path]) -> Iterator[_Batches]:
         first_row += size
 
 
-def _auditing(folders: Sequence[Path]) -> Callable[[_Batches], tuple[int, Findings]]:
+def _auditing(folders: Sequence[Path], names: Sequence[str]) -> Callable[[_Batches], tuple[int, Findings]]:
     """The work of a worker: from batches to their number of rows, and what is wrong with them."""
-    variants = [VariantAudit(number, folder) for number, folder in enumerate(folders)]
+    variants = [VariantAudit(number, names[number], folder) for number, folder in enumerate(folders)]
 
     def check(job: _Batches) -> tuple[int, Findings]:
         (first_row, batches), findings = job, Findings()
@@ -99,7 +103,7 @@ def _auditing(folders: Sequence[Path]) -> Callable[[_Batches], tuple[int, Findin
         rows = list(zip_longest(*by_variant))
         for row, contents in enumerate(rows, first_row):
             for control, one, other in _disagreements(contents):
-                where = f"{variants[one].card.variant} and {variants[other].card.variant}, row {row}"
+                where = f"{names[one]} and {names[other]}, row {row}"
                 findings.failures.append((control, where))
         return len(rows), findings
 

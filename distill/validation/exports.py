@@ -21,7 +21,7 @@ def exported_variants(path: Path) -> dict[Path, VariantCard]:
     for file in sorted(path.glob(_FILES)) or sorted(path.glob(f"*/{_FILES}")):
         if file.parent not in cards and (card := (_opened(file).metadata.metadata or {}).get(PARQUET_CARD)):
             require_known_version((values := orjson.loads(card)).get("format_version"), file)
-            cards[file.parent] = VariantCard._from(values, str(file))
+            cards[file.parent] = VariantCard.parse(values, str(file))
     return cards
 
 

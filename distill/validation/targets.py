@@ -63,7 +63,7 @@ class TargetChecker:
 
 def from_authors(path: Path, checker: TargetChecker) -> Iterator[CheckedTarget]:
     for number, (subset, sides) in enumerate(read_records(path, checker.checker.schema.tokens)):
-        for place, (text, image_path, target) in enumerate(sides):
+        for place, (text, image_path, target, _) in enumerate(sides):
             yield checker.item(2 * number + place, subset, ROLES[place], Reply(target), text, image_path is None)
 
 

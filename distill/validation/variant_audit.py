@@ -41,9 +41,9 @@ class Content(NamedTuple):
 
 
 class VariantAudit:
-    def __init__(self, number: int, folder: Path) -> None:
+    def __init__(self, number: int, name: str, folder: Path) -> None:
         self.card = card = read_card(folder)
-        self._number = number
+        self._number, self._name = number, name
         self._kind = split_variant(card.variant)
         self._organization, self._readout = self._kind
         self._tokens = card.written_tokens
@@ -65,7 +65,7 @@ class VariantAudit:
         self, batch: pa.RecordBatch, role: str, first_row: int, findings: Findings
     ) -> list[tuple[list[str], str]]:
         def fail(control: str, row: int) -> None:
-            findings.failures.append((control, f"{self.card.variant}, row {first_row + row}, {role}"))
+            findings.failures.append((control, f"{self._name}, row {first_row + row}, {role}"))
 
         texts = _texts(batch[f"{role}_target"])
         keys = _texts(batch["pair_id" if self.card.share_order else f"{role}_id"])
@@ -146,7 +146,7 @@ class VariantAudit:
         ids = _lists(column)
         for row, encoded in enumerate(self._tokenizer.ids(texts)):
             if encoded != ids[row]:
-                findings.not_reencoded[self.card.variant] += 1
+                findings.not_reencoded[self._name] += 1
                 bare = [token_id for token_id in ids[row] if token_id not in self._tokenizer.token_ids]
                 if bare != self._tokenizer.ids([self._without_tokens(texts[row])])[0]:
                     yield row

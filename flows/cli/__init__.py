@@ -9,10 +9,11 @@ from typing import Annotated
 
 import typer
 from tqdm import tqdm
+from typer.core import TyperOption
 
 from distill.core.errors import log
 
-from . import asking, methods, reports, shards, sources, status, student, support, validation
+from . import asking, judge, methods, reports, shards, student, validation
 
 app = typer.Typer(
     help="Evidence targets for EviAlign: from MMEB pairs, through a teacher, to matched Arrow datasets.",
@@ -23,14 +24,14 @@ app = typer.Typer(
 
 _BY_TASK = {
     "Make targets": "demo check preview serve run status build",
-    "Measure them": "validate report compare",
+    "Measure them": "validate report compare describe",
     "Find false evidence": "verify review calibrate",
     "Import and export": "import export",
     "Train a student": "mine train evaluate embed study",
 }
 _COMMANDS = {
     command.name or getattr(command.callback, "__name__", ""): command
-    for module in (asking, reports, shards, sources, status, student, support, validation)
+    for module in (asking, reports, shards, student, judge, validation)
     for command in module.app.registered_commands
 }
 for task, names in _BY_TASK.items():
@@ -40,6 +41,11 @@ for task, names in _BY_TASK.items():
 assert not _COMMANDS, "every command needs a task"
 app.add_typer(methods.dalr, name="dalr", rich_help_panel="Neighbouring methods")
 app.add_typer(methods.dasd, name="dasd", rich_help_panel="Neighbouring methods")
+
+
+# Typer would show `<bool>` beside each flag that takes no value, `--help` among them.
+_type_shown = getattr(TyperOption, "display_type_rich", None)
+TyperOption.display_type_rich = lambda self, ctx: None if self.is_flag or not _type_shown else _type_shown(self, ctx)  # type: ignore[method-assign]
 
 
 def _print_version(wanted: bool) -> None:

@@ -30,7 +30,7 @@ def demo(out: Annotated[Path, Option(metavar="DIR", help="The run folder.")] = P
     from ..start import start
 
     with stopping(resumable=True):
-        summary = start(demo_config(out))
+        _, summary = start(demo_config(out))
         assert summary is not None
         show_summary(summary, out)
         print(example(out))
@@ -60,7 +60,7 @@ def run(
     limit: Annotated[int | None, Option(metavar="N", help="A seeded sample of N pairs, in proportion.")] = None,
     sample_seed: flag.SampleSeed = None,
     schema: flag.SchemaName = None,
-    prompts: Annotated[Path | None, Option(metavar="DIR", help="Templates in place of the bundled ones.")] = None,
+    prompts: Annotated[Path | None, Option(metavar="DIR", help="Your own templates, or `none`.")] = None,
     ask: Annotated[str | None, Option(metavar="all|units", help="All units in one reply, or one by one.")] = None,
     thinking_budget: Annotated[int | None, Option(metavar="N", help="End the thinking after N tokens.")] = None,
     budgets: Annotated[str | None, Option(metavar="A,B", help="Of a preview: compare these thinking budgets.")] = None,
@@ -74,7 +74,7 @@ def run(
     verify: Annotated[bool | None, Option("--verify", help="Ask again for the units that a judge doubts.")] = None,
     **shared: Any,
 ) -> None:
-    """Ask the teacher for every input's evidence, then build the shards."""
+    """Ask the teacher for every input's evidence, then build the shards. With no SOURCE: the folder's run again."""
     flags = locals() | shared
     with stopping(resumable=True):
         if context.command.name == "preview":
@@ -83,17 +83,16 @@ def run(
 
         if budgets is not None:
             raise distill.UsageError("--budgets is for `preview`. A run takes one: --thinking-budget N.")
-        if not config and not (source and out):
+        if not config and not out:
             raise distill.UsageError("Give a SOURCE and --out DIR, or a --config file that holds them.")
-        settings = _config(flags)
-        summary = start(settings, ray, workers)
+        settings, summary = start(_config(flags), ray, workers)
     if summary is None:
         print(
             f"Partition {settings.partition} is done. When all are, run: distill build {shlex.quote(str(settings.out))}"
         )
         return
     show_summary(summary, out or settings.out)
-    require_share(summary["pairs"]["written"], summary["pairs"]["read"], settings.min_usable, "pairs")
+    require_share(summary.pairs.written, summary.pairs.read, settings.min_usable, "pairs")
 
 
 @app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
@@ -149,10 +148,10 @@ def _judge(flags: dict[str, Any]) -> dict[str, Any]:
 def _preview(flags: dict[str, Any]) -> None:
     """--limit sizes the sample. A config file's `limit` is that of the run to project."""
     from distill.core.settings import read_toml
+    from distill.judge.settings import JudgeSettings
     from distill.preview.budgets import budgets_text, preview_budgets
     from distill.preview.stage import preview
     from distill.preview.text import preview_text
-    from distill.support.settings import JudgeSettings
 
     if flags["ray"] or flags["workers"]:
         raise distill.UsageError("A preview runs in this process. Leave out --ray and --workers.")
@@ -161,7 +160,7 @@ def _preview(flags: dict[str, Any]) -> None:
         raise distill.UsageError("Give a SOURCE, or a --config file that holds one.")
     # Without --verify, a judge only scores the sample.
     only_scores = _judge(flags) and not (flags["verify"] or file.get("verify"))
-    judge = JudgeSettings._from(_judge(flags), "Wrong option") if only_scores else None
+    judge = JudgeSettings.parse(_judge(flags), "Wrong option") if only_scores else None
     unset = dict.fromkeys(["limit", *(("judge", "judge_endpoint", "calibration") if judge else ())])
     config = _config(flags | unset | {"out": flags["out"] or file.get("out", "outputs/preview")})
     size, out = (

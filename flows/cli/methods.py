@@ -1,6 +1,5 @@
 """The commands of the two neighbouring methods, DALR and DASD. They need the extra `train`."""
 
-import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,10 +9,12 @@ import typer
 from typer import Argument, Option
 
 from distill.core.errors import UsageError, file_errors
+from distill.core.tables import formatted
 from distill.encoders.loading import require_extra
+from distill.methods.text import arms_table, models_table
 
 from . import options as flag
-from .terminal import stopping
+from .terminal import print_json, stopping
 
 dalr = typer.Typer(help="Train a sentence encoder on captioned images (DALR).", no_args_is_help=True)
 dasd = typer.Typer(help="Let a frozen English model take another language (DASD).", no_args_is_help=True)
@@ -62,7 +63,7 @@ def dalr_train(
     source: Captions, out: Out, preset: Preset = "small", sts: Tests = None, as_json: flag.AsJson = False, **flags: Any
 ) -> None:
     """Train, and compare the result with the untrained model on held-out captions."""
-    with _method() as start:
+    with _method(flags) as start:
         _show(start.dalr_train(source, out, preset, sts or [], flags), as_json)
 
 
@@ -76,7 +77,7 @@ def dalr_evaluate(
     **flags: Any,
 ) -> None:
     """Print caption-to-caption Recall@1, and Spearman on STS files."""
-    with _method() as start:
+    with _method(flags) as start:
         if not (source or sts):
             raise UsageError("Give a SOURCE of captions, --sts FILE, or both.")
         _show(start.dalr_evaluate(model, source, sts or [], flags), as_json)
@@ -95,7 +96,7 @@ def dalr_study(
     **flags: Any,
 ) -> None:
     """Train DALR, four ablations and two baselines with each seed, and compare them."""
-    with _method() as start:
+    with _method(flags) as start:
         flag.require_one_form(as_json, format)
         _show_study(
             start.dalr_study(source, out, preset, flag.whole_numbers("--seeds", seeds), sts or [], flags),
@@ -110,7 +111,7 @@ def dasd_train(
     source: Parallel, out: Out, preset: Preset = "small", as_json: flag.AsJson = False, **flags: Any
 ) -> None:
     """Train, and compare the result with the frozen model on held-out pairs."""
-    with _method() as start:
+    with _method(flags) as start:
         _show(start.dasd_train(source, out, preset, flags), as_json)
 
 
@@ -123,7 +124,7 @@ def dasd_evaluate(
     **flags: Any,
 ) -> None:
     """Print Recall@1, 5 and 10 to English and from it, and their mean."""
-    with _method() as start:
+    with _method(flags) as start:
         _show(start.dasd_evaluate(model, source, flags), as_json)
 
 
@@ -139,29 +140,27 @@ def dasd_study(
     **flags: Any,
 ) -> None:
     """Train DASD and two ablations with each seed, compare them, and probe its features."""
-    with _method() as start:
+    with _method(flags) as start:
         flag.require_one_form(as_json, format)
         _show_study(start.dasd_study(source, out, preset, flag.whole_numbers("--seeds", seeds), flags), as_json, format)
 
 
 @contextmanager
-def _method() -> Iterator[Any]:
+def _method(flags: dict[str, Any]) -> Iterator[Any]:
     with stopping(), file_errors():
         require_extra("This method", "accelerate", "sentence_transformers")
-        from .. import start_methods
+        from distill.methods import stage
 
-        yield start_methods
+        flags |= {"subsets": flag.names(flags["subsets"]), "columns": flag.columns_option(flags["columns"])}
+        yield stage
 
 
 def _show(models: Mapping[str, Mapping[str, Any]], as_json: bool) -> None:
-    from .paper_tables import models_table
-    from .tables import formatted
-
-    print(json.dumps(models, indent=2) if as_json else formatted(models_table(models), "text"))
+    print_json(models) if as_json else print(formatted(models_table(models)))
 
 
-def _show_study(report: Mapping[str, Any], as_json: bool, format: str) -> None:
-    from .paper_tables import arms_table
-    from .tables import formatted
+def _show_study(study: Any, as_json: bool, format: str) -> None:
+    from ..study import start_study
 
-    print(json.dumps(report, indent=2) if as_json else formatted(arms_table(report), format))
+    if report := start_study(study):
+        print_json(report) if as_json else print(formatted(arms_table(report), format))

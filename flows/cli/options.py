@@ -19,7 +19,7 @@ def _build(*names: str, help: str, metavar: str | None = None) -> Any:
 
 
 CHECK_FLAGS: SharedFlags = {
-    "skip_checks": (str, Option(metavar="A,B", help="Content checks to turn off; '' for none.")),
+    "skip_checks": (str, Option(metavar="A,B", help="Content checks to turn off, from now on; '' for none.")),
     "language": (str, Option(metavar="CODE", help="The language of the evidence. By default en.")),
 }
 JUDGE_FLAGS: SharedFlags = {
@@ -39,6 +39,9 @@ VARIANT_FLAGS: SharedFlags = {
     ),
     "tokenizer": (str, _build(metavar="NAME_OR_DIR", help="The student's tokenizer, or `none`.")),
     "seed": (int, _build(help="Seeds the Mixed permutations. At first 0.")),
+}
+IMPORT_FLAGS: SharedFlags = {
+    "keep_brackets": (bool, _build("--keep-brackets/--no-keep-brackets", help="Imported units stay as in their file.")),
 }
 BUILD_FLAGS: SharedFlags = {
     **VARIANT_FLAGS,
@@ -114,7 +117,9 @@ def whole_numbers(flag: str, text: str) -> list[int]:
 
 
 def build_options(flags: dict[str, Any]) -> dict[str, Any]:
-    return given(**{name: flags.get(name) for name in BUILD_FLAGS} | {"variants": names(flags["variants"])})
+    return given(
+        **{name: flags.get(name) for name in BUILD_FLAGS | IMPORT_FLAGS} | {"variants": names(flags["variants"])}
+    )
 
 
 def check_options(flags: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """The commands that show what runs have made."""
 
-import json
 from pathlib import Path
 from typing import Annotated
 
@@ -8,9 +7,11 @@ import typer
 from typer import Argument, Option
 
 import distill
+from distill.core.errors import file_errors
+from distill.core.tables import formatted
 
 from .options import AsJson, TableFormat, require_one_form
-from .terminal import stopping
+from .terminal import print_json, stopping
 
 app = typer.Typer()
 
@@ -36,16 +37,29 @@ def compare(
 ) -> None:
     """Set teachers or prompts side by side, on the pairs that their runs share."""
     with stopping():
-        from .paper_tables import comparison_table
-        from .printing import comparison_text, verdicts_text
-        from .tables import formatted
+        from distill import pipeline
+        from distill.report.comparison_table import comparison_table, comparison_text
 
         require_one_form(as_json, format)
-        comparison = distill.compare(*folders, to=to, images=images)
+        comparison = pipeline.compare(*folders, to=to, images=images)
     if as_json:
-        print(json.dumps(comparison, indent=2))
-    elif format != "text":
-        print(formatted(comparison_table(comparison), format))
-    else:
-        page = f"Evidence side by side: {comparison['page']}"
-        print(comparison_text(comparison), page, verdicts_text(comparison), sep="\n\n")
+        return print_json(comparison)
+    print(comparison_text(comparison) if format == "text" else formatted(comparison_table(comparison), format))
+
+
+@app.command()
+def status(folder: Annotated[Path, Argument(metavar="DIR", help="A run folder.")], as_json: AsJson = False) -> None:
+    """Say how far a run is, what it has cost, and how long it has left. It disturbs no run."""
+    with stopping(), file_errors():
+        from distill.shards.status import run_status
+        from distill.shards.text import status_text
+
+        found = run_status(folder.expanduser())
+    print_json(found) if as_json else print(status_text(found))
+
+
+@app.command()
+def describe(folder: Annotated[Path, Argument(metavar="DIR", help="A run folder, a build or a replicate.")]) -> None:
+    """Print a methods paragraph for a paper, with settings, counts, seeds and versions."""
+    with stopping():
+        print(distill.describe(folder))

@@ -9,7 +9,6 @@ import typer
 from typer import Argument, Option
 
 import distill
-from distill.store.folder import replicate_folder
 
 from . import options as flag
 from .options import build_options, check_options, given
@@ -19,7 +18,7 @@ app = typer.Typer()
 
 
 @app.command()
-@flag.with_flags(flag.CHECK_FLAGS | flag.BUILD_FLAGS)
+@flag.with_flags(flag.CHECK_FLAGS | flag.BUILD_FLAGS | flag.IMPORT_FLAGS)
 def build(
     folder: Annotated[Path, Argument(metavar="DIR", help="A run folder, finished or not.")],
     out: Annotated[Path | None, Option(metavar="DIR", help="Write here, and leave the run's own shards.")] = None,
@@ -32,18 +31,22 @@ def build(
         str | None, Option(metavar="FILE.jsonl", help="Corrections, as `review` saves them. They stay until `none`.")
     ] = None,
     seeds: Annotated[
-        str | None, Option(metavar="A,B", help="Also make the Mixed variants with each seed, in replicates/seedA/.")
+        str | None, Option(metavar="A,B", help="Add Mixed replicates, in replicates/seedA/. They stay until `none`.")
     ] = None,
+    listing: Annotated[str | None, Option(metavar="ID", help="With --out: the pairs of an earlier run here.")] = None,
     **shared: Any,
 ) -> None:
     """Make shards from the stored replies. Needs no teacher."""
     with stopping():
-        chosen = given(out=out, images=images, schema=schema, match=match, edits=edits) | build_options(shared)
-        replicates = [] if seeds is None else flag.whole_numbers("--seeds", seeds)
-        summary = distill.build(folder, checks=check_options(shared), seeds=replicates, **chosen)
+        from distill import pipeline
+        from distill.store.folder import replicates_of
+
+        chosen = given(out=out, images=images, schema=schema, match=match, edits=edits, listing=listing)
+        chosen |= given(seeds=seeds if seeds in (None, "none") else flag.whole_numbers("--seeds", str(seeds)))
+        summary = pipeline.build(folder, checks=check_options(shared), **chosen, **build_options(shared))
     show_summary(summary, out or folder, reported=False)
-    for seed in replicates:
-        print(f"replicate  {replicate_folder(out or folder, seed)}")
+    for replicate in replicates_of(out or folder).values():
+        print(f"replicate  {replicate}")
 
 
 @app.command()
@@ -69,7 +72,7 @@ def mine(
 
 
 @app.command("import")
-@flag.with_flags(flag.CHECK_FLAGS | flag.VARIANT_FLAGS)
+@flag.with_flags(flag.CHECK_FLAGS | flag.VARIANT_FLAGS | flag.IMPORT_FLAGS)
 def import_(
     file: Annotated[Path, Argument(metavar="FILE.json", help="Targets in the authors' format.")],
     out: Annotated[Path, Option(metavar="DIR", help="The run folder to make.")],
@@ -79,8 +82,12 @@ def import_(
 ) -> None:
     """Make a run folder and its shards from targets that you hold. Needs no teacher and no images."""
     with stopping():
+        from distill import pipeline
+
         chosen = given(schema=schema) | build_options(shared)
-        summary = distill.import_records(file, out, keep_unusable=keep_unusable, checks=check_options(shared), **chosen)
+        summary = pipeline.import_records(
+            file, out, keep_unusable=keep_unusable, checks=check_options(shared), **chosen
+        )
     show_summary(summary, out, reported=False)
 
 
@@ -91,10 +98,11 @@ def export(
     format: Annotated[str, Option(metavar="authors|parquet", help="For their trainer, or for the hub.")] = "authors",
     variant: Annotated[str | None, Option(metavar="NAME", help="By default semantic-boundary; parquet: all.")] = None,
     block_size: Annotated[int | None, Option(metavar="N", help="Shuffle, in blocks of N from one subset.")] = None,
-    seed: Annotated[int, Option(min=0, max=2**63 - 1, help="Seeds that shuffle.")] = 0,
+    seed: Annotated[int | None, Option(metavar="N", min=0, max=2**63 - 1, help="Seeds that shuffle.")] = None,
     instruction: Annotated[Path | None, Option(metavar="FILE.j2", help="The end of each human turn.")] = None,
     images: Annotated[Path | None, Option(metavar="ROOT", help="Where tables with images in them are now.")] = None,
     force: Annotated[bool, Option("--force", help="Export what the authors' trainer would misread.")] = False,
+    license: Annotated[str | None, Option(metavar="ID", help="For the hub's card, such as cc-by-4.0.")] = None,
 ) -> None:
     """Write one variant in the authors' format, or all as Parquet for the hub."""
     flags = dict(locals())

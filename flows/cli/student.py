@@ -11,7 +11,8 @@ from typer import Argument, Option
 
 from distill.core.errors import UsageError, file_errors, log
 from distill.core.records import KINDS
-from distill.student import _require_extra, processes
+from distill.student import require_student_extra
+from distill.training import processes
 
 from .options import (
     AsJson,
@@ -139,6 +140,7 @@ def evaluate(
     """Print a student's Recall@1. The same command again resumes."""
     flags = dict(locals())
     with _student_command():
+        from distill.store.folder import require_outside_runs
         from distill.student.evaluation.stage import Evaluation
         from distill.student.evaluation.text import evaluation_text
         from distill.student.record import read_record
@@ -147,6 +149,8 @@ def evaluate(
         tokens = record.choose(names(readouts))
         if generations and (generations.suffix != ".jsonl" or generations.resolve() == Path(source).resolve()):
             raise UsageError("--generations takes a .jsonl file of its own.")
+        for flag, path in given(**{"--generations": generations, "--cache": cache}).items():
+            require_outside_runs(path, flag)
         settings = _encode_settings(flags)
         evaluation = Evaluation(student, _evaluation_set(source, images, flags), settings, cache)
         if processes.rank():
@@ -180,14 +184,14 @@ def embed(
     with _student_command():
         from distill.sources.pairs import Sample
         from distill.sources.tables.values import plain_name
-        from distill.student import embedding
+        from distill.student import vector_files
         from distill.student.backend import Backend
 
         if qry_kind and plain_name(qry_kind) not in KINDS:
             raise UsageError(f"--qry-kind is one of {', '.join(KINDS)}.")
         backend = Backend(student, _encode_settings(flags))
         tokens, opened = backend.record.choose(names(readouts)), _source(source, images, flags)
-        counts = embedding.embed(backend, tokens, opened, Sample(limit, sample_seed), to)
+        counts = vector_files.embed(backend, tokens, opened, Sample(limit, sample_seed), to)
     _show(f"inputs     {', '.join(f'{count:,} {name}' for name, count in counts.items())}")
     _show(f"vectors    {to}")
 
@@ -217,20 +221,20 @@ def study(
     """Train and evaluate the six variants alike, and print their table with the interaction."""
     flags = locals() | shared
     with _student_command():
+        from distill.core.tables import formatted
         from distill.student.data.shards import Shards, find_variant
-        from distill.student.evaluation.text import study_text
-        from distill.student.study import Study
+        from distill.student.evaluation.text import study_table, study_text
+        from distill.student.study import VariantStudy
         from distill.targets.variants import VARIANTS
 
-        from ..start_study import start_study
-        from .paper_tables import study_table
-        from .tables import formatted
+        from ..study import start_study
 
         if cell not in (None, *VARIANTS):
             raise UsageError(f"No cell {cell!r}. The cells are {', '.join(VARIANTS)}.")
         require_one_form(as_json, format)
         chosen_seeds = sorted(whole_numbers("--seeds", seeds))
-        planned = Study(
+        planned = VariantStudy(
+            arms=VARIANTS,
             out=out or folder / "study",
             training=_train_settings(flags),
             shards={variant: Shards(find_variant(folder, variant), flags["images"]) for variant in VARIANTS},
@@ -251,21 +255,21 @@ def _student_command() -> Iterator[None]:
     if processes.rank():
         log.setLevel("WARNING")
     with stopping(), file_errors():
-        _require_extra()
+        require_student_extra()
         yield
 
 
 def _train_settings(flags: dict[str, Any]) -> "TrainSettings":
     from distill.student.settings import TrainSettings
 
-    return TrainSettings._from(given(**{name: flags.get(name) for name in TrainSettings.model_fields}), "Wrong option")
+    return TrainSettings.parse(given(**{name: flags.get(name) for name in TrainSettings.model_fields}), "Wrong option")
 
 
 def _encode_settings(flags: dict[str, Any]) -> "EncodeSettings":
     from distill.student.settings import EncodeSettings
 
     chosen = {name: flags[name] for name in ("batch_size", "max_new_tokens", "bf16")}
-    return EncodeSettings._from(given(**chosen, endpoints=flags["endpoint"]), "Wrong option")
+    return EncodeSettings.parse(given(**chosen, endpoints=flags["endpoint"]), "Wrong option")
 
 
 def _source(name: str, images: Path | None, flags: dict[str, Any]) -> "Source":

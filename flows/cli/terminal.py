@@ -1,30 +1,38 @@
 """How a command ends: what it prints, and its exit status."""
 
+from __future__ import annotations
+
+import json
 import os
 import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import typer
 
 import distill
 from distill.core.errors import log
 
-
-def show_summary(summary: dict[str, Any], out: Path, reported: bool = True) -> None:
+if TYPE_CHECKING:
     from distill.shards.summary import Summary
+
+
+def show_summary(summary: Summary, out: Path, reported: bool = True) -> None:
+    from distill.shards.text import summary_text
     from distill.store.folder import REPORT, is_run
 
-    from .printing import summary_text
-
-    print(summary_text(Summary(**summary)), f"shards     {out / 'shards'}", sep="\n")
+    print(summary_text(summary), f"shards     {out / 'shards'}", sep="\n")
     if reported:
         print(f"report     {out / REPORT}")
     elif is_run(out):
         print(f"report     to see this build: distill report {shlex.quote(str(out))}")
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2, default=lambda result: result.as_dict()))
 
 
 def require_share(usable: int, total: int, least: float, what: str) -> None:

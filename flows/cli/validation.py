@@ -1,6 +1,5 @@
-"""The command that measures format rates and audits the controls."""
+"""The commands that check what they are given: a source, or targets and their controls."""
 
-import json
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,9 +8,10 @@ from typer import Argument, Option
 
 import distill
 from distill.core.errors import log
+from distill.core.tables import formatted
 
 from . import options as flag
-from .terminal import require_share, stopping
+from .terminal import print_json, require_share, stopping
 
 app = typer.Typer()
 
@@ -34,24 +34,20 @@ def validate(
     """Print the well-formed and usable rates, and audit the controls."""
     options = flag.given(field=field, variant=variant, schema=schema, checks=flag.check_options(shared))
     with stopping():
-        from distill.validation.rates import Validation
-
-        from .paper_tables import validation_table
-        from .printing import report_text
-        from .tables import formatted
+        from distill import pipeline
+        from distill.validation.text import validation_table, validation_text
 
         flag.require_one_form(as_json, format)
         if problems and len(paths) > 1:
             raise distill.UsageError("--problems takes one PATH.")
         for path in (path for path in paths if not path.expanduser().exists()):  # before minutes go into the others
             raise distill.UsageError(f"No such file or folder: {path}")
-        found = {str(path): distill.validate(path, problems=problems, **options) for path in dict.fromkeys(paths)}
-    reports = {path: Validation(**report) for path, report in found.items()}
+        reports = {str(path): pipeline.validate(path, problems=problems, **options) for path in dict.fromkeys(paths)}
     if as_json:
-        listed = [{"path": path} | report for path, report in found.items()]
-        print(json.dumps(listed if len(paths) > 1 else found[str(paths[0])], indent=2))
+        listed = [{"path": path} | report.as_dict() for path, report in reports.items()]
+        print_json(listed if len(paths) > 1 else reports[str(paths[0])])
     elif format == "text" and len(paths) == 1:
-        print(report_text(*reports.values()))
+        print(validation_text(*reports.values()))
     else:
         print(formatted(validation_table(reports), format))
     if failed := [path for path, report in reports.items() if report.audit and not report.audit.passed]:
@@ -59,3 +55,37 @@ def validate(
         raise typer.Exit(1)
     for name, report in reports.items():
         require_share(report.usable, report.total, min_usable or 0, f"{report.counted} of {name}")
+
+
+@app.command()
+def check(
+    source: Annotated[str, Argument(help=flag.SOURCE_HELP)],
+    images: flag.Images = None,
+    subsets: flag.Subsets = None,
+    split: flag.Split = None,
+    columns: flag.Columns = None,
+    qry_kind: flag.QryKind = None,
+    limit: Annotated[int | None, Option(metavar="N", min=1, help="Only the sample that a run would take.")] = None,
+    sample_seed: flag.SampleSeed = None,
+    as_json: flag.AsJson = False,
+    min_usable: Annotated[float, Option(metavar="X", min=0, max=1, help="Exit 1 under this share of pairs.")] = 0.9,
+) -> None:
+    """Count a source's pairs and inputs, and name every bad row and image. Needs no teacher."""
+    with stopping():
+        from distill.preview.check import check_text
+
+        found = distill.check(
+            source,
+            images=images,
+            subsets=flag.names(subsets),
+            split=split,
+            columns=flag.columns_option(columns),
+            qry_kind=qry_kind,
+            limit=limit,
+            sample_seed=sample_seed or 0,
+        )
+        print_json(found) if as_json else print(check_text(found))
+        if lacking := found["lacking_images"]:
+            others = f" So are those of {', '.join(list(lacking)[1:])}." if len(set(lacking.values())) > 1 else ""
+            raise distill.UsageError(next(iter(lacking.values())) + others)
+    require_share(found["pairs"]["usable"], found["pairs"]["read"], min_usable, "pairs")

@@ -100,15 +100,18 @@ def test_the_flags_reach_the_run_and_need_verify(cli, run, teacher, judge, sourc
     assert len(shard_rows(out)) == 5
 
 
-def test_min_support_follows_the_latest_judge_and_turning_it_off_brings_the_revisions_back(
+def test_min_support_follows_the_latest_judge_of_the_whole_run_and_turning_it_off_brings_the_revisions_back(
     run_verified, verify, teacher, judge, out
 ):
     teacher.script = details("a unicorn", "a plain mug")
     run_verified()
     rows = shard_rows(out)
     judge.model = "another"
+    judge.script = lambda call: says(0.1)
     verify(limit=1)
-    assert distill.build(out, min_support=0.5)["pairs"]["pending"] == 6
+    assert distill.build(out, min_support=0.5)["pairs"]["written"] == 6
+    verify()
+    assert distill.build(out)["pairs"]["written"] == 6 == distill.build(out, min_support=0.5)["pairs"]["dropped"]
     distill.build(out, min_support=0)
     assert shard_rows(out) == rows
 

@@ -8,7 +8,7 @@ import sys
 import pytest
 from samples import ROOT
 
-from distill.annotate.prompts import render_prompts
+from distill.annotate.prompts import read_templates, render_prompts
 from distill.annotate.recipes import recipes
 from distill.core.ids import input_id
 from distill.core.teacher_settings import Sampling, TeacherConfig
@@ -45,7 +45,10 @@ RELEASED = {
 
 def recipe_ids(teacher):
     schema = load_schema("k5")
-    return {kind: recipe.id for kind, recipe in recipes(render_prompts(schema, "en", None), schema, teacher).items()}
+    return {
+        kind: recipe.id
+        for kind, recipe in recipes(render_prompts(schema, "en", read_templates(None)), schema, teacher).items()
+    }
 
 
 @pytest.mark.parametrize("name", RELEASED)

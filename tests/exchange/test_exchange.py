@@ -12,6 +12,7 @@ from samples import TOKENS, caption_rows, picture, read_lines, row, shard_rows, 
 
 import distill
 from distill import UsageError
+from distill.core.files import sha256_of
 
 
 def side(text, image, answer):
@@ -134,7 +135,7 @@ def test_export_refuses_what_the_trainer_would_misread(run, teacher, out, tmp_pa
     with pytest.raises(UsageError, match="knows only the tokens"):
         distill.export(out, to)
     teacher.model, teacher.script = "another", lambda call: target(detail="🫖🍵☕🥄🧂🥛🍯🍋🫚🧁🍪🥐🍞🧈🥚")
-    run()
+    run(schema="k5")
     with pytest.raises(UsageError, match="12 of 12 targets would get other ids"):
         distill.export(out, to, variant="semantic-distributed")
     assert distill.validate(out)["audit"]["passed"]
@@ -168,3 +169,41 @@ def test_an_import_that_gives_no_pair_fails_says_why_and_writes_nothing(cli, tmp
     assert "gives no pair (1 malformed, 1 refusal)" in cli("import", "bad.json", "--out", "run", status=2).stderr
     assert not (tmp_path / "run/manifest.json").exists()
     assert distill.import_records(tmp_path / "bad.json", tmp_path / "run", keep_unusable=True)["pairs"]["written"] == 1
+
+
+def test_a_mixed_export_can_differ_from_the_imported_file_in_nothing_but_the_order(out, tmp_path):
+    def turns(records, number):
+        return [each[role]["conversations"][number]["value"] for each in records for role in ("qry", "pos")]
+
+    def spans(records):
+        return [sorted(line.rpartition(" ")[0] for line in text.split("\n")) for text in turns(records, 1)]
+
+    theirs = [record(n, "AB"[n % 2]) for n in range(6)]
+    theirs[3]["qry"]["conversations"][0]["value"] += " Be brief."
+    theirs[4]["pos"]["conversations"][0]["value"] = "<image>\nA turn with no instruction."
+    (file := tmp_path / "theirs.json").write_text(json.dumps(theirs))
+    distill.import_records(file, out)
+    distill.export(out, to := tmp_path / "data/train.json")
+    assert turns(json.loads(to.read_text()), 0) == turns(theirs, 0) and json.loads(to.read_text()) != theirs
+    distill.build(out, keep_brackets=True, seeds=[1])
+    distill.export(out, to)
+    assert json.loads(to.read_text()) == theirs and distill.validate(out)["audit"]["passed"]
+    distill.export(out / "replicates/seed1", to, variant="mixed-boundary")
+    mixed = json.loads(to.read_text())
+    assert (turns(mixed, 0), spans(mixed)) == (turns(theirs, 0), spans(theirs)) and mixed != theirs
+    assert sha256_of(file) in distill.describe(out)
+
+
+def test_validate_knows_the_variant_of_our_export_until_the_file_changes(run, out, tmp_path):
+    run(schema="k3")
+    distill.export(out, to := tmp_path / "train.json", variant="mixed-boundary", force=True)
+    found = distill.validate(to)
+    assert (found["usable"], found["well_formed"], found["teacher_well_formed_rate"]) == (12, 12, 1)
+    to.write_text(json.dumps([record(1)]))
+    assert distill.validate(to)["usable"] == 2
+
+
+@pytest.mark.parametrize("format", ["authors", "parquet"])
+def test_a_seed_that_would_shuffle_nothing_is_an_error(cli, run, out, format):
+    run()
+    assert "distill build --seed" in cli("export", out, "--to", "x", "--format", format, "--seed", 0, status=2).stderr

@@ -93,3 +93,25 @@ def test_shards_from_before_the_card_can_be_exported(tmp_path):
     old = ROOT / "tests/data/run-v1"
     assert distill.export(old, tmp_path / "hub", format="parquet") == 3
     assert load_dataset(str(tmp_path / "hub"), split="train", cache_dir=tmp_path / "cache").to_list() == shard_rows(old)
+
+
+def test_an_export_carries_the_sources_licence_files_and_the_users_licence(run, source, out, tmp_path, caplog):
+    run(build={"embed_images": True})
+    distill.export(out, hub := tmp_path / "hub", format="parquet")
+    assert caplog.text.count("holds images and no licence") == 1
+    distill.export(out, hub, format="parquet", license="CC-BY-4.0")
+    assert "\nlicense: cc-by-4.0\n" in (hub / "README.md").read_text().split("---")[1]
+    for name in ("LICENSE", "LICENCES.tsv", "license_plate.jpg"):
+        (source / name).write_text(f"terms in {name}")
+    run()
+    distill.build(out, out=tmp_path / "other")
+    shutil.rmtree(source)
+    distill.export(tmp_path / "other", hub, format="parquet")
+    assert {path.name for path in hub.iterdir() if path.is_file()} == {"README.md", "LICENSE", "LICENCES.tsv"}
+    assert (hub / "LICENSE").read_text() == "terms in LICENSE" and caplog.text.count("no licence") == 1
+    with pytest.raises(UsageError, match="one of the hub's ids"):
+        distill.export(out, hub, format="parquet", license="mit\ntags: []")
+    (own := tmp_path / "own").mkdir()
+    (own / "LICENSE").write_text("mine")
+    with pytest.raises(UsageError, match="LICENSE, which is not from an export"):
+        distill.export(out, own, format="parquet")

@@ -25,7 +25,7 @@ def test_a_run_is_a_flow_on_the_users_prefect_server_and_flags_override_the_file
     assert "3 read, 3 written" in done.stdout
     assert "usable 100.0%" in done.stderr and "tok/s" in done.stderr
     assert len(shard_rows(tmp_path / "deep/my-flow", "mixed-boundary")[0]["qry_order"]) == 3
-    assert json.loads((tmp_path / "deep/my-flow/manifest.json").read_text())["build"]["seed"] == 4
+    assert json.loads((tmp_path / "deep/my-flow/build.json").read_text())["options"]["seed"] == 4
     query = json.dumps({"flow_runs": {"name": {"any_": ["my-flow"]}}}).encode()
     request = urllib.request.Request(f"{prefect_url}/flow_runs/filter", query, {"Content-Type": "application/json"})
     with urllib.request.urlopen(request) as response:
@@ -124,5 +124,6 @@ def test_the_json_schemas_are_current(name):
 def test_the_version_is_printed_and_the_help_groups_commands_by_task(cli):
     assert cli("--version").stdout == f"evialign-distill {version('evialign-distill')}\n"
     said = cli("--help").stdout
+    assert "<bool>" not in said + cli("run", "--help").stdout
     places = [said.index(word) for word in ("Make targets", " status ", "Find false evidence", " verify ", " study ")]
     assert places == sorted(places)

@@ -6,12 +6,12 @@ import json
 import shutil
 
 import pytest
-from distill.flows.cli.tables import formatted, share
 from samples import ROOT, contents, shard_rows
 from standins.server import evidence_for
 
 import distill
 from distill import UsageError
+from distill.core.tables import formatted, share
 
 NAMES = ["=1+1", "a|b_c <i>*", "[1] 50% & \\x", "two\nlines"]
 

@@ -118,7 +118,7 @@ def test_stores_of_machines_that_share_no_disk_are_merged_by_copying(ask, source
 )
 def test_a_build_says_which_partition_was_asked_in_another_way(ask, out, caplog, change, cause):
     ask("0/2", **change)
-    ask("1/2")
+    ask("1/2", schema="k5")
     assert distill.build(out)["pairs"]["pending"]
     (warning,) = (line for line in caplog.messages if line.startswith("Partition"))
     assert warning.startswith("Partition 0/2") and cause in warning

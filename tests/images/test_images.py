@@ -15,8 +15,8 @@ from samples import caption_rows, picture, read_lines, row, snapshot, write_line
 
 from distill import UsageError
 from distill.core.teacher_settings import ImageSettings
-from distill.images.fitting import as_jpeg
-from distill.images.folder import MAX_BYTES, ImageFault, ImageFolder
+from distill.images.fitting import ImageFault, as_jpeg
+from distill.images.folder import MAX_BYTES, ImageFolder
 from distill.sources.source import open_source
 
 PATHS = [f"images/CIRR/Train/{n}.jpg" for n in range(10)]

@@ -51,7 +51,7 @@ def test_work_from_the_keyboard_outlives_a_reload_and_builds(browser, page, out,
     browser.press("s")
     wait_for((saved := tmp_path / "edits.jsonl").exists)
     edit, exclusion = (
-        {"input": before[4]["qry_id"], "units": {"Detail": "six jugs"}},
+        {"input": before[4]["qry_id"], "units": {"Detail": "six jugs"}, "was": {"Detail": "a unicorn"}},
         {"pair": before[1]["pair_id"], "exclude": True},
     )
     assert read_lines(saved) == [edit, exclusion]

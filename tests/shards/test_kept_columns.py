@@ -93,3 +93,47 @@ def test_a_type_that_datasets_cannot_load_is_refused(run, tmp_path):
 
 def test_every_column_of_ours_is_reserved():
     assert {*COLUMNS, "qry", "pos"} == OUR_NAMES
+
+
+@pytest.mark.parametrize(
+    ("column", "exported"),
+    [
+        (pa.array(["a", None], pa.string_view()), "a"),
+        (pa.array([["a"], None], pa.list_(pa.string_view())), ["a"]),
+        (pa.array([1_000_000_001, None], pa.time64("ns")), "00:00:01.000000001"),
+        (pa.array([{"at": 7}, None], pa.struct({"at": pa.time64("ns")})), {"at": "00:00:00.000000007"}),
+        (pa.array([1_000_000_001, None], pa.timestamp("ns")), "1970-01-01 00:00:01.000000001"),
+        (pa.array([1_000_000_001, None], pa.duration("ns")), "0 days 00:00:01.000000001"),
+        (pa.array([bytes(16), None], pa.uuid()), None),
+        (pa.array([{}, {}]), None),
+    ],
+)
+def test_a_rare_type_is_carried_whole_or_refused_before_anything_is_asked(
+    run, teacher, out, tmp_path, column, exported
+):
+    table = pa.Table.from_pylist(text_rows(2)).append_column("own", column)
+    with pa.ipc.new_file(source := tmp_path / "pairs.arrow", table.schema) as writer:
+        writer.write(table)
+    if exported is None:
+        with pytest.raises(UsageError, match="own cannot be kept"):
+            run(source=source, keep_columns=["own"])
+        assert not teacher.calls
+        return
+    run(source=source, keep_columns=["own"])
+    distill.export(out, tmp_path / "hub", format="parquet")
+    for found in (
+        load_from_disk(out / "shards/mixed-boundary").data.table,
+        pq.read_table(tmp_path / "hub/mixed-boundary"),
+    ):
+        assert found["own"].combine_chunks().equals(column.cast(found["own"].type))
+    distill.export(out, tmp_path / "train.json")
+    assert [each["own"] for each in json.loads((tmp_path / "train.json").read_text())] == [exported, None]
+
+
+def test_an_empty_object_in_json_is_refused(run, teacher, tmp_path):
+    with pytest.raises(UsageError, match="own cannot be kept"):
+        run(
+            source=write_lines(tmp_path / "p.jsonl", [each | {"own": {}} for each in text_rows(2)]),
+            keep_columns=["own"],
+        )
+    assert not teacher.calls

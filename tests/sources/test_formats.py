@@ -223,7 +223,8 @@ def test_a_query_gets_the_kind_that_its_row_or_the_flag_names(run, teacher, fold
     assert sorted(call.text[-6:] for call in teacher.calls if "wanted result" in call.opening) == [" night", "by day"]
     named, usual = shard_rows(out)[:2]
     assert named["qry_id"] != usual["qry_id"] and named["qry_target"] != usual["qry_target"]
-    run(source=path)
+    assert run(source=path)["requests"] == len(teacher.calls) == 5
+    run(source=path, qry_kind="image_text")
     assert shard_rows(out)[:2] == [named, usual] and len(teacher.calls) == 6
 
 

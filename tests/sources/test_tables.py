@@ -16,6 +16,7 @@ from samples import picture, read_lines, row, shard_rows, write_lines
 
 import distill
 from distill import UsageError
+from distill.core.text_files import read_text
 from distill.images.folder import ImageFolder
 from distill.sources.pairs import read_pairs
 from distill.sources.source import open_source
@@ -124,6 +125,18 @@ def test_an_array_longer_than_one_read_is_read_whole(tmp_path):
     assert [pair.fields.qry.split()[0] for pair in read(tmp_path / "t.json")] == list(map(str, range(1000)))
 
 
+@pytest.mark.parametrize("plain_lines", [0, 20_000])
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [(text, encoding) for text in ("dog’s", "5 €", "é", "“a” – b…", "Größe") for encoding in ("cp1252", "utf-8")]
+    + [("黑色的狗", "utf-8"), ("a", "utf-8")],
+)
+def test_one_odd_character_anywhere_is_read_rightly(tmp_path, text, encoding, plain_lines):
+    whole = "qry,pos_text\n" + "plain,text\n" * plain_lines + f"see {text},b\n"
+    (tmp_path / "t.csv").write_bytes(whole.encode(encoding))
+    assert read_text(tmp_path / "t.csv") == whole
+
+
 def test_the_whole_file_decides_its_encoding_and_not_its_start(tmp_path):
     (tmp_path / "t.csv").write_bytes(b"qry,pos_text\n" + b"plain,text\n" * 9000 + "crème,brûlée\n".encode("cp1252"))
     assert read(tmp_path / "t.csv")[-1].fields.pos_text == "brûlée"
@@ -149,12 +162,12 @@ def test_own_columns_are_mapped_in_any_case_and_either_way_round(folder, clean):
         ("t.csv", b"qry,pos_text\na,b\n", {"question": "q"}, "the fields are qry, "),
         ("t.csv", b"qry,pos_text,QRY\na,b,c\n", {}, "two columns named"),
         ("t.csv", b"qry,pos_text,pos_imgpath\na,b,c\n", {}, "but has pos_imgpath. Give --columns"),
-        ("t.csv", "qry,pos_text\né,a\n".encode() + b"\xe9,b\n", {}, "line 2 is UTF-8, and line 3 is not. Save"),
-        ("t.csv", "qry,pos_text\nкрасный чайник,b\n".encode("cp1251"), {}, "line 2, is neither UTF-8 nor Windows"),
-        ("t.csv", "qry,pos_text\ncafé,b\n".encode("mac_roman"), {}, "line 2, is neither UTF-8 nor Windows"),
-        ("t.csv", "qry,pos_text\ndog’s,b\n".encode("mac_roman"), {}, "line 2, is neither"),
-        ("t.csv", "qry,pos_text\ncafé,b\n".encode("cp850"), {}, "line 2, is neither"),
-        ("t.csv", "qry,pos_text\n검은 개,b\n".encode("cp949"), {}, "line 2, is neither"),
+        ("t.csv", "qry,pos_text\né,a\n".encode() + b"\xe9,b\n", {}, "mixes encodings.* Save"),
+        ("t.csv", "qry,pos_text\ncafé,b\n".encode("mac_roman"), {}, "other than Windows-1252"),
+        ("t.csv", "qry,pos_text\ndog’s,b\n".encode("mac_roman"), {}, "other than Windows-1252"),
+        ("t.csv", "qry,pos_text\nкрасный чайник,b\n".encode("cp1251"), {}, "other than Windows-1252"),
+        ("t.csv", "qry,pos_text\n검은 개,b\n".encode("cp949"), {}, "other than Windows-1252"),
+        ("t.csv", "qry,pos_text\ncafé,b\n".encode("cp850"), {}, "other than Windows-1252"),
         *(
             ("t.csv", b"qry,pos_text,%b\na,b,c\n" % name, {}, "but has")
             for name in (b"query_image", b"tgt_img", b"Image")

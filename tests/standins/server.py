@@ -93,7 +93,7 @@ class StandIn:
     def __init__(self):
         self.model, self.root, self.context = "teacher", None, 16384
         self.grammar_field, self.budget = "structured_outputs", "honoured"  # or "ignored", or "refused"
-        self.key = None
+        self.key = self.version = None
         self.api_path, self.lists_models, self.takes_top_k_0 = "/v1", True, True
         self.slots = None  # with a number, there are /metrics
         self.delay_s = self.probe_delay_s = 0
@@ -128,6 +128,7 @@ class StandIn:
         app = web.Application(client_max_size=1 << 26, middlewares=[self._mortal])
         app.router.add_get(f"{self.api_path}/models", self._models)
         app.router.add_get("/metrics", self._metrics)
+        app.router.add_get("/version", self._version)
         app.router.add_get("/health", self._health)
         app.router.add_post(f"{self.api_path}/chat/completions", self._chat)
         app.router.add_route("*", "/{other:.*}", self._not_found)
@@ -159,6 +160,9 @@ class StandIn:
     async def _health(self, request):
         return web.Response()
 
+    async def _version(self, request):
+        return web.json_response({"version": self.version}) if self.version else await self._not_found(request)
+
     async def _not_found(self, request):
         return web.json_response({"detail": "Not Found"}, status=404)
 
@@ -166,7 +170,7 @@ class StandIn:
         self._unauthorized(request)
         if not self.lists_models:
             return await self._not_found(request)
-        card = {"id": self.model, "root": self.root or self.model, "max_model_len": self.context}
+        card = {"id": self.model, "root": self.root or self.model, "max_model_len": self.context, "owned_by": "vllm"}
         return web.json_response({"data": [card]})
 
     async def _metrics(self, request):

@@ -6,7 +6,7 @@ import time
 
 import pytest
 from samples import ROOT, api_process, caption_rows, contents, records, snapshot, wait_for
-from standins.server import HANG
+from standins.server import HANG, evidence_for
 
 import distill
 from distill import UsageError
@@ -65,7 +65,7 @@ def test_partitions_add_up_and_one_that_has_not_begun_counts_as_left(teacher, tm
 
     half = ask(partition="0/2")
     assert (half["state"], half["partitions"]) == ("stopped", {"running": 0, "stopped": 1, "done": 1})
-    assert (half["inputs"]["done"], half["inputs"]["left"]) == (len(records(out)), 20)
+    assert (half["inputs"]["done"], half["inputs"]["left"]) == (len(records(out)), 40 - len(records(out)))
     whole = ask(partition="1/2")
     assert (whole["state"], whole["built"], whole["inputs"]["done"]) == ("done", False, 40)
     assert ask(partition="0/4")["state"] == "done"
@@ -90,3 +90,25 @@ def test_a_released_run_has_a_status_but_no_time(tmp_path):
     assert (found["state"], found["asking_seconds"], found["tokens"]) == ("done", None, summary["tokens"])
     with pytest.raises(UsageError, match="is not a run folder"):
         distill.status(tmp_path)
+
+
+def test_it_agrees_with_a_build_after_stricter_checks_and_under_a_new_recipe(run, teacher, source, out):
+    def agrees():
+        found, summary = distill.status(out), distill.build(out, out=out / "other")
+        assert all(found["inputs"][name] == summary["inputs"][name] for name in ("usable", "dropped"))
+        assert (found["requests"], found["tokens"], found["inputs"]["total"]) == (
+            summary["requests"],
+            summary["tokens"],
+            12,
+        )
+        return found["built"]
+
+    teacher.script = lambda call: (
+        evidence_for(call, detail="one two three four five six seven eight") if not call.rung else None
+    )
+    run()
+    distill.ask(distill.Config(out=out, checks={"max_unit_words": 7}), progress=False)
+    assert not agrees() and distill.build(out)["inputs"]["usable_by_rung"] == {"1": 12} and agrees()
+    for partition in ("0/2", "1/2"):
+        distill.ask(distill.Config(out=out, thinking_budget=64, partition=partition), progress=False)
+        assert not agrees()

@@ -10,9 +10,7 @@ from samples import ROOT, all_kinds, caption_rows, contents, picture, records, s
 import distill
 from distill import UsageError
 from distill.core.records import Reply
-from distill.store.entries import saved_entries
 from distill.store.lock import locked
-from distill.store.manifest import read_manifest
 from distill.store.replies import Key, ReplyWriter
 
 
@@ -117,7 +115,7 @@ def test_a_changed_recipe_asks_again_for_exactly_what_it_touches(run, teacher, t
     assert warned_first == [True] * touched
     assert len(targets() - before) == touched
     teacher.model = "teacher"
-    run(source=source)
+    run(source=source, prompts="none", teacher={})
     assert (len(teacher.calls), contents(out / "shards")) == (4 + touched, shards)
 
 
@@ -142,7 +140,7 @@ def test_what_is_no_part_of_the_recipe_asks_for_nothing(run, teacher):
 def test_a_stricter_check_sends_stored_replies_on_to_repair(run, teacher):
     teacher.script = lambda call: target(detail="a <image> tag") if "caption 0" in call.text and not call.rung else None
     assert run(checks={"skip": ["reserved_token"]})["inputs"]["usable_by_rung"] == {"0": 12}
-    assert (run()["inputs"]["usable_by_rung"], len(teacher.calls)) == ({"0": 11, "1": 1}, 13)
+    assert (run(checks={"skip": []})["inputs"]["usable_by_rung"], len(teacher.calls)) == ({"0": 11, "1": 1}, 13)
 
 
 def test_a_changed_image_is_asked_again_and_a_touched_one_is_not(run, teacher, source, out, caplog):
@@ -187,15 +185,14 @@ def test_a_second_run_in_the_same_process_is_refused_too(run, out):
 
 def test_a_build_does_not_revert_a_run_that_started_meanwhile(run, source, out):
     class ImageRoot:
-        def __fspath__(self):  # the build asks for this once it has read the manifest
+        def __fspath__(self):  # the build asks for this as it starts
             run(checks={"max_unit_words": 50}, build={"seed": 7})
             return str(source)
 
     run()
     distill.build(out, images=ImageRoot(), share_order=True, progress=False)
-    manifest = json.loads((out / "manifest.json").read_text())
-    assert (manifest["checks"]["max_unit_words"], manifest["build"]["seed"]) == (50, 7)
-    assert manifest["build"]["share_order"]
+    spec = json.loads((out / "build.json").read_text())
+    assert (spec["checks"]["max_unit_words"], spec["options"]["seed"], spec["options"]["share_order"]) == (50, 7, True)
 
 
 def test_a_manifest_that_lacks_a_kind_resumes(run, teacher, out):
@@ -244,27 +241,19 @@ def test_a_run_folder_of_format_1_resumes_without_a_request(run, teacher, versio
 
 @pytest.mark.parametrize("file", ["manifest.json", "shards/mixed-boundary/variant.json"])
 def test_a_newer_format_is_refused(version_1, file):
-    (version_1 / file).write_text(json.dumps({"format_version": 3}))
-    with pytest.raises(UsageError, match=r"format version 3.*Upgrade"):
+    (version_1 / file).write_text(json.dumps({"format_version": 4}))
+    with pytest.raises(UsageError, match=r"format version 4.*Upgrade"):
         distill.validate(version_1)
 
 
-@pytest.mark.parametrize("harm", ["none", "a changed reply", "a lost reply", "cut entries", "damaged entries"])
-def test_saved_entries_never_hide_a_reply_or_its_loss(run, teacher, out, harm):
+@pytest.mark.parametrize("harm", ["a changed reply", "a lost reply"])
+def test_a_resumed_run_asks_again_for_a_reply_that_is_gone(run, teacher, out, harm):
     run()
-    (replies,), (entries,) = out.glob("replies/*"), out.glob("status/*.entries.jsonl")
-    recipes = [recipe.id for recipe in read_manifest(out).recipes.values()]
-    assert saved_entries(out, replies, 0, recipes)[1] == replies.stat().st_size
+    (replies,) = out.glob("replies/*")
     first, second, *rest = replies.read_bytes().splitlines(keepends=True)
     if harm == "a changed reply":
         replies.write_bytes(b"".join([first, second.replace(b"[Entity]", b"[Entitx]"), *rest]))
     if harm == "a lost reply":
         replies.write_bytes(b"".join([first, *rest]))
-    if harm == "cut entries":
-        entries.write_bytes(entries.read_bytes()[:-20])
-    if harm == "damaged entries":
-        entries.write_bytes(entries.read_bytes().replace(b"AAAA", b"AAAB"))
     assert run()["pairs"]["written"] == 6
-    assert sum(len(path.read_bytes().splitlines()) for path in out.glob("replies/*") if path != replies) == (
-        "reply" in harm
-    )
+    assert sum(len(path.read_bytes().splitlines()) for path in out.glob("replies/*") if path != replies) == 1

@@ -7,12 +7,13 @@ from pathlib import Path
 import torch
 
 from distill.runtime.workers import batched
-from distill.student import Collator, processes
+from distill.student import Collator
 from distill.student.data.feed import Feed
 from distill.student.data.shards import Shards, find_variant
 from distill.student.model import load_base, trainable
 from distill.student.settings import TrainSettings
 from distill.student.training.plan import plan_training
+from distill.training import processes
 
 
 def gradients(run, base, batch_size, negatives=0):

@@ -9,10 +9,10 @@ from transformers import AutoModelForImageTextToText
 
 import distill
 from distill.student import Collator
-from distill.student.data.batches import batch_order
 from distill.student.data.images import fitted
 from distill.student.processor import load_processor
 from distill.targets.variants import VARIANTS
+from distill.training.batches import batch_order
 from student.pairs import TEXTS, rows_of
 from student.tiny import END, FAMILIES, make_tokenizer
 

@@ -6,13 +6,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from distill.flows.cli.paper_tables import study_table
-from distill.flows.cli.tables import formatted
 from samples import DISTILL, TOKENS, contents, read_lines, write_lines
 
 import distill
+from distill.core.tables import formatted
 from distill.student import Embedder
-from distill.student.evaluation.encodings import read_parts
+from distill.student.evaluation.text import study_table
 from distill.student.record import read_record
 from distill.targets.variants import VARIANTS
 from student.pairs import ROWS, THINGS, launched, rows_of
@@ -26,7 +25,7 @@ def model(student, tmp_path):
 
 def encoded(model):
     """How many inputs were ever encoded, repeats included."""
-    return sum(pa.ipc.open_file(path).get_batch(0).num_rows for path in model.glob("encodings/*/*.arrow"))
+    return sum(len(read_lines(path)) for path in model.glob("encodings/*/*.jsonl"))
 
 
 def test_mmeb_eval_is_scored_in_each_querys_own_pool_with_a_mean_for_each_domain(call, model, home, tmp_path):
@@ -98,20 +97,20 @@ def test_an_evaluation_resumes_and_encodes_again_only_what_changed(call, model, 
     shutil.copy(home / "6.jpg", tmp_path)
     report = call("evaluate", model, source, "--json")
     assert encoded(model) == 14
-    for part in model.glob("encodings/*/*.arrow"):
-        part.write_bytes(part.read_bytes()[:-9])
-    assert call("evaluate", model, source, "--json")["tasks"] == report["tasks"] and "is damaged" in caplog.text
+    for part in model.glob("encodings/*/*.jsonl"):
+        part.write_bytes(part.read_bytes().replace(b"states", b"stakes", 1))
+    assert call("evaluate", model, source, "--json")["tasks"] == report["tasks"] and "damaged record" in caplog.text
     assert call("evaluate", model, source, "--max-new-tokens", 1, "--json")["well_formed_rate"] == 0
 
 
 def test_two_students_can_share_a_cache(call, student, pairs, tmp_path):
     for family in ("qwen2", "qwen3"):
         call("evaluate", student(family), pairs, "--limit", 2, "--max-new-tokens", 1, "--cache", tmp_path / "cache")
-    first, second = (read_parts(folder, TOKENS) for folder in (tmp_path / "cache").iterdir())
-    assert first.keys() == second.keys()
-    assert not any(
-        np.allclose(first[key].encoding.states["<SUM>"], second[key].encoding.states["<SUM>"]) for key in first
+    first, second = (
+        {record["key"]: record["states"] for path in folder.iterdir() for record in read_lines(path)}
+        for folder in (tmp_path / "cache").iterdir()
     )
+    assert first.keys() == second.keys() and not any(first[key] == second[key] for key in first)
 
 
 @pytest.mark.parametrize(
@@ -168,6 +167,7 @@ def test_a_study_runs_in_parts_and_under_a_launcher_to_its_table(
     records = [read_record(out / "seed-3" / variant) for variant in VARIANTS]
     assert tuple(each.variant for each in records) == VARIANTS
     assert {(each.step, each.settings.seed, each.contrastive_pool) for each in records} == {(2, 3, 4)}
+    assert "Interaction" in table
     alone = call("evaluate", cell, pairs, "--max-new-tokens", 3, "--json")
 
     shutil.rmtree(out / "seed-3")  # the results are enough for the table, and so is one process

@@ -11,8 +11,9 @@ from transformers import AutoModel, AutoProcessor
 import distill
 from distill.core.ids import digest_bytes
 from distill.encoders.frozen import load_encoder
-from distill.encoders.stored import Picture, StoredVectors, unit
+from distill.encoders.stored import Picture, StoredVectors
 from distill.images.folder import ImageFolder
+from distill.metrics.recall import unit
 from distill.negatives.search import CandidateIndex, ceiling
 from student.pairs import THINGS
 

@@ -4,28 +4,37 @@ import numpy as np
 import pytest
 from samples import LABELS, TOKENS, target
 
+from distill import UsageError
+from distill.metrics.estimates import bootstrap
+from distill.metrics.recall import ranks
 from distill.sources.retrieval_tasks import Item, Task
-from distill.student.evaluation.scoring import bootstrap, hits, interaction, order_variety
-from distill.student.study import Cell, compare
+from distill.student.evaluation.scoring import interaction, order_variety
+from distill.student.study import compare
 from distill.targets.variants import VARIANTS
 
 PAPER = dict(zip(VARIANTS, (73.74, 74.85, 76.94, 73.60, 74.20, 74.55), strict=True))
 
 
+def hits(queries, candidates, positives, pools):
+    return ranks(queries, candidates, [[each] for each in positives], pools) == 1
+
+
 def test_the_papers_six_figures_give_its_interaction():
     assert interaction(PAPER) == pytest.approx(1.74)
-    cells = {Cell(name, 0): [1.0 * (np.arange(10_000) < round(100 * value))] for name, value in PAPER.items()}
-    found = compare(cells)
+    cells = {name: np.array([1.0 * (np.arange(10_000) < round(100 * value))]) for name, value in PAPER.items()}
+    found = compare([cells])
     assert {name: 100 * cell["recall_at_1"] for name, cell in found["cells"].items()} == pytest.approx(PAPER)
     assert found["interaction"]["value"] == pytest.approx(0.0174) and found["interaction"]["seed_sd"] is None
 
 
 def test_a_query_is_ranked_within_its_own_pool_and_a_tie_is_a_miss():
     candidates = np.array([[1, 0], [0.8, 0.6], [0, 1], [0, 1]], np.float32)
-    queries = np.array([[1, 0], [1, 0], [0, 1], [np.nan, 0]], np.float32)
-    assert hits(queries, candidates, [0, 1, 2, 0], None).tolist() == [True, False, False, False]
+    queries = np.array([[1, 0], [1, 0], [0, 1]], np.float32)
+    assert hits(queries, candidates, [0, 1, 2], None).tolist() == [True, False, False]
     pools = list(map(np.array, ([0, 1], [3, 1, 2], [2, 0], [0, 1])))
-    assert hits(queries, candidates, [0, 1, 2, 0], pools).tolist() == [True, True, True, False]
+    assert hits(queries, candidates, [0, 1, 2], pools).tolist() == [True, True, True]
+    with pytest.raises(UsageError, match="not finite"):
+        hits(queries * np.nan, candidates, [0, 1, 2], None)
 
 
 def test_constant_embeddings_score_nothing_and_perfect_ones_all():
@@ -44,10 +53,9 @@ def test_the_bootstrap_weighs_tasks_alike_and_is_as_wide_as_theory_says():
 def test_the_interval_is_paired_and_the_seeds_have_their_own_spread():
     """All cells agree on 480 hard queries. Semantic-Boundary wins the other 20 under one seed, and 10 under another."""
     shared = np.r_[np.zeros(20), np.arange(480) % 2]
-    cells = {Cell(name, seed): [shared] for name in VARIANTS for seed in (3, 4)}
-    for seed, won in ((3, 20), (4, 10)):
-        cells[Cell("semantic-boundary", seed)] = [shared + (np.arange(500) < won)]
-    found = compare(cells)
+    cells = {name: np.array([shared, shared]) for name in VARIANTS}
+    cells["semantic-boundary"] += [np.arange(500) < won for won in (20, 10)]
+    found = compare([cells])
     effect, (low, high) = found["interaction"], found["cells"]["mixed-boundary"]["interval"]
     assert [effect["value"], *effect["by_seed"], effect["seed_sd"]] == pytest.approx([0.03, 0.04, 0.02, 0.02 / 2**0.5])
     assert 0.015 < effect["interval"][0] < 0.03 < effect["interval"][1] < 0.046 and high - low > 0.08
@@ -66,4 +74,4 @@ def test_any_positive_of_a_query_is_a_right_answer():
     task = Task("captions", [photo, photo, other], [Item(text, None) for text in "xyz"], None, [0, 1, 2])
     assert task.also_right() == [[1], [0], []] and task.chance() == pytest.approx(5 / 9)
     queries, candidates = np.array([[1.0, 0], [1, 0], [1, 0]]), np.array([[0, 1.0], [1, 0], [0.6, 0.8]])
-    assert hits(queries, candidates, task.positives, None, task.also_right()).tolist() == [True, True, False]
+    assert ranks(queries, candidates, task.right()).tolist() == [1, 1, 2]

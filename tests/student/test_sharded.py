@@ -8,7 +8,8 @@ import torch
 from samples import DISTILL
 
 from distill.student import Embedder
-from distill.student.record import last_saved, read_record
+from distill.student.record import read_record
+from distill.training.folder import last_saved
 from student.pairs import launched
 
 
@@ -32,8 +33,11 @@ def test_two_sharded_processes_train_save_resume_and_give_what_one_plain_process
     sharded = [DISTILL, *command, out := tmp_path / "sharded", "--fsdp", "--batch-size", 1, "--pool", 4]
     (images / "7.jpg").rename(images / "moved")
     assert "missing_image: 7.jpg" in launched(2, *sharded, succeeds=False).stderr
-    assert read_record(last_saved(out)).step == 1 and (last_saved(out) / "pytorch_model_fsdp.bin").is_file()
-    Embedder.from_pretrained(last_saved(out))
+    assert (
+        read_record(last_saved(out, "student.json")).step == 1
+        and (last_saved(out, "student.json") / "pytorch_model_fsdp.bin").is_file()
+    )
+    Embedder.from_pretrained(last_saved(out, "student.json"))
     (images / "moved").rename(images / "7.jpg")
     assert "resuming after step 1" in launched(2, *sharded).stderr
     for name in ("loss", "grad_norm"):

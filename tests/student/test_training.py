@@ -15,9 +15,10 @@ from samples import DISTILL, TOKENS, contents, wait_for
 import distill
 from distill.student import Collator, Embedder
 from distill.student.data.shards import Shards
-from distill.student.record import last_saved, read_record
-from distill.student.training.loop import rate_share
+from distill.student.record import read_record
 from distill.student.training.loss import teacher_forced
+from distill.training.folder import last_saved
+from distill.training.loop import rate_share
 from student.pairs import inputs_of, rows_of
 
 
@@ -89,7 +90,7 @@ def test_a_full_disk_is_exit_3_and_leaves_nothing_that_passes_for_a_student(call
             call(*command, save_steps, status=3)
         finally:
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-        assert not last_saved(tmp_path)
+        assert not last_saved(tmp_path, "student.json")
     assert caplog.text.count("Cannot save in") == 2 and "2 steps" in call(*command, 9)
 
 
@@ -143,10 +144,10 @@ def test_a_signal_ends_training_with_a_checkpoint_that_can_be_evaluated(call, bu
             process.terminate()
             process.send_signal(signal.SIGCONT)
     assert process.returncode == 130 and "Traceback" not in log.read_text()
-    assert f"Stopping after step {read_record(last_saved(out)).step}," in log.read_text()
+    assert f"Stopping after step {read_record(last_saved(out, 'student.json')).step}," in log.read_text()
     call("evaluate", out, pairs, status=2)
-    assert f"has not ended. Resume it, or give {last_saved(out)}" in caplog.text
-    assert call("evaluate", last_saved(out), pairs, "--max-new-tokens", 2, "--json")["queries"] == 12
+    assert f"has not ended. Resume it, or give {last_saved(out, 'student.json')}" in caplog.text
+    assert call("evaluate", last_saved(out, "student.json"), pairs, "--max-new-tokens", 2, "--json")["queries"] == 12
 
 
 @pytest.mark.parametrize(
@@ -173,7 +174,7 @@ def test_a_signal_ends_training_with_a_checkpoint_that_can_be_evaluated(call, bu
 def test_a_wrong_argument_gets_one_line(call, home, built, base, tmp_path, caplog, arguments, message):
     call("train", "--out", tmp_path / "o", *arguments.format(home=home, run=built, model=base()).split(), status=2)
     (error,) = [each.getMessage() for each in caplog.records if each.levelname == "ERROR"]
-    assert message in error and not last_saved(tmp_path / "o")
+    assert message in error and not last_saved(tmp_path / "o", "student.json")
 
 
 def test_shards_without_ids_or_cut_short_are_refused(built, base, tmp_path):

@@ -1,7 +1,7 @@
 """Jobs, which the feeder hands to the asker, and the jobs that serve as control inputs."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from io import BytesIO
 from typing import NamedTuple
@@ -9,11 +9,10 @@ from typing import NamedTuple
 from PIL import Image, ImageDraw
 from pybase64 import b64encode
 
-from distill.core.ids import digest_bytes
 from distill.core.records import Input, Pair
 from distill.core.teacher_settings import ImageSettings
-from distill.images.fitting import as_jpeg
-from distill.images.folder import ImageFault, ImageFolder
+from distill.images.fitting import ImageFault
+from distill.images.folder import ImageFolder
 from distill.sources.texts import shown_text
 from distill.store.history import History
 
@@ -46,7 +45,7 @@ class EarlierSuccesses:
         self._has_succeeded = has_succeeded
         self._by_kind: defaultdict[str, dict[str, Input]] = defaultdict(dict)
 
-    def learn(self, pairs: Sequence[Pair]) -> None:
+    def learn(self, pairs: Iterable[Pair]) -> None:
         for side in (side for pair in pairs for side in pair.sides):
             if side.id and len(found := self._by_kind[side.kind]) < _OF_EACH_KIND and self._has_succeeded(side):
                 found[side.id] = side
@@ -57,10 +56,12 @@ class EarlierSuccesses:
         while self._by_kind:
             for input_id, side in self._by_kind.popitem()[1].items():
                 with suppress(ImageFault):
-                    data = images.read(side.image_path) if side.image_path else None
-                    if not data or digest_bytes(data) == side.image_digest:
-                        jpeg = data and b64encode(as_jpeg(data, limits))
-                        jobs.append(Job(input_id, side.kind, side.text, shown_text(side.text, side.kind), jpeg))
+                    jpeg = (
+                        b64encode(images.fitted(side.image_path, side.image_digest, limits)[0])
+                        if side.image_path
+                        else None
+                    )
+                    jobs.append(Job(input_id, side.kind, side.text, shown_text(side.text, side.kind), jpeg))
         return jobs
 
 

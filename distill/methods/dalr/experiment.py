@@ -23,10 +23,10 @@ from distill.methods.dalr.model import Dalr
 from distill.methods.dalr.objective import TERMS
 from distill.methods.dalr.sts import Sts
 from distill.methods.examples import Example, by_image, split
-from distill.methods.recall import members, ranks
 from distill.methods.settings import DalrSettings
 from distill.methods.training import MethodLoop, Training, weighted
-from distill.student.data.batches import batch_order
+from distill.metrics.recall import members, ranks
+from distill.training.batches import batch_order
 
 ARMS: dict[str, dict[str, Any]] = {
     "full": {},
@@ -72,12 +72,12 @@ class DalrExperiment:
         self._encoder = cache(load_encoder)
 
     def check(self, out: Path, changes: Mapping[str, Any]) -> Training:
-        return Training("dalr", self._settings._with(changes), self._data, out, TERMS)
+        return Training("dalr", self._settings.changed(changes), self._data, out, TERMS)
 
     def train(self, out: Path, changes: Mapping[str, Any]) -> None:
         if (training := self.check(out, changes)).saved == out:
             return log.info("%s is trained already.", out)
-        settings = self._settings._with(changes)
+        settings = self._settings.changed(changes)
         with training.started():
             plan = list(islice(self._plan(settings), self._steps))
             paired = [example for batch in plan for example in batch if example.picture] or self._groups[0]
@@ -201,4 +201,4 @@ def measure(model: Any, examples: Sequence[Example], tests: Mapping[str, Sts]) -
     if not (asked := [own for own, right in enumerate(others) if right]):
         return [], figures
     vectors = model.encode([example.caption for example in examples], show_progress_bar=False)
-    return (ranks(vectors[asked], vectors, list(filter(None, others)), asked) == 1).tolist(), figures
+    return (ranks(vectors[asked], vectors, list(filter(None, others)), but=asked) == 1).tolist(), figures

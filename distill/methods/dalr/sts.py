@@ -8,9 +8,11 @@ from itertools import chain, product
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import pyarrow as pa
+
 from distill.core.errors import UsageError, log
 from distill.core.text_files import read_text
-from distill.encoders.stored import unit
+from distill.metrics.recall import unit
 from distill.sources.tables.columns import Columns
 from distill.sources.tables.formats import is_columnar, read_rows
 
@@ -65,7 +67,7 @@ def _without_header(path: Path) -> Iterator[tuple[str, str, object]]:
 
 def _number(value: object) -> float | None:
     try:
-        number = float(str(value).replace(",", "."))
+        number = float(str(value[0] if isinstance(value, pa.Array) else value).replace(",", "."))
     except ValueError:
         return None
     return number if math.isfinite(number) else None

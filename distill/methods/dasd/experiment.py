@@ -21,12 +21,13 @@ from distill.methods.dasd.model import Dasd, load_tower
 from distill.methods.dasd.objective import DISENTANGLING, TERMS, Step, discriminator
 from distill.methods.dasd.sentence_module import DasdEncoder
 from distill.methods.examples import Example, by_image, split
-from distill.methods.recall import estimate, members, ranks
 from distill.methods.settings import DasdSettings
 from distill.methods.training import MethodLoop, Training, weighted
+from distill.metrics.estimates import estimate
+from distill.metrics.recall import members, ranks
 from distill.runtime.workers import batched
-from distill.student.data.batches import batch_order
-from distill.student.training.loop import rate_share
+from distill.training.batches import batch_order
+from distill.training.loop import rate_share
 
 ARMS: dict[str, dict[str, Any]] = {
     "full": {},
@@ -51,12 +52,12 @@ class DasdExperiment:
         self._encoder = cache(load_encoder)
 
     def check(self, out: Path, changes: Mapping[str, Any]) -> Training:
-        return Training("dasd", self._settings._with(changes), self._data, out, TERMS)
+        return Training("dasd", self._settings.changed(changes), self._data, out, TERMS)
 
     def train(self, out: Path, changes: Mapping[str, Any]) -> None:
         if (training := self.check(out, changes)).saved == out:
             return log.info("%s is trained already.", out)
-        settings, examples = self._settings._with(changes), self._training
+        settings, examples = self._settings.changed(changes), self._training
         with training.started():
             targets = {"r_S": self._english(examples), **({"r_V": self._seen(examples)} if self._start else {})}
             torch.manual_seed(settings.seed)  # whether or not an encoder had to be loaded

@@ -1,9 +1,6 @@
 """Translating captions, by a served teacher or a small local model. Each translation is stored as it arrives."""
 
-import asyncio
-from collections import Counter
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,52 +9,21 @@ from tqdm import tqdm
 from distill.core.errors import TeacherError, UsageError, log
 from distill.core.ids import digest
 from distill.core.records import AttemptKey, Reply
-from distill.core.settings import FORMAT_VERSION, require_known_version
 from distill.encoders.frozen import best_device
 from distill.encoders.loading import loading, weights_digest
 from distill.evidence.text import escape_tokens
 from distill.evidence.think_tags import without_thinking
-from distill.runtime.event_loop import run_to_end
+from distill.runtime.event_loop import for_each, from_thread, run_to_end
 from distill.runtime.workers import batched
-from distill.store.journal import encode, journal_files, next_journal, scan
+from distill.store.keyed import KeyedStore
 from distill.teacher.choice import TeacherChoice
-from distill.teacher.interface import Example, Request, Unanswerable
+from distill.teacher.interface import Request, Trial, Unanswerable, at_work
 from distill.teacher.vllm.client import VllmTeacher
 from distill.teacher.vllm.discover import discover
 from distill.teacher.vllm.faults import FaultSettings
 
 _OPENING = "Translate the English caption below into {}. Answer with the translation alone, on one line."
 _T5, _T5_KNOWS = "google-t5/t5-small", ("German", "French", "Romanian")
-
-
-class _Stored:
-    """One translator's translations, by a hash of the English text. It is also the served translator's `Ledger`."""
-
-    def __init__(self, folder: Path, translator: str) -> None:
-        self.id, self.by_key, self._crashes = translator, dict[str, str](), Counter[AttemptKey]()
-        self._journal = next_journal(folder / "translations" / translator, "all")
-        self.close = self._journal.close
-        for path in journal_files(self._journal.path.parent):
-            for _, _, record in scan(path):
-                require_known_version(record["format_version"], path)
-                self.by_key[record["key"]] = record["translation"]
-
-    def add(self, key: str, translation: str) -> None:
-        """An empty one takes back an earlier one."""
-        self._journal.write(encode({"format_version": FORMAT_VERSION, "key": key, "translation": translation}))
-        self.by_key[key] = translation
-
-    def lacking(self, texts: Sequence[str]) -> list[str]:
-        return sorted((text for text in dict.fromkeys(texts) if not self.by_key.get(_key(text))), key=len)
-
-    def distrust(self, attempt: AttemptKey, reason: str) -> None:
-        self.add(attempt.input, "")
-
-    def note_crash(self, attempt: AttemptKey) -> None:
-        self._crashes[attempt] += 1
-
-    def crashes(self, attempt: AttemptKey) -> int:
-        return self._crashes[attempt]
 
 
 def translate(
@@ -67,38 +33,40 @@ def translate(
     language = language.strip().title()
     if urls:
         teacher = run_to_end(discover(urls, TeacherChoice.of(name), FaultSettings(), None))
-        stored = _Stored(folder, digest("served", teacher.weights or teacher.model, _OPENING, language))
+        translator = digest("served", teacher.weights or teacher.model, _OPENING, language)
     else:
         model, tokenizer, prefix = _load(name or _T5, language)
-        stored = _Stored(folder, digest("local", weights_digest(model), prefix))
-    with (
-        closing(stored),
-        tqdm(
-            desc="translating",
-            total=len(lacking := [] if only_stored else stored.lacking(texts)),
-            delay=2,
-            disable=None,
-        ) as bar,
-    ):
+        translator = digest("local", weights_digest(model), prefix)
+    with KeyedStore(folder / "translations" / translator) as stored:
+
+        def known() -> dict[str, str]:
+            latest = {text: stored.all(_key(text))[-1:] for text in texts}
+            return {
+                text: found[0]["translation"] for text, found in latest.items() if found and found[0]["translation"]
+            }
+
+        lacking = [] if only_stored else sorted(set(texts) - set(known()), key=lambda text: (len(text), text))
+        bar = tqdm(lacking, "translating", delay=2, disable=None)
         if urls and lacking:
-            run_to_end(_ask(lacking, _OPENING.format(language), teacher, urls, stored, bar))
-        for batch in () if urls else batched(lacking, 64):
+            run_to_end(_ask(bar, _OPENING.format(language), teacher, urls, stored))
+        for batch in () if urls else batched(bar, 64):
             tokens = tokenizer([prefix + text for text in batch], padding=True, truncation=True, return_tensors="pt")
             ids = model.generate(
                 **tokens.to(model.device), max_length=2 * tokens.input_ids.shape[1], num_beams=1, do_sample=False
             )
             for text, translation in zip(batch, tokenizer.batch_decode(ids, skip_special_tokens=True), strict=True):
-                stored.add(_key(text), translation.strip())
-            bar.update(len(batch))
-    if len(failed := stored.lacking(texts)) == len(set(texts)):
-        raise TeacherError(
-            f"{folder} was trained with another translator."
+                stored.add(_key(text), translation=translation.strip())
+        found = known()
+    if not found:
+        cause = (
+            f"{folder} was trained with another translator"
             if only_stored
-            else "The translator has translated no caption."
+            else "The translator has translated no caption"
         )
-    if failed:
+        raise TeacherError(f"{cause}.")
+    if failed := sorted(set(texts) - set(found)):
         log.warning("%d caption(s) have no translation, and are left out. The first: %r.", len(failed), failed[0][:100])
-    return {text: translation for text in texts if (translation := stored.by_key.get(_key(text)))}
+    return found
 
 
 def _load(name: str, language: str) -> tuple[Any, Any, str]:
@@ -117,41 +85,22 @@ def _load(name: str, language: str) -> tuple[Any, Any, str]:
     )
 
 
-async def _ask(texts: list[str], opening: str, teacher: Any, urls: Sequence[str], stored: _Stored, bar: Any) -> None:
-    client, active, ended = VllmTeacher(urls, teacher, FaultSettings(), None, False, None, stored), 0, asyncio.Event()
+async def _ask(texts: Iterable[str], opening: str, teacher: Any, urls: Sequence[str], stored: KeyedStore) -> None:
+    client = VllmTeacher(urls, teacher, FaultSettings(), None, False, None, stored)
 
     async def ask(text: str) -> None:
-        nonlocal active
-        key, request = (
-            AttemptKey(stored.id, _key(text), 0, 0),
-            Request(opening, escape_tokens(text, ()), None, teacher.sampling, 0),
-        )
-        client.learn(example := Example([request], lambda replies: bool(_translation(replies[0]))), proven=False)
+        key = AttemptKey(opening, _key(text), 0, 0)
+        request = Request(opening, escape_tokens(text, ()), None, teacher.sampling, 0)
+        client.learn(trial := Trial([request], lambda replies: bool(_translation(replies[0]))), proven=False)
         try:
             answer = await client.ask(key, request)
-            stored.add(key.input, translation := _translation(answer.reply))
-            client.checked(key, example, [answer], passed=bool(translation))
+            stored.add(key.input, translation=(translation := _translation(answer.reply)))
+            client.checked(key, trial, [answer], passed=bool(translation))
         except Unanswerable as error:
             log.info("No translation of %r: %s.", text[:60], error)
-        active -= 1
-        ended.set()
-        bar.update()
 
-    try:
-        async with asyncio.TaskGroup() as background:
-            helper = background.create_task(client.work_in_background())
-            async with asyncio.TaskGroup() as group:
-                for text in texts:
-                    while active >= client.capacity:
-                        ended.clear()
-                        await ended.wait()
-                    active += 1
-                    group.create_task(ask(text))
-            helper.cancel()
-    finally:
-        late_error = await client.close()
-    if late_error:
-        raise late_error
+    async with at_work(client, stored.sync):
+        await for_each(from_thread(iter(texts)), ask, lambda: client.capacity)
 
 
 def _translation(reply: Reply) -> str:

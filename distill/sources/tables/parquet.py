@@ -35,7 +35,8 @@ def parquet_records(path: Path, columns: Columns, label: str) -> Iterator[tuple[
                 else _values(batch[name], class_names[name])
                 for name in names
             ]
-            values += [batch[name].to_pylist() for name in kept.values()]  # as they are, even if also read as a text
+            # Each kept value stays an Arrow array of one, which loses no digit to Python's types.
+            values += [[batch[name].slice(row, 1) for row in range(len(batch))] for name in kept.values()]
             for number, row in enumerate(zip(*values, strict=True), first):
                 bad = next((value for value in row if isinstance(value, BadRecord)), None)
                 yield f"row {number}", bad or dict(zip([*names, *kept], row, strict=True))

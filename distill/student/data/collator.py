@@ -62,9 +62,9 @@ class Collator:
         add_boundary_tokens(model, self.processor.tokenizer, self._tokens)
 
     def __call__(self, rows: Sequence[Mapping[str, Any]]) -> dict[str, torch.Tensor]:
-        return self._batch(rows, blank=False)
+        return self.batch(rows, blank=False)
 
-    def _batch(
+    def batch(
         self, rows: Sequence[Mapping[str, Any]], blank: bool, mined: Sequence[Mapping[str, Any] | None] = ()
     ) -> dict[str, torch.Tensor]:
         """The candidates of the `mined` rows follow the pairs, and are read but not labelled.

@@ -9,12 +9,12 @@ import torch
 
 from distill.runtime.workers import batched
 from distill.shards.variant_folder import NEG_IDS
-from distill.student import processes
-from distill.student.data.batches import batch_order
 from distill.student.data.collator import Collator
 from distill.student.data.shards import Shards
 from distill.student.record import StudentRecord
 from distill.student.training.loss import Batch, Pool
+from distill.training import processes
+from distill.training.batches import batch_order
 
 
 class Feed(torch.utils.data.IterableDataset):  # type: ignore[misc]
@@ -57,7 +57,7 @@ class Feed(torch.utils.data.IterableDataset):  # type: ignore[misc]
         ]
         # Sharded weights are fetched by all processes together, so if one runs the vision encoder, all must.
         own = processes.rank()
-        return self._collator._batch(shares[own], any(has_images) and not has_images[own], mined[own])
+        return self._collator.batch(shares[own], any(has_images) and not has_images[own], mined[own])
 
     def _mined(self, rows: Sequence[Any]) -> list[Any]:
         """The row of each query's hardest negative, then of each one's next, and so on. None where it has too few."""

@@ -6,15 +6,13 @@ from PIL import Image, ImageOps
 
 from distill.core.errors import UsageError, first_line
 from distill.core.teacher_settings import ImageSettings
-from distill.images.fitting import as_jpeg
-from distill.images.folder import ImageFault, ImageFolder
+from distill.images.fitting import ImageFault, as_jpeg
+from distill.images.folder import ImageFolder, images_required
 
 
 def read_image(folder: ImageFolder, path: str) -> bytes:
-    try:
+    with images_required():
         return folder.read(path)
-    except ImageFault as fault:
-        raise UsageError(f"Cannot read an image ({fault.reason}: {fault}). If they moved, use --images.") from None
 
 
 def fitted(image: bytes | Image.Image, max_pixels: int, name: str) -> Image.Image:

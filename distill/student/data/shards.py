@@ -14,7 +14,7 @@ from distill.core.records import ROLES
 from distill.images.folder import ImageFolder
 from distill.shards.variant_folder import NEG_IDS, find_variants, pick_variant, read_card
 from distill.store.folder import is_run
-from distill.store.manifest import read_manifest
+from distill.store.opening import open_run
 from distill.student.data.images import read_image
 from distill.targets.variants import DEFAULT_VARIANT, split_variant
 
@@ -78,7 +78,7 @@ class Shards:
         if path is None or "qry_image" in self.rows.column_names:
             return None
         run = self.folder.resolve().parent.parent
-        root = given or (read_manifest(run).image_root if is_run(run) else None)
+        root = given or (open_run(run).image_root if is_run(run) else None)
         if not root:
             raise UsageError(f"{self.folder} names images, such as {path}. Give their folder with --images.")
         root = Path(root).expanduser().absolute()

@@ -1,5 +1,6 @@
 """What a student is evaluated on, and encoding those of its inputs that are not stored yet."""
 
+import sys
 import time
 from collections.abc import Iterable
 from functools import cached_property
@@ -7,16 +8,15 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from distill.core.errors import UsageError, log
+from distill.core.errors import UsageError
 from distill.core.ids import digest, digest_bytes
 from distill.images.folder import ImageFolder
+from distill.runtime.workers import batched
 from distill.sources.retrieval_tasks import Item, Task
-from distill.student import processes
 from distill.student.backend import Backend
 from distill.student.data.images import read_image
-from distill.student.evaluation.encodings import StoredEncoding, read_parts, write_part
-
-_SAVE_EVERY_S = 30
+from distill.student.generations import StoredGenerations
+from distill.training import processes
 
 
 class EvaluationSet:
@@ -39,47 +39,31 @@ class EvaluationSet:
 
         return digest("exam", *map(parts, self.tasks))
 
-    def encoded(self, backend: Backend, cache: Path) -> dict[str, StoredEncoding]:
-        """By key. Each process encodes its share of what the cache lacks."""
-        folder, record = cache / backend.id, backend.record
-        kept = read_parts(folder, record.written_tokens)
-        lacking = {key: item for item, key in self.keys.items() if key not in kept and processes.owns(key)}
-        if lacking:
-            folder.mkdir(parents=True, exist_ok=True)
-            with processes.fitting_in_memory("Encode with a smaller batch."):
-                self._encode(lacking, backend, folder)
-        if any(processes.from_all(bool(lacking))):
-            kept = read_parts(folder, record.written_tokens)
+    def encoded(self, backend: Backend, cache: Path) -> StoredGenerations:
+        """Each process encodes its share of what the cache lacks."""
+        with StoredGenerations(folder := cache / backend.id) as kept:
+            if lacking := {key: item for item, key in self.keys.items() if key not in kept and processes.owns(key)}:
+                with processes.fitting_in_memory("Encode with a smaller batch."):
+                    self._encode(lacking, backend, kept)
+        if processes.count() > 1:
+            processes.wait_for_all()
+            kept = StoredGenerations(folder)
         if any(key not in kept for key in self.keys.values()):
-            raise UsageError(f"Some encodings are not in {folder}. All processes must share it: see --cache.")
+            raise UsageError(f"Some generations are not in {folder}. All processes must share it: see --cache.")
         return kept
 
-    def _encode(self, items: dict[str, Item], backend: Backend, folder: Path) -> None:
+    def _encode(self, items: dict[str, Item], backend: Backend, kept: StoredGenerations) -> None:
         backend.load()  # or the first batch's time would include it
-        size = backend.at_once
         keys = sorted(items, key=lambda key: (items[key].image_path is None, -len(items[key].text)))  # less padding
-        unsaved: list[StoredEncoding] = []
-        saved_at = time.monotonic()
-        try:
-            with tqdm(desc="encoding", total=len(keys), unit="input", disable=_hidden()) as bar:
-                for start in range(0, len(keys), size):
-                    batch = {key: items[key] for key in keys[start : start + size]}
-                    inputs = [(item.text, self._image(item), _name(item)) for item in batch.values()]
-                    began = time.monotonic()
-                    encodings = backend.encode(inputs)
-                    cost = len(batch), time.monotonic() - began
-                    unsaved += [
-                        StoredEncoding(key, encoding, *cost) for key, encoding in zip(batch, encodings, strict=True)
-                    ]
-                    bar.update(len(batch))
-                    if time.monotonic() > saved_at + _SAVE_EVERY_S:
-                        write_part(folder, unsaved)
-                        unsaved, saved_at = [], time.monotonic()
-                        if bar.disable:
-                            log.info("encoded %d of %d inputs", start + len(batch), len(keys))
-        finally:
-            if unsaved:
-                write_part(folder, unsaved)
+        every_s = 0.1 if sys.stderr.isatty() else 30
+        bar = tqdm(keys, "encoding", unit="input", mininterval=every_s, delay=2, disable=bool(processes.rank()))
+        for batch in batched(bar, backend.at_once):
+            inputs = [(item.text, self._image(item), _name(item)) for item in map(items.__getitem__, batch)]
+            began = time.monotonic()
+            generations = backend.encode(inputs)
+            cost = {"batch_size": len(batch), "batch_seconds": time.monotonic() - began}
+            for key, generation in zip(batch, generations, strict=True):
+                kept.keep(key, generation._asdict() | cost)
 
     def _image(self, item: Item) -> bytes | None:
         return read_image(self._images, item.image_path) if item.image_path else None

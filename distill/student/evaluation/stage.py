@@ -1,23 +1,28 @@
 """`evaluate`: Recall@1 for each task, its means, and what the student's generations were like."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from operator import itemgetter
 from pathlib import Path
-from statistics import fmean, median
+from statistics import fmean, median, mode
 from typing import Any
 
+import numpy as np
 import orjson
+from numpy.typing import NDArray
 
 from distill.core.files import replacing
 from distill.core.records import ROLES
 from distill.core.shares import wilson
+from distill.metrics.recall import ranks
 from distill.sources.mmeb import IN_DOMAIN, OUT_OF_DOMAIN
 from distill.sources.retrieval_tasks import Item, Task
 from distill.student.backend import Backend
-from distill.student.evaluation.encodings import Encoding
 from distill.student.evaluation.evaluation_set import EvaluationSet
-from distill.student.evaluation.scoring import Hits, hits, order_variety, vectors
+from distill.student.evaluation.scoring import order_variety, vectors
+from distill.student.generations import Generation
 from distill.student.settings import EncodeSettings
+
+Hits = NDArray[np.bool_]
 
 
 class Evaluation:
@@ -26,21 +31,23 @@ class Evaluation:
     ) -> None:
         backend = Backend(student, settings)
         self.record, self._tasks = backend.record, evaluation_set.tasks
-        kept = evaluation_set.encoded(backend, cache or student / "encodings")
-        self._kept = {item: kept[key] for item, key in evaluation_set.keys.items()}
+        self._keys, self._stored = evaluation_set.keys, evaluation_set.encoded(backend, cache or student / "encodings")
+        self._texts = {item: self._stored.generation(key, with_states=False) for item, key in self._keys.items()}
 
     def hits(self, tokens: Sequence[str]) -> dict[str, Hits]:
         """By task, for each query."""
         found = {}
         for task in self._tasks:
-            sides = ([self._kept[item].encoding for item in side] for side in (task.queries, task.candidates))
+            sides = (
+                (self._stored.generation(self._keys[item]) for item in side) for side in (task.queries, task.candidates)
+            )
             queries, candidates = (vectors(side, tokens) for side in sides)
-            found[task.name] = hits(queries, candidates, task.positives, task.pools, task.also_right())
+            found[task.name] = ranks(queries, candidates, task.right(), task.pools) == 1
         return found
 
     def report(self, tokens: Sequence[str]) -> dict[str, Any]:
         found = self.hits(tokens)
-        encodings = [encoding for task in self._tasks for *_, encoding in self._generations(task)]
+        generations = [generation for task in self._tasks for *_, generation in self._generations(task)]
         tasks = {
             task.name: {
                 "recall_at_1": float(found[task.name].mean()),
@@ -48,22 +55,21 @@ class Evaluation:
                 "chance": task.chance(),
                 "queries": len(task.queries),
                 "candidates": len(task.candidates),
-                **_rates([encoding for *_, encoding in self._generations(task)], tokens),
+                **_rates([generation for *_, generation in self._generations(task)], tokens),
             }
             for task in self._tasks
         }
-        size, _ = Counter(stored.batch_size for stored in self._kept.values()).most_common(1)[0]
+        batches = [itemgetter("batch_size", "batch_seconds")(self._stored.all(key)[0]) for key in self._keys.values()]
+        usual = mode(size for size, _ in batches)
         return {
             "variant": self.record.variant,
             "readouts": list(tokens),
             **_means(found),
             "queries": sum(len(task.queries) for task in self._tasks),
-            **_rates(encodings, tokens),
-            "orders": order_variety((stored.text for stored in encodings), self.record.labels, self.record.tokens),
-            "batch_size": size,
-            "seconds_per_batch": median(
-                stored.batch_seconds for stored in self._kept.values() if stored.batch_size == size
-            ),
+            **_rates(generations, tokens),
+            "orders": order_variety((stored.text for stored in generations), self.record.labels, self.record.tokens),
+            "batch_size": usual,
+            "seconds_per_batch": median(seconds for size, seconds in batches if size == usual),
             "tasks": tasks,
         }
 
@@ -81,14 +87,14 @@ class Evaluation:
     def write_generations(self, path: Path) -> None:
         with replacing(path) as file:
             for task in self._tasks:
-                for side, item, encoding in self._generations(task):
+                for side, item, generation in self._generations(task):
                     place = {"dataset_name": task.name, "side": side, "input": item.text, "image_path": item.image_path}
-                    written = {"text": encoding.text, "finish_reason": encoding.finish_reason}
+                    written = {"text": generation.text, "finish_reason": generation.finish_reason}
                     file.write(orjson.dumps(place | written, option=orjson.OPT_APPEND_NEWLINE))
 
-    def _generations(self, task: Task) -> Iterator[tuple[str, Item, Encoding]]:
+    def _generations(self, task: Task) -> Iterator[tuple[str, Item, Generation]]:
         for side, items in zip(ROLES, (task.queries, task.candidates), strict=True):
-            yield from ((side, item, self._kept[item].encoding) for item in dict.fromkeys(items))
+            yield from ((side, item, self._texts[item]) for item in dict.fromkeys(items))
 
 
 def _means(found: Mapping[str, Hits]) -> dict[str, float | None]:
@@ -98,9 +104,9 @@ def _means(found: Mapping[str, Hits]) -> dict[str, float | None]:
     return {group: fmean(values) if values else None for group, values in recalls.items()}
 
 
-def _rates(encodings: Sequence[Encoding], tokens: Sequence[str]) -> dict[str, float | None]:
-    formed = [encoding.well_formed for encoding in encodings if encoding.well_formed is not None]
+def _rates(generations: Sequence[Generation], tokens: Sequence[str]) -> dict[str, float | None]:
+    formed = [generation.well_formed for generation in generations if generation.well_formed is not None]
     return {
         "well_formed_rate": fmean(formed) if formed else None,
-        "fallback_rate": fmean(any(token in encoding.missing for token in tokens) for encoding in encodings),
+        "fallback_rate": fmean(any(token in generation.missing for token in tokens) for generation in generations),
     }

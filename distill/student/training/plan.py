@@ -8,10 +8,10 @@ from pathlib import Path
 from distill.core.errors import UsageError
 from distill.evidence.schema import Schema
 from distill.exchange.exporting import render_instruction
-from distill.student.data.batches import batches_per_epoch
 from distill.student.data.shards import Shards
 from distill.student.record import StudentRecord
 from distill.student.settings import TrainSettings
+from distill.training.batches import batches_per_epoch
 
 _HEADROOM = 1.25  # a student may write somewhat more than its longest target
 

@@ -7,22 +7,18 @@ from pathlib import Path
 
 from distill.core.errors import UsageError, file_errors, log
 from distill.store.lock import locked
-from distill.student import processes
 from distill.student.cards import MODULES, write_cards
 from distill.student.data.shards import Shards
-from distill.student.record import METHOD_RECORD, StudentRecord, last_saved, read_record
-
-_WORK = "training"
+from distill.student.record import StudentRecord, read_record
+from distill.training import processes
+from distill.training.folder import STUDENT_RECORD, TRAINING, last_saved, require_own
 
 
 def saved_progress(out: Path, plan: StudentRecord) -> Path | None:
     """What `out` holds of this training already."""
-    if last_saved(out, METHOD_RECORD):
-        raise UsageError(f"{out} holds a model of DALR or DASD. Choose another --out.")
-    if saved := last_saved(out):
+    require_own(out, STUDENT_RECORD)
+    if saved := last_saved(out, STUDENT_RECORD):
         read_record(saved).require_same_training(plan, out)
-    elif out.exists() and any(out.iterdir()) and not (out / f".{_WORK}.lock").exists():
-        raise UsageError(f"{out} holds other files, which training might overwrite. Choose an empty --out.")
     return saved
 
 
@@ -53,7 +49,7 @@ def _train(shards: Shards, plan: StudentRecord, out: Path) -> None:
     limits = settings.model_dump(include={"max_text_tokens", "max_pixels"})
     collator = Collator(shards.folder, plan.model, images=shards.image_root, instruction=plan.instruction, **limits)
     tokenizer = collator.processor.tokenizer
-    with nullcontext() if processes.rank() else locked(out, _WORK):
+    with nullcontext() if processes.rank() else locked(out, TRAINING):
         processes.wait_for_all()
         if (checkpoint := saved_progress(out, plan)) == out:  # another job ended meanwhile
             return

@@ -11,7 +11,7 @@ from distill.student.cards import write_cards
 from distill.student.data.feed import Feed
 from distill.student.model import token_rows
 from distill.student.record import StudentRecord, write_record
-from distill.student.training.loop import Loop, rate_share
+from distill.training.loop import Loop, rate_share
 
 
 class StudentTrainer(Loop):

@@ -13,7 +13,7 @@ from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type
 from distill.core.errors import TeacherError, log
 from distill.core.records import CRASHES_SERVER, AttemptKey
 from distill.core.teacher_settings import TeacherConfig
-from distill.teacher.interface import Answer, Doubt, Example, Ledger, Request, Unanswerable
+from distill.teacher.interface import Answer, Doubt, Ledger, Request, Trial, Unanswerable
 from distill.teacher.vllm.endpoint import Endpoint
 from distill.teacher.vllm.faults import FaultSettings
 from distill.teacher.vllm.http import Rejected, ServerFault, Throttled, Transient, Unreachable
@@ -89,17 +89,15 @@ class VllmTeacher:
         retrying = AsyncRetrying(retry=retry_if_exception_type(ServerFault), wait=pause)
         return await retrying(self._try, attempt, request, trouble)
 
-    def learn(self, example: Example, proven: bool) -> None:
-        self._soundness.learn(example, proven)
+    def learn(self, trial: Trial, proven: bool) -> None:
+        self._soundness.learn(trial, proven)
 
-    def checked(
-        self, attempt: AttemptKey, example: Example, answers: Sequence[Answer], passed: bool
-    ) -> Sequence[Doubt]:
+    def checked(self, attempt: AttemptKey, trial: Trial, answers: Sequence[Answer], passed: bool) -> Sequence[Doubt]:
         for answer in answers:
             self._unchecked[answer.server].discard(attempt)
         if not passed:
-            return self._soundness.failed(attempt, example.has_image, answers)
-        self._soundness.succeeded(example, answers)
+            return self._soundness.failed(attempt, trial.has_image, answers)
+        self._soundness.succeeded(trial, answers)
         return ()
 
     async def can_constrain(self) -> bool:

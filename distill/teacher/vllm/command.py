@@ -9,6 +9,7 @@ from functools import cache
 
 from distill.core.errors import UsageError
 from distill.core.teacher_settings import TeacherConfig
+from distill.core.versions import NOT_RECORDED
 
 ENVIRONMENT = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1"}
 
@@ -50,6 +51,10 @@ def serve_command(
 def require_vllm(vllm: str) -> None:
     if not shutil.which(vllm):
         raise UsageError(f"No executable {vllm}. Install the extra `vllm`, or give one with --vllm.")
+
+
+def installed_vllm(vllm: str) -> str:
+    return f"vLLM {'.'.join(map(str, version))}" if (version := _version(vllm)) else NOT_RECORDED
 
 
 def gpus_of_a_replica(teacher: TeacherConfig, arguments: Sequence[str]) -> int:

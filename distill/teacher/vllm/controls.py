@@ -10,7 +10,7 @@ from tenacity import AsyncRetrying, retry_if_exception, stop_after_attempt
 
 from distill.core.records import Reply
 from distill.runtime.event_loop import all_of
-from distill.teacher.interface import Example, Request, Symptom
+from distill.teacher.interface import Request, Symptom, Trial
 from distill.teacher.vllm.endpoint import Endpoint
 from distill.teacher.vllm.faults import FaultSettings
 from distill.teacher.vllm.http import Rejected, ServerFault, Throttled, Transient
@@ -30,22 +30,22 @@ class Controls:
     slots: Slots
     faults: FaultSettings
 
-    async def ask(self, examples: Sequence[Example], whole_batch: bool, most: int) -> list[Control]:
+    async def ask(self, trials: Sequence[Trial], whole_batch: bool, most: int) -> list[Control]:
         """Ask for one, then in batches, until one passes or `most` have failed. Raises ServerFault on no reply."""
-        controls, coming = [] if whole_batch else [await self._ask(examples[0])], cycle(examples)
+        controls, coming = [] if whole_batch else [await self._ask(trials[0])], cycle(trials)
         while len(controls) < max(2, most) and not any(control.passed for control in controls):
             controls += await all_of(map(self._ask, islice(coming, self.faults.control_inputs)), ServerFault)
         return controls
 
-    async def _ask(self, example: Example) -> Control:
+    async def _ask(self, trial: Trial) -> Control:
         retrying = AsyncRetrying(
             retry=retry_if_exception(lambda fault: isinstance(fault, Transient | Throttled) and self.server.up),
             stop=stop_after_attempt(self.faults.attempts),
             wait=lambda state: self.faults.pause_s(state.attempt_number - 1),
             reraise=True,
         )
-        replies = await all_of(map(retrying.wraps(self._send), example.requests), ServerFault)
-        return Control(example.is_usable(replies), *worst_symptom(replies))
+        replies = await all_of(map(retrying.wraps(self._send), trial.requests), ServerFault)
+        return Control(trial.is_usable(replies), *worst_symptom(replies))
 
     async def _send(self, request: Request) -> Reply:
         await self.slots.take_first(math.inf, self.server)

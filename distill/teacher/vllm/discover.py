@@ -2,13 +2,14 @@
 
 import asyncio
 from collections.abc import Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from time import monotonic
 
 import regex
 
 from distill.core.errors import TeacherError, log
 from distill.core.teacher_settings import TeacherConfig
+from distill.core.versions import NOT_RECORDED
 from distill.teacher.choice import TeacherChoice, presets
 from distill.teacher.vllm.faults import FaultSettings
 from distill.teacher.vllm.http import Http, ServerFault
@@ -42,6 +43,20 @@ async def discover(
         if cause != said:
             log.warning("Waiting up to %g s for a server. %s.", faults.outage_wait_s, said := cause)
         await asyncio.sleep(min(waited_s / 4 + 0.1, 5))
+
+
+async def server_versions(urls: Sequence[str]) -> str:
+    """vLLM tells its version at `/version`."""
+
+    async def ask(url: str) -> str:
+        with suppress(ServerFault, TeacherError, TimeoutError, LookupError, TypeError):
+            async with aclosing(Http(url)) as http, asyncio.timeout(3):
+                version = str((await http.json("/version", api_path=""))["version"])[:40]
+                is_vllm = (await http.json("/models"))["data"][0].get("owned_by") == "vllm"
+                return f"vLLM {version}" if is_vllm else f"version {version}"
+        return NOT_RECORDED
+
+    return " and ".join(sorted(set(await asyncio.gather(*map(ask, urls)))))
 
 
 async def _ask(url: str, named: str | None, faults: FaultSettings) -> Sequence[ServedModel] | str:

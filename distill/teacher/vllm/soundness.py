@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from time import monotonic
 
 from distill.core.records import AttemptKey
-from distill.teacher.interface import Answer, Doubt, Example, Ledger, Symptom
+from distill.teacher.interface import Answer, Doubt, Ledger, Symptom, Trial
 from distill.teacher.vllm.controls import Controls
 from distill.teacher.vllm.endpoint import Endpoint
 from distill.teacher.vllm.faults import FaultSettings
@@ -57,19 +57,19 @@ class Soundness:
         self._faults = faults
         self._distrust = ledger.distrust
         self._records = {(server, image): _ServerRecord(server, image) for server in servers for image in (False, True)}
-        self._proven = {image: deque[Example](maxlen=faults.control_inputs) for image in (False, True)}
-        self._stock: dict[bool, Example] = {}
+        self._proven = {image: deque[Trial](maxlen=faults.control_inputs) for image in (False, True)}
+        self._stock: dict[bool, Trial] = {}
 
-    def learn(self, example: Example, proven: bool) -> None:
+    def learn(self, trial: Trial, proven: bool) -> None:
         if proven:
-            self._proven[example.has_image].append(example)
+            self._proven[trial.has_image].append(trial)
         else:
-            self._stock[example.has_image] = example
+            self._stock[trial.has_image] = trial
 
-    def succeeded(self, example: Example, answers: Sequence[Answer]) -> None:
-        self.learn(example, proven=True)
+    def succeeded(self, trial: Trial, answers: Sequence[Answer]) -> None:
+        self.learn(trial, proven=True)
         for answer in answers:
-            record = self._records[answer.server, example.has_image]
+            record = self._records[answer.server, trial.has_image]
             record.failures += min(record.streak, _MOST_CONTROLS)
             record.streak, record.excused, record.successes = 0, False, record.successes + 1
             if record.doubts:  # a garbled reply is too grave for this, since a server may garble only some
@@ -147,8 +147,8 @@ class Soundness:
             return
         needed = record.convincing_failures if proven and record.convincing_failures <= _MOST_CONTROLS else 0
         try:
-            examples = proven[::-1] or [self._stock[record.has_image]]
-            controls = await Controls(server, self._slots, self._faults).ask(examples, bool(garbled), needed)
+            trials = proven[::-1] or [self._stock[record.has_image]]
+            controls = await Controls(server, self._slots, self._faults).ask(trials, bool(garbled), needed)
         except Rejected as fault:
             server.set_aside(f"it refuses even inputs that are known to be good: {fault}")
             return

@@ -1,0 +1,88 @@
+"""What a run takes over from the earlier one in its folder, so that a flag which is left out costs nothing."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from distill.config import Config
+from distill.core.errors import UsageError, log
+from distill.core.settings import merged, read_toml
+from distill.sources.hashes import table_hashes
+from distill.sources.source import Source
+from distill.store.manifest import Manifest
+
+OF_THE_TEACHER = {"teacher", "ask", "thinking_budget"}
+OF_THE_RECIPE = {*OF_THE_TEACHER, "schema", "prompts"}
+_OF_THE_INPUTS = {"qry_kind", "sample_seed"}
+_OF_THE_TABLES = {"split", "columns", "keep_columns"}
+_OF_THE_SERVER = {"endpoints", "serve", "vllm", "vllm_args"}
+_OF_ONE_COMMAND = {"out", "partition", "retry_failed", "build", "checks"}
+
+
+def given_settings(config: Config) -> dict[str, Any]:
+    """Those that are not left out, in a form that needs neither the working folder nor the teacher's file."""
+    given = config.model_dump(mode="json", exclude_unset=True, exclude_none=True)
+    if config.source and (path := Path(config.source).expanduser()).exists():
+        given["source"] = os.path.abspath(path)  # noqa: PTH100 - `resolve` would follow the hub cache's links
+    if isinstance(config.teacher, str) and config.teacher.lower().endswith(".toml"):
+        given["teacher"] = read_toml(Path(config.teacher).expanduser())
+    return given
+
+
+def completed(given: dict[str, Any], earlier: Manifest | None) -> Config:
+    """With the folder's values for what is left out: without a source all, and otherwise those that cost replies."""
+    if not earlier:
+        if "source" not in given:
+            raise UsageError(f"Give a SOURCE: {given['out']} holds no run to finish or repeat.")
+        return Config.parse(given, "Wrong option")
+    stored: dict[str, Any] = earlier.config | {
+        name: _moved(earlier, name, given["out"]) for name in ("source", "images")
+    }
+    source = given.get("source", stored["source"])
+    names = OF_THE_RECIPE | _OF_THE_INPUTS if "source" in given else stored.keys() - _OF_ONE_COMMAND
+    if Path(source).name == Path(stored["source"]).name or not Path(stored["source"]).exists():
+        names |= _OF_THE_TABLES
+    if source == stored["source"]:
+        names |= {"images"}
+    if given.get("endpoints") or given.get("serve"):
+        names -= {"serve", "vllm_args", "endpoints"} if given.get("endpoints") else {"endpoints"}
+    elif "teacher" in given:
+        names -= _OF_THE_SERVER if "source" in given else set()
+    else:
+        names |= _OF_THE_SERVER
+    kept = {name: stored[name] for name in names - ({"teacher", "columns"} & given.keys()) if name in stored}
+    kept["checks"] = {"language": stored.get("checks", {}).get("language", "en")}
+    if "source" not in given:
+        kept["retry_failed"] = not earlier.retry_asked
+        if "judge" in kept and not Path(kept["judge"]["calibration"] or "").is_file():
+            kept["judge"] = kept["judge"] | {"calibration": None}  # the folder has its values
+    elif shaping := [
+        name for name in sorted(kept.keys() & names - given.keys() - _OF_THE_SERVER) if _is_set(name, kept[name])
+    ]:
+        log.info("Keeping the folder's %s.", ", ".join(shaping))
+    return Config.parse(merged(kept, given), "Wrong option")
+
+
+def recognised(source: Source, config: Config, earlier: Manifest | None) -> Source:
+    """With its hashes. A file that was only renamed keeps its subset's name, and so its pairs keep their ids."""
+    hashes = table_hashes([path for path, _ in source.files], earlier.tables if earlier else ())
+    is_same = earlier and (
+        config.source == earlier.config.get("source")
+        or [table.sha256 for table in hashes] == [table.sha256 for table in earlier.tables]
+    )
+    return source.model_copy(
+        update={"hashes": hashes, "name": (is_same and earlier and earlier.source_name) or source.name}
+    )
+
+
+def _moved(earlier: Manifest, name: str, out: str) -> str | None:
+    """A path that is gone is looked for where it would be had it moved along with the run folder."""
+    path, earlier_out = earlier.config.get(name), earlier.config.get("out")
+    if not path or not earlier_out or Path(path).exists():
+        return path
+    along = os.path.normpath(Path(out, os.path.relpath(path, earlier_out)))
+    return along if Path(along).exists() else path
+
+
+def _is_set(name: str, value: object) -> bool:
+    return bool(value) and (name, value) not in (("schema", "k5"), ("prompts", "none"))

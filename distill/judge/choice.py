@@ -1,0 +1,79 @@
+"""From what the user says of the judge to a judge that can be opened."""
+
+from collections.abc import Callable, Mapping
+from importlib.util import find_spec
+from typing import NamedTuple
+
+from distill.core.errors import UsageError, log
+from distill.core.ids import digest
+from distill.core.judge_settings import JudgeRecord
+from distill.core.teacher_settings import TeacherConfig
+from distill.judge.calibration import calibrated, read_calibration
+from distill.judge.embedded.judge import DEFAULT_MODEL, EmbeddedJudge, embedded_record
+from distill.judge.interface import Judge
+from distill.judge.served import QUESTIONS, ServedJudge
+from distill.judge.settings import JudgeSettings
+from distill.runtime.event_loop import run_to_end
+from distill.store.finished import Scoring
+from distill.teacher.choice import TeacherChoice
+from distill.teacher.interface import Ledger
+from distill.teacher.vllm.client import VllmTeacher
+from distill.teacher.vllm.discover import discover
+from distill.teacher.vllm.faults import FaultSettings
+
+
+class ChosenJudge(NamedTuple):
+    record: JudgeRecord
+    open: Callable[[Ledger], Judge]
+    """Call it on the event loop. No model is loaded and no request sent before the first claim."""
+
+
+def check_judge(settings: JudgeSettings) -> None:
+    """Raise for what is wrong with the settings, as far as that needs no server."""
+    if settings.calibration:
+        read_calibration(settings.calibration)
+    choice = TeacherChoice.of(settings.name)
+    if settings.endpoints:
+        return
+    if settings.name and not choice.resolve().embedded:
+        raise UsageError(f"The judge {settings.name} needs a server: give its URL. Only a SmolVLM runs without one.")
+    if not find_spec("torch"):
+        raise UsageError("The embedded judge needs PyTorch: install the extra `local`, or `pip install torch`.")
+
+
+def choose_judge(
+    settings: JudgeSettings, faults: FaultSettings, with_images: bool, notes: Mapping[str, object] = {}
+) -> ChosenJudge:
+    """Without a calibration, a judge keeps the one that it last had in the run of these `notes`."""
+    check_judge(settings)
+    earlier = {note.judge.id: note.judge for note in notes.values() if isinstance(note, Scoring)}
+
+    def scaled(record: JudgeRecord) -> JudgeRecord:
+        return (not settings.calibration and earlier.get(record.id)) or calibrated(record, settings.calibration)
+
+    choice = TeacherChoice.of(settings.name)
+    if not settings.endpoints:
+        model = choice.resolve().model if settings.name else DEFAULT_MODEL
+        return ChosenJudge(scaled(embedded_record(model)), lambda _: EmbeddedJudge(model))
+    served = run_to_end(discover(settings.endpoints, choice, faults, None))
+    weights = served.same_as or served.weights or served.model
+    record = JudgeRecord(id=digest("served judge", weights, QUESTIONS), model=weights)
+
+    def open_judge(ledger: Ledger) -> Judge:
+        client = VllmTeacher(settings.endpoints, served, faults, settings.concurrency, with_images, None, ledger)
+        return ServedJudge(record.id, client)
+
+    return ChosenJudge(scaled(record), open_judge)
+
+
+def say_what_limits(judge: JudgeRecord, teacher: TeacherConfig | None, language: str) -> None:
+    if judge.is_model_of(teacher):
+        log.warning(
+            "The judge and the teacher are the same model, %s. A model tends to agree with its own evidence, "
+            "so the support will look better than it is.",
+            judge.model,
+        )
+    if not judge.scales:
+        log.info("This judge is not calibrated, so 0.5 may flag many true units or few. See `distill calibrate`.")
+    if judge.embedded and language != "en":
+        log.warning("The embedded judge reads English only, and this run's evidence is in another language.")

@@ -1,0 +1,169 @@
+"""`verify DIR`: score each unit of a run that has no score yet, and sum up the scores."""
+
+import heapq
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Never
+
+from pybase64 import b64encode
+from tqdm import tqdm
+
+from distill.core.errors import UsageError, log
+from distill.core.files import allow_many_files
+from distill.core.ids import digest
+from distill.core.records import Input, Pair
+from distill.core.teacher_settings import ImageSettings
+from distill.images.fitting import ImageFault
+from distill.images.folder import ImageFolder
+from distill.judge.choice import choose_judge, say_what_limits
+from distill.judge.figures import SupportFigures, SupportReport
+from distill.judge.interface import Subject
+from distill.judge.scorer import Task, score_all
+from distill.judge.settings import JudgeSettings
+from distill.runtime.event_loop import run_to_end
+from distill.runtime.scratch import IdCounter
+from distill.sources.texts import shown_text
+from distill.store.finished import Scoring, write_note
+from distill.store.folder import SCORES, adopt_from_preview
+from distill.store.history import outcome
+from distill.store.lock import WHOLE, Partition, locked
+from distill.store.opening import open_run, open_to_write
+from distill.store.rivals import Rivals
+from distill.store.run import ResolvedInput, Run
+from distill.store.scores import Scores, subject_of
+from distill.teacher.vllm.faults import FaultSettings
+
+
+@dataclass(frozen=True)
+class VerifyRequest:
+    judge: JudgeSettings
+    faults: FaultSettings
+    limit: int | None = None
+    sample_seed: int = 0
+    partition: Partition = WHOLE
+    images: Path | None = None
+
+
+def verify_run(folder: Path, request: VerifyRequest, visible: bool) -> SupportReport:
+    run, store = open_to_write(folder), folder / SCORES
+    manifest, is_whole = run.manifest, not request.limit and request.partition == WHOLE
+    allow_many_files()
+    with locked(folder, "verify", request.partition):
+        chosen = choose_judge(request.judge, request.faults, any(map(_has_an_image, run.listed())), run.notes)
+        judge = chosen.record
+        say_what_limits(judge, manifest.teacher, run.spec.checks.language)
+        adopt_from_preview(folder, SCORES)
+        in_force = (each for each in (run.spec.support, run.spec.revision) if each and each.judge.id == judge.id)
+        if (
+            damaged := [each for each in in_force if Scores(store, judge.id, only=each.scores).damaged]
+        ) and not is_whole:
+            raise UsageError(f"Scores in {store} are damaged. Make up for them first, without --limit or --partition.")
+        selection = _Selection(run, request)
+        reader = _TaskReader(run, selection, request.images, Scores(store, judge.id))
+        with tqdm(desc="scoring", total=selection.size, unit="input", disable=None if visible else True) as bar:
+            new = run_to_end(score_all(reader.tasks(bar), chosen, store, request.partition.label, bar))
+            bar.total = bar.n
+        scores = dict(Scores(store, judge.id).counts)
+        reader.say_what_was_unreadable(is_error=not scores)
+        if (revision := run.spec.revision) and revision in damaged:
+            write_note(folder, revision.model_copy(update={"scores": scores, "whole": False}))
+        write_note(folder, Scoring(judge=judge, whole=is_whole, scores=scores))
+    figures = SupportFigures(manifest.unit_schema.labels)
+    for subset, side in selection.inputs(open_run(folder)):
+        figures.add(subset, side)
+    return figures.report(judge, manifest.teacher).model_copy(update={"new_scores": new})
+
+
+def sample_order(subject: str, seed: int = 0) -> str:
+    """A sample takes the subjects that come first in this order, so two runs of one source get the same sample."""
+    return digest("judged sample", seed, subject)
+
+
+class _Selection:
+    """The inputs that this command is about: those that have evidence, and lie in the sample and the partition."""
+
+    def __init__(self, run: Run, request: VerifyRequest) -> None:
+        self._seed, self._partition = request.sample_seed, request.partition
+        self._last: str | None = None
+        """In the order of the sample."""
+        self._pairs: set[str] | None = None
+        self.size = 2 * run.size // request.partition.of
+        if request.limit:
+            seen = IdCounter()
+            orders = (self._order(side) for pair, _ in run.listed() for side in _asked_sides(pair))
+            first = heapq.nsmallest(request.limit, (order for order in orders if not seen.add(order)))
+            self._last, self.size = max(first, default=""), len(first) // request.partition.of
+            self._pairs = {pair.id for pair, _ in run.listed() if any(map(self._takes, _asked_sides(pair)))}
+
+    def inputs(self, run: Run) -> Iterator[tuple[str, ResolvedInput]]:
+        """Each distinct input once, with its subset."""
+        kept = run.manifest.keep_unusable
+        for resolved in run.pairs(self._pairs):
+            for side in resolved.inputs:
+                counts = side.outcome.status == "usable" or (kept and side.units)
+                if counts and not side.repeated and self._takes(side.input):
+                    yield resolved.pair.subset, side
+
+    def _takes(self, side: Input) -> bool:
+        if self._last is not None and self._order(side) > self._last:
+            return False
+        return self._partition.of == 1 or self._partition.owns(subject_of(side))
+
+    def _order(self, side: Input) -> str:
+        return sample_order(subject_of(side), self._seed)
+
+
+@dataclass
+class _TaskReader:
+    run: Run
+    selection: _Selection
+    image_root: Path | None
+    stored: Scores
+    unreadable: list[str] = field(default_factory=list)
+
+    def tasks(self, bar: "tqdm[Never]") -> Iterator[Task]:
+        run, handed_over = self.run, IdCounter()
+        images = ImageFolder(root) if (root := self.image_root or run.image_root) else None
+        checker, revision = run.manifest.checker(run.spec.checks), run.spec.revision
+        # The revisions stay, with no scores to choose by. So do the edits: one may have made an input usable.
+        unscored = {"edits": run.spec.edits, "revision": revision and revision.model_copy(update={"scores": {}})}
+        for _, side in self.selection.inputs(run.as_the_teacher_wrote().with_spec(**unscored)):
+            subject = subject_of(side.input)
+            first = outcome(side.history, checker, side.input.text) if side.ruling.edited else side.outcome
+            known, claims = self.stored.of(subject), Rivals(side.history, first, checker, side.input.text).claims()
+            claims = [claim for claim in claims if claim not in known and not handed_over.add(digest(subject, claim))]
+            if claims and (seen := self._subject(subject, side.input, images)):
+                yield Task(seen, claims)
+            else:
+                bar.total = max((bar.total or 0) - 1, bar.n)
+
+    def say_what_was_unreadable(self, is_error: bool) -> None:
+        if self.unreadable:
+            message = f"{len(self.unreadable):,} input(s) have no score, since their images cannot be read. "
+            message += f"The first: {self.unreadable[0]}. If the images have moved, give their folder with --images."
+            if is_error:
+                raise UsageError(message)
+            log.warning("%s", message)
+
+    def _subject(self, subject: str, side: Input, images: ImageFolder | None) -> Subject | None:
+        """With its image as the teacher saw it."""
+        teacher, jpeg = self.run.manifest.teacher, None
+        try:
+            if side.image_path and not images:
+                raise ImageFault("missing_image", "an imported run does not know where its images are")
+            if side.image_path and images:
+                limits = teacher.image if teacher else ImageSettings()
+                jpeg = b64encode(images.fitted(side.image_path, side.image_digest, limits)[0])
+        except ImageFault as error:
+            self.unreadable.append(error.about(str(side.image_path)).detail)
+            return None
+        return Subject(subject, side.kind, shown_text(side.text, side.kind), jpeg)
+
+
+def _asked_sides(pair: Pair) -> list[Input]:
+    return [] if pair.qry.fault or pair.pos.fault else [side for side in pair.sides if side.id]
+
+
+def _has_an_image(listed: tuple[Pair, Pair]) -> bool:
+    return any(side.image_path for side in listed[0].sides)

@@ -1,0 +1,1 @@
+"""Retrieval figures and their uncertainty, for the student, DALR, DASD and the reports alike."""

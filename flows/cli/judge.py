@@ -1,0 +1,89 @@
+"""The commands that ask a judge whether evidence is true."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import distill
+
+from . import options as flag
+from .options import AsJson, given
+from .terminal import print_json, stopping
+
+app = typer.Typer()
+
+_JUDGE_FLAGS: flag.SharedFlags = {
+    "judge": flag.JUDGE_FLAGS["judge"],
+    "endpoint": (list[str], Option(metavar="URL", help="A vLLM server of the judge. May be repeated.")),
+    "concurrency": (int, Option(metavar="N", help="For each server. By default from /metrics.")),
+    "outage_wait": (float, Option(metavar="SECONDS", help="Before exit 3. By default 900.")),
+    "images": (Path, Option(metavar="ROOT", help="Where the images are, if not where the run or the claims say.")),
+}
+
+
+@app.command()
+@flag.with_flags(_JUDGE_FLAGS | {"calibration": flag.JUDGE_FLAGS["calibration"]})
+def verify(
+    path: Annotated[Path, Argument(metavar="DIR|CLAIMS.jsonl", help="A run folder, or a file of claims.")],
+    scores: Annotated[Path | None, Option(metavar="OUT.jsonl", help="Where the claims' scores go.")] = None,
+    limit: Annotated[int | None, Option(metavar="N", help="Score a seeded sample of N inputs.")] = None,
+    sample_seed: flag.SampleSeed = None,
+    partition: Annotated[str | None, Option(metavar="I/N", help="Score one share only, I from 0.")] = None,
+    as_json: AsJson = False,
+    **shared: Any,
+) -> None:
+    """Score how well each input bears out each unit of its evidence. It changes no row."""
+    with stopping(resumable=True, kept="scores"):
+        from distill import pipeline
+        from distill.judge.claims import ClaimsReport
+        from distill.judge.text import claims_text, support_text
+
+        chosen = given(scores=scores, limit=limit, sample_seed=sample_seed, partition=partition)
+        result = pipeline.verify(path, **chosen, **_judge(shared))
+    if as_json:
+        print_json(result)
+    elif isinstance(result, ClaimsReport):
+        print(claims_text(result), f"scores     {scores}", sep="\n")
+    else:
+        print(support_text(result))
+        if partition:
+            print(f"\nThese are the figures of partition {partition}. When all are done, run it without --partition.")
+        else:
+            print(f"\nreport     {path / 'report.html'}\nreview     distill review {shlex.quote(str(path))}")
+
+
+@app.command()
+@flag.with_flags(_JUDGE_FLAGS)
+def calibrate(
+    claims: Annotated[Path, Argument(metavar="CLAIMS.jsonl", help="Claims, each with a label: true or false.")],
+    to: Annotated[Path, Option(metavar="FILE.json", help="The calibration to write, for --calibration.")],
+    as_json: AsJson = False,
+    **shared: Any,
+) -> None:
+    """Place a judge's threshold, so that a support of 0.5 flags about 5% of true claims."""
+    with stopping(resumable=True, kept="scores"):
+        from distill import pipeline
+        from distill.judge.text import claims_text
+
+        result = pipeline.calibrate(claims, to, **_judge(shared))
+    print_json(result) if as_json else print(f"{claims_text(result)}\nuse it     --calibration {to}")
+
+
+@app.command()
+def review(
+    folder: Annotated[Path, Argument(metavar="DIR", help="A run folder, finished or not.")],
+    to: Annotated[Path | None, Option(metavar="FILE.html", help="By default review.html in DIR.")] = None,
+    limit: Annotated[int, Option(metavar="N", help="How many pairs the page holds.")] = 1000,
+    images: Annotated[Path | None, Option(metavar="ROOT", help="Where the images are now.")] = None,
+) -> None:
+    """Write an offline page for correcting evidence, least supported first."""
+    with stopping():
+        print(distill.write_review(folder, to=to, limit=limit, images=images))
+
+
+def _judge(flags: dict[str, Any]) -> dict[str, Any]:
+    endpoints, outage_wait_s = flags.pop("endpoint"), flags.pop("outage_wait")
+    return given(**flags, endpoints=endpoints or None, faults=given(outage_wait_s=outage_wait_s))

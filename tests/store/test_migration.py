@@ -1,0 +1,82 @@
+"""Folders of earlier formats open whole, ask nothing again, and give the rows that they gave."""
+
+import json
+import shutil
+
+import pytest
+from samples import ROOT, contents, read_lines, row, shard_rows, write_lines
+
+import distill
+from distill import UsageError
+from distill.preview.stage import preview
+
+RELEASED = ["run-v1", "run-v2", "run-v2-full", "run-v3"]
+
+
+def all_rows(folder):
+    return {str(at.relative_to(folder)): shard_rows(at.parent.parent, at.name) for at in folder.glob("**/shards/*")}
+
+
+@pytest.fixture
+def old(request, tmp_path):
+    return shutil.copytree(ROOT / "tests/data" / request.param, tmp_path / request.param)
+
+
+@pytest.mark.parametrize("old", RELEASED, indirect=True)
+def test_reading_one_writes_nothing_into_it(old, tmp_path):
+    before, summary = contents(old), json.loads((old / "summary.json").read_text())
+    assert distill.build(old, out=tmp_path / "again")["pairs"] == summary["pairs"]
+    assert all_rows(tmp_path / "again").items() <= all_rows(old).items()
+    assert distill.validate(old)["audit"]["passed"] and distill.status(old)["built"]
+    assert f"{summary['pairs']['written']} were written" in distill.describe(old) and contents(old) == before
+
+
+@pytest.mark.parametrize("first", ["build", "verify", "run"])
+@pytest.mark.parametrize("old", RELEASED, indirect=True)
+def test_whichever_command_upgrades_it_the_rows_stay_and_nothing_is_asked(old, verify, teacher, judge, first):
+    rows, summary = all_rows(old), json.loads((old / "summary.json").read_text())
+    settings = {"verify": True, "judge": {"endpoints": [judge.url]}} if (old / "scores").exists() else {}
+    {"build": distill.build, "verify": verify, "run": str}[first](old)
+    asked = len(judge.calls)
+    found = distill.run(distill.Config(out=old, endpoints=[teacher.url], **settings), progress=False)
+    assert all_rows(old) == rows and all(
+        found[name] == summary[name] for name in ("pairs", "inputs", "reasons", "tokens")
+    )
+    assert (teacher.calls, len(judge.calls)) == ([], asked) and not (settings and asked)
+    assert json.loads((old / "manifest.json").read_text())["format_version"] == 3
+
+
+@pytest.mark.parametrize("old", ["run-v2-full"], indirect=True)
+def test_its_lost_prompts_edits_and_exclusion_outlive_new_rows_and_a_new_name(old, run, verify, teacher):
+    rows = shard_rows(old)
+    lines = [*read_lines(old / "source/pairs.jsonl"), row("A new one.", "", "Its answer.")]
+    (old / "source/pairs.jsonl").unlink()
+    run(source=write_lines(old / "source/renamed.jsonl", lines), out=old)
+    assert len(teacher.calls) == 2 and all("Make nothing up" in call.opening for call in teacher.calls)
+    verify(old)
+    distill.build(old)
+    names = "qry_target", "pos_target", "neg_ids", "sku", "price"
+    assert [list(map(each.get, names)) for each in shard_rows(old)[:-1]] == [
+        list(map(each.get, names)) for each in rows
+    ]
+    teacher.model = "another"
+    assert run(source=old / "source/renamed.jsonl", out=old, build={"min_support": 0})["edits_not_applied"]
+
+
+@pytest.mark.parametrize("old", ["run-v1"], indirect=True)
+def test_one_of_format_1_whose_prompts_are_lost_asks_for_them(old, run, teacher):
+    manifest = json.loads((old / "manifest.json").read_text())
+    manifest["config"]["prompts"], manifest["recipes"]["text"]["parts"]["prompt"] = "/example/lost", "0" * 32
+    (old / "manifest.json").write_text(json.dumps(manifest))
+    with pytest.raises(UsageError, match="Give --prompts once more"):
+        run(source=old / "source/pairs.jsonl", out=old)
+
+
+@pytest.mark.parametrize("old", ["run-v2"], indirect=True)
+def test_a_preview_that_was_linked_to_its_runs_replies_gets_its_own(old, teacher):
+    (old / "preview").mkdir()
+    shutil.copy(old / "manifest.json", old / "preview")
+    (old / "preview/replies").symlink_to("../replies")
+    before = contents(old / "replies")
+    preview(distill.Config(out=old, endpoints=[teacher.url], thinking_budget=9), 2, visible=False)
+    assert teacher.calls and contents(old / "replies") == before
