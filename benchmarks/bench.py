@@ -1,4 +1,4 @@
-"""Prints the table of docs/performance.md. `make bench` runs it; --help lists the parts."""
+"""Prints the speed and memory in docs/results.md. `make bench` runs it; --help lists the parts."""
 
 import argparse
 import json
@@ -13,7 +13,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import data
-from harness import DISTILL, HERE, measure, row, server
+from harness import DISTILL, HERE, as_of, measure, row, server
 from large import resume, scale
 from waiting import embedded, start
 
@@ -28,11 +28,16 @@ REQUESTS = 10_000
 def throughput(work, options):
     pairs, rows = data.photo_requests(work / "photos", REQUESTS)
     out = work / "out"
-    commands = {
-        "ours": lambda url: (DISTILL, "run", pairs, "--out", out, "--endpoint", url, "--concurrency", 256),
-        "on": lambda url: (options.peer_python, HERE / "peer.py", url, rows, out, "on"),
-        "off": lambda url: (options.peer_python, HERE / "peer.py", url, rows, out, "off"),
-    }
+
+    def ours(*command):
+        return lambda url: (*command, "run", pairs, "--out", out, "--endpoint", url, "--concurrency", 256)
+
+    def peer(checkpoints):
+        return lambda url: (options.peer_python, HERE / "peer.py", url, rows, out, checkpoints)
+
+    commands = {"ours": ours(DISTILL), "datatrove with checkpoints": peer("on"), "datatrove without": peer("off")}
+    if options.against:
+        commands[f"commit {options.against}"] = ours(*as_of(options.against, work))
     rates = {name: [] for name in commands}
     for _ in range(5):
         for name, command in commands.items():
@@ -42,19 +47,9 @@ def throughput(work, options):
             assert stats["replies"] == REQUESTS, stats
             rates[name].append(REQUESTS / (stats["last_reply"] - stats["first_request"]))
             shutil.rmtree(out)
-    ours, on, off = (statistics.median(rates[name]) for name in commands)
-    row(
-        "Requests/s, against datatrove with checkpoints",
-        f"{ours:,.0f} against {on:,.0f}: {ours / on:.1f} ×",
-        "6 ×",
-        ours >= 6 * on,
-    )
-    row(
-        "The same, datatrove without checkpoints",
-        f"{ours:,.0f} against {off:,.0f}: {ours / off:.1f} ×",
-        "over 1 ×",
-        ours > off,
-    )
+    rate = statistics.median(rates.pop("ours"))
+    for name, theirs in ((name, statistics.median(found)) for name, found in rates.items()):
+        row(f"Requests/s, against {name}", f"{rate:,.0f} against {theirs:,.0f}: {rate / theirs:.2f} ×")
 
 
 def slots(work, options):
@@ -67,7 +62,7 @@ def slots(work, options):
         result = (
             f"{busy:.1%}; {queue:.2f} waiting per running; full after {stats['full'] - stats['first_request']:.1f} s"
         )
-        row(f"Slots busy, of {count}", result, "97%; at most 1", busy >= 0.97 and queue <= 1)
+        row(f"Slots busy, of {count}", result)
 
 
 def endpoints(work, options):
@@ -94,10 +89,10 @@ def endpoints(work, options):
     for count in (2, 4, 8):
         rate, _ = over(count)
         result = f"{rate:,.0f} against {one:,.1f} on one: {rate / one / count:.1%} of linear"
-        row(f"Requests/s over {count} servers", result, "95%", rate >= 0.95 * count * one)
+        row(f"Requests/s over {count} servers", result)
     pairs = over(4, kill_one=True)[1]["pairs"]
     result = f"{pairs['written']:,} of {pairs['read']:,}"
-    row("Pairs written when one of 4 servers is killed", result, "all", pairs["written"] == pairs["read"])
+    row("Pairs written when one of 4 servers is killed", result)
 
 
 def parsing(work, options):
@@ -106,12 +101,8 @@ def parsing(work, options):
     (work / "targets.jsonl").write_text("".join(pool) * (count // len(pool)))
     cost = measure(DISTILL, "validate", work / "targets.jsonl", "--json")
     assert json.loads(cost.output)["usable"] == count
-    row(
-        "`validate`, targets/s, one process, start included",
-        f"{count / cost.seconds:,.0f}",
-        "5,000",
-        count / cost.seconds >= 5000,
-    )
+    row("`validate`, targets/s, one process, start included", f"{count / cost.seconds:,.0f}")
+
     checker, slowest = Checker(load_schema("k5"), CheckSettings()), 0
     for piece in [
         "[",
@@ -136,7 +127,7 @@ def parsing(work, options):
             started = time.perf_counter()
             checker.whole(Reply(text))
             slowest = max(slowest, time.perf_counter() - started)
-    row("Slowest of 32 hostile replies of 1 MB", f"{slowest:.2f} s", "under 1 s", slowest < 1)
+    row("Slowest of 32 hostile replies of 1 MB", f"{slowest:.2f} s")
 
 
 def main():
@@ -145,11 +136,12 @@ def main():
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)}; by default all")
     parser.add_argument("--pairs", type=int, default=500_000, help="for `resume` and `scale`")
     parser.add_argument("--keep", type=Path, help="a folder that keeps their large run, for the next time")
+    parser.add_argument("--against", metavar="COMMIT", help="for `throughput`: also time that commit of this clone")
     parser.add_argument("--peer-python", default=sys.executable, help="a Python that has datatrove")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(parts):
         parser.error(f"no part {', '.join(unknown)}")
-    print(f"{os.cpu_count()} cores\n\n| Measure | Result | Goal | Met |\n|---|---|---|---|", flush=True)
+    print(f"{os.cpu_count()} cores\n\n| Measure | Result |\n|---|---|", flush=True)
     with tempfile.TemporaryDirectory(prefix="distill-bench-") as kept:
         options.keep = (options.keep or Path(kept)).absolute()
         for name in options.parts or parts:

@@ -16,7 +16,6 @@ import psutil
 HERE = Path(__file__).parent
 DISTILL = Path(sys.executable).with_name("distill")
 TOKENIZER = "HuggingFaceTB/SmolVLM-256M-Instruct"
-FIRST_RELEASE = "4a2b0a5"
 ENVIRONMENT = {name: value for name, value in os.environ.items() if name != "PREFECT_API_URL"}
 ENVIRONMENT |= {"HF_HUB_DISABLE_TELEMETRY": "1", "NO_PROXY": "127.0.0.1"}
 
@@ -44,13 +43,13 @@ def server(*settings):
         yield Server(f"http://127.0.0.1:{int(process.stdout.readline())}", process)
 
 
-def release(work):
-    """The command `distill` as the first release had it, from this clone's history."""
+def as_of(commit, work):
+    """The command `distill` as that commit had it, from this clone's history."""
     package = work / "release/distill"
     package.mkdir(parents=True)
     for folder, to in (("distill", package), *((name, package / name) for name in ("flows", "prompts", "schemas"))):
         to.mkdir(exist_ok=True)
-        archive = subprocess.check_output(["git", "archive", f"{FIRST_RELEASE}:{folder}"], cwd=HERE.parent)
+        archive = subprocess.check_output(["git", "archive", f"{commit}:{folder}"], cwd=HERE.parent)
         subprocess.run(["tar", "-x", "-C", to], input=archive, check=True)
     return (
         "env",
@@ -94,5 +93,5 @@ def _resident_bytes(pid):
     return total
 
 
-def row(measure_name, result, goal, met):
-    print(f"| {measure_name} | {result} | {goal} | {'yes' if met else 'NO'} |", flush=True)
+def row(measure_name, result):
+    print(f"| {measure_name} | {result} |", flush=True)

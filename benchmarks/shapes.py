@@ -142,16 +142,11 @@ def main():
     before, after = student(out, "untrained", 0), student(out, "trained", options.steps)
     untrained, trained = before["tasks"]["shapes"], after["tasks"]["shapes"]
     recall, chance, formed = trained["recall_at_1"], trained["chance"], after["well_formed_rate"]
-    checks = [
-        ("Held-out Recall@1", shown(trained), f"5 × chance, which is {chance:.2%}", recall >= 5 * chance),
-        ("The same, untrained", shown(untrained), "lower", untrained["recall_at_1"] < recall),
-        ("Well-formed generations", f"{formed:.1%}; untrained {before['well_formed_rate']:.1%}", "90%", formed >= 0.9),
-    ]
-    print("| Measure | Result | Goal | Met |\n|---|---|---|---|")
-    for check in checks:
-        row(*check)
+    print("| Measure | Result |\n|---|---|")
+    row("Held-out Recall@1", f"{shown(trained)}; untrained {shown(untrained)}; chance {chance:.2%}")
+    row("Well-formed generations", f"{formed:.1%}; untrained {before['well_formed_rate']:.1%}")
     print(f"\n{(time.monotonic() - started) / 60:.1f} minutes")
-    sys.exit(not all(met for *_, met in checks))
+    sys.exit(recall < 5 * chance or recall <= untrained["recall_at_1"] or formed < 0.9)
 
 
 def shown(task):

@@ -9,7 +9,8 @@ from distill.core.errors import DiskError, DistillError, TeacherError, UsageErro
 if TYPE_CHECKING:
     from distill.api import build, calibrate, compare, import_records, run, status, validate, verify
     from distill.config import Config
-    from distill.pipeline import ask, describe, export, mine, write_report, write_review
+    from distill.exchange.stage import export
+    from distill.pipeline import ask, describe, mine, write_report, write_review
     from distill.preview.check import check
 
 __all__ = [
@@ -35,8 +36,8 @@ __all__ = [
     "write_review",
 ]
 
-_HOMES = {"Config": "distill.config", "check": "distill.preview.check"}
-_HOMES |= dict.fromkeys(("ask", "describe", "export", "mine", "write_report", "write_review"), "distill.pipeline")
+_HOMES = {"Config": "distill.config", "check": "distill.preview.check", "export": "distill.exchange.stage"}
+_HOMES |= dict.fromkeys(("ask", "describe", "mine", "write_report", "write_review"), "distill.pipeline")
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 

@@ -9,10 +9,10 @@ from distill.annotate.plan import make_plan
 from distill.annotate.stage import ask_teacher
 from distill.config import Config
 from distill.core.errors import UsageError, file_errors
+from distill.core.files import given_path, image_root
 from distill.encoders.loading import require_extra
 from distill.evidence.schema import DEFAULT_SCHEMA, load_schema
 from distill.exchange.importing import import_file
-from distill.exchange.stage import ExportRequest, export_shards
 from distill.judge.claims import ClaimsReport, calibrate_judge, verify_claims
 from distill.judge.figures import SupportReport
 from distill.judge.settings import JudgeSettings
@@ -77,8 +77,8 @@ def build(
     """
     matches = [_path(other) for other in ([match] if isinstance(match, str | Path) else match)]
     units = str(schema) if schema else None
-    request = BuildRequest(options, checks or {}, _optional_path(out), _optional_path(images), units, matches)
-    request = request._replace(edits="none" if edits == "none" else _optional_path(edits), seeds=seeds, listing=listing)
+    request = BuildRequest(options, checks or {}, given_path(out), given_path(images), units, matches)
+    request = request._replace(edits="none" if edits == "none" else given_path(edits), seeds=seeds, listing=listing)
     return build_run(_path(folder), request, progress)
 
 
@@ -141,7 +141,7 @@ def mine(
     if not (0 <= negatives <= _MOST_NEGATIVES and 0 <= margin < 1):
         raise UsageError(f"--negatives runs from 0 to {_MOST_NEGATIVES}, and --margin from 0 to under 1.")
     open_to_write(_path(folder))
-    run, root = reopen(_path(folder)), _image_root(images)
+    run, root = reopen(_path(folder)), image_root(images)
     if not negatives:
         write_note(run.folder, Mining())
         return {"negatives": 0}
@@ -165,7 +165,7 @@ def validate(
 ) -> Validation:
     """Rates for a run, shards, the authors' JSON or JSON Lines: what `distill validate --json` prints."""
     name = str(schema) if schema else None
-    return validate_path(_path(path), field, variant, name, checks or {}, _optional_path(problems))
+    return validate_path(_path(path), field, variant, name, checks or {}, given_path(problems))
 
 
 @file_errors()
@@ -185,30 +185,6 @@ def import_records(
 
 
 @file_errors()
-def export(
-    folder: str | Path,
-    to: str | Path,
-    *,
-    format: str = "authors",
-    variant: str | None = None,
-    block_size: int | None = None,
-    seed: int | None = None,
-    instruction: str | Path | None = None,
-    images: str | Path | None = None,
-    force: bool = False,
-    license: str | None = None,
-) -> int:
-    """Write one variant in the authors' format, or with `format="parquet"` all as a folder for the hub.
-
-    Returns the number of pairs.
-    """
-    paths = _optional_path(instruction), _image_root(images)
-    return export_shards(
-        _path(folder), _path(to), ExportRequest(format, variant, block_size, seed, *paths, force, license)
-    )
-
-
-@file_errors()
 def status(folder: str | Path) -> RunStatus:
     """How far a run is: what `distill status --json` prints."""
     return run_status(_path(folder))
@@ -223,7 +199,7 @@ def describe(folder: str | Path) -> str:
 @file_errors()
 def write_report(folder: str | Path, *, images: str | Path | None = None, progress: bool = True) -> Path:
     """Write `report.html` into a run folder, finished or not, and return its path."""
-    return report_run(reopen(_path(folder)), _image_root(images), progress)
+    return report_run(reopen(_path(folder)), image_root(images), progress)
 
 
 @file_errors()
@@ -238,7 +214,7 @@ def compare(
     if len(paths) < 2 or len({path.resolve() for path in paths}) < len(paths):
         raise UsageError("Give two or more run folders, each once.")
     page = _page(to, paths[0] / COMPARISON)
-    return compare_runs(list(map(reopen, paths)), page, _image_root(images), progress)
+    return compare_runs(list(map(reopen, paths)), page, image_root(images), progress)
 
 
 @file_errors()
@@ -252,7 +228,7 @@ def write_review(
 ) -> Path:
     """Write the page for correcting the `limit` least supported pairs, by default `review.html` in the run folder."""
     page = _page(to, _path(folder) / REVIEW)
-    review_run(reopen(_path(folder)), page, limit, _image_root(images), progress)
+    review_run(reopen(_path(folder)), page, limit, image_root(images), progress)
     return page
 
 
@@ -267,17 +243,7 @@ def _page(to: str | Path | None, default: Path) -> Path:
 def _judge_request(given: dict[str, Any], images: str | Path | None) -> VerifyRequest:
     name, faults = given.pop("judge", None), given.pop("faults", {})
     settings = JudgeSettings.parse({"name": name and str(name), **given}, "Wrong option")
-    return VerifyRequest(settings, FaultSettings.parse(faults, "Wrong option"), images=_image_root(images))
-
-
-def _image_root(images: str | Path | None) -> Path | None:
-    if images and not _path(images).is_dir():
-        raise UsageError(f"--images takes a folder, and {images} is none.")
-    return _optional_path(images)
-
-
-def _optional_path(path: str | Path | None) -> Path | None:
-    return _path(path) if path else None
+    return VerifyRequest(settings, FaultSettings.parse(faults, "Wrong option"), images=image_root(images))
 
 
 def _path(path: str | Path) -> Path:

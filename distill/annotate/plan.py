@@ -172,7 +172,6 @@ def next_manifest(plan: Plan, teacher: TeacherConfig, run: Run | None, others_ru
         earlier_recipes=known,
         retry_round=retry_round,
         retry_asked=retry_asked,
-        given=plan.given,
     )
     changes = recipe_changes(earlier, manifest) if earlier else ""
     if earlier and others_running and (changes or earlier.selection != manifest.selection):

@@ -4,9 +4,10 @@ import os
 from pathlib import Path
 from typing import Any
 
-from distill.config import Config
+from distill.config import NO_PROMPTS, Config
 from distill.core.errors import UsageError, log
 from distill.core.settings import merged, read_toml
+from distill.evidence.schema import DEFAULT_SCHEMA
 from distill.sources.hashes import table_hashes
 from distill.sources.source import Source
 from distill.store.manifest import Manifest
@@ -17,6 +18,7 @@ _OF_THE_INPUTS = {"qry_kind", "sample_seed"}
 _OF_THE_TABLES = {"split", "columns", "keep_columns"}
 _OF_THE_SERVER = {"endpoints", "serve", "vllm", "vllm_args"}
 _OF_ONE_COMMAND = {"out", "partition", "retry_failed", "build", "checks"}
+_NOT_WORTH_SAYING = {"schema": DEFAULT_SCHEMA, "prompts": str(NO_PROMPTS)}
 
 
 def given_settings(config: Config) -> dict[str, Any]:
@@ -31,48 +33,45 @@ def given_settings(config: Config) -> dict[str, Any]:
 
 def completed(given: dict[str, Any], earlier: Manifest | None) -> Config:
     """With the folder's values for what is left out: without a source all, and otherwise those that cost replies."""
+    if not earlier and "source" not in given:
+        raise UsageError(f"Give a SOURCE: {given['out']} holds no run to finish or repeat.")
     if not earlier:
-        if "source" not in given:
-            raise UsageError(f"Give a SOURCE: {given['out']} holds no run to finish or repeat.")
         return Config.parse(given, "Wrong option")
     stored: dict[str, Any] = earlier.config | {
         name: _moved(earlier, name, given["out"]) for name in ("source", "images")
     }
-    source = given.get("source", stored["source"])
-    names = OF_THE_RECIPE | _OF_THE_INPUTS if "source" in given else stored.keys() - _OF_ONE_COMMAND
-    if Path(source).name == Path(stored["source"]).name or not Path(stored["source"]).exists():
-        names |= _OF_THE_TABLES
-    if source == stored["source"]:
-        names |= {"images"}
-    if given.get("endpoints") or given.get("serve"):
-        names -= {"serve", "vllm_args", "endpoints"} if given.get("endpoints") else {"endpoints"}
-    elif "teacher" in given:
-        names -= _OF_THE_SERVER if "source" in given else set()
+    kept = {name: stored[name] for name in _names_to_keep(given, stored) & stored.keys()}
+    if "source" in given:
+        named = (name for name in sorted(kept.keys() - given.keys() - _OF_THE_SERVER) if kept[name])
+        if said := [name for name in named if kept[name] != _NOT_WORTH_SAYING.get(name)]:
+            log.info("Keeping the folder's %s.", ", ".join(said))
     else:
-        names |= _OF_THE_SERVER
-    kept = {name: stored[name] for name in names - ({"teacher", "columns"} & given.keys()) if name in stored}
-    kept["checks"] = {"language": stored.get("checks", {}).get("language", "en")}
-    if "source" not in given:
         kept["retry_failed"] = not earlier.retry_asked
         if "judge" in kept and not Path(kept["judge"]["calibration"] or "").is_file():
             kept["judge"] = kept["judge"] | {"calibration": None}  # the folder has its values
-    elif shaping := [
-        name for name in sorted(kept.keys() & names - given.keys() - _OF_THE_SERVER) if _is_set(name, kept[name])
-    ]:
-        log.info("Keeping the folder's %s.", ", ".join(shaping))
+    kept["checks"] = {"language": stored["checks"]["language"]}  # the prompts name it
     return Config.parse(merged(kept, given), "Wrong option")
+
+
+def _names_to_keep(given: dict[str, Any], stored: dict[str, Any]) -> set[str]:
+    names = stored.keys() - _OF_ONE_COMMAND
+    if source := given.get("source"):
+        names = OF_THE_RECIPE | _OF_THE_INPUTS | (set() if "teacher" in given else _OF_THE_SERVER)
+        if Path(source).name == Path(stored["source"]).name or not Path(stored["source"]).exists():  # moved or renamed
+            names |= _OF_THE_TABLES | ({"images"} if source == stored["source"] else set())
+    if given.get("endpoints") or given.get("serve"):
+        names -= {"serve", "vllm_args"} if given.get("endpoints") else {"endpoints"}
+    return names - ({"teacher", "columns"} & given.keys())  # these tables are replaced, not merged
 
 
 def recognised(source: Source, config: Config, earlier: Manifest | None) -> Source:
     """With its hashes. A file that was only renamed keeps its subset's name, and so its pairs keep their ids."""
     hashes = table_hashes([path for path, _ in source.files], earlier.tables if earlier else ())
-    is_same = earlier and (
-        config.source == earlier.config.get("source")
-        or [table.sha256 for table in hashes] == [table.sha256 for table in earlier.tables]
-    )
-    return source.model_copy(
-        update={"hashes": hashes, "name": (is_same and earlier and earlier.source_name) or source.name}
-    )
+    name = source.name
+    if earlier and earlier.source_name:
+        is_same = [table.sha256 for table in hashes] == [table.sha256 for table in earlier.tables]
+        name = earlier.source_name if is_same or config.source == earlier.config["source"] else name
+    return source.model_copy(update={"hashes": hashes, "name": name})
 
 
 def _moved(earlier: Manifest, name: str, out: str) -> str | None:
@@ -82,7 +81,3 @@ def _moved(earlier: Manifest, name: str, out: str) -> str | None:
         return path
     along = os.path.normpath(Path(out, os.path.relpath(path, earlier_out)))
     return along if Path(along).exists() else path
-
-
-def _is_set(name: str, value: object) -> bool:
-    return bool(value) and (name, value) not in (("schema", "k5"), ("prompts", "none"))

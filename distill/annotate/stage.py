@@ -17,7 +17,6 @@ from distill.core.versions import installed
 from distill.judge.choice import choose_judge, say_what_limits
 from distill.runtime.event_loop import run_to_end
 from distill.runtime.tether import free_port
-from distill.store.earlier_listings import set_aside
 from distill.store.finished import Scoring, write_note
 from distill.store.folder import REPLIES, SCORES, adopt_from_preview, file_sizes, is_run
 from distill.store.kept_columns import store_kept
@@ -25,7 +24,7 @@ from distill.store.licences import keep_licences
 from distill.store.lock import Lock, Partition, locked, one_at_a_time
 from distill.store.manifest import Manifest, write_manifest
 from distill.store.opening import open_run, open_to_write
-from distill.store.recording import record_end
+from distill.store.recording import record_end, record_start
 from distill.store.scores import Scores
 from distill.teacher.embedded.teacher import EmbeddedTeacher
 from distill.teacher.interface import Ledger, Teacher
@@ -94,6 +93,7 @@ def ask_teacher(plan: Plan, visible: bool, watch: Watcher = lambda _: None) -> i
             return VllmTeacher(urls, teacher, config.faults, config.concurrency, plan.source.has_images, server, ledger)
 
         progress = run_to_end(annotate(setup, open_teacher, teacher, plan.prompts, config.min_usable > 0, show, judge))
+        adopt_from_preview(config.out, REPLIES)
         if judge:
             scores = dict(Scores(config.out / SCORES, judge.record.id).counts)
             write_note(config.out, Scoring(judge=judge.record, scores=scores, revised=file_sizes(config.out / REPLIES)))
@@ -114,11 +114,8 @@ def _on_record(plan: Plan, teacher: TeacherConfig, versions: dict[str, str], loc
         near = (plan.source.image_root, *(path.parent for path, _ in plan.source.files))
         recipes = {kind: recipe.with_versions(versions) for kind, recipe in manifest.recipes.items()}
         manifest, before = manifest.model_copy(update={"licences": keep_licences(out, near)}), manifest.recipes
-        if earlier:
-            set_aside(out, earlier, manifest)
-        for store in (REPLIES, SCORES):
-            adopt_from_preview(out, store)
-        write_manifest(out, manifest.model_copy(update={"recipes": recipes}))
+        adopt_from_preview(out, SCORES)
+        record_start(out, run, manifest.model_copy(update={"recipes": recipes}), plan.given)
         lock.begin()
     stored = file_sizes(out / REPLIES)
 

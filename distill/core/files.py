@@ -34,12 +34,16 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 @contextmanager
 def draft_folder(path: Path) -> Iterator[Path]:
-    """A place to make files before moving them. It is cleared before and after, and the caller creates it."""
+    """A place to make files before moving them. The caller creates it, and nothing of it stays."""
     shutil.rmtree(path, ignore_errors=True)
+    new_parents = [parent for parent in path.parents if not parent.exists()]
     try:
         yield path
     finally:
         shutil.rmtree(path, ignore_errors=True)
+        with suppress(OSError):  # it holds the result
+            for parent in new_parents:
+                parent.rmdir()
 
 
 def write_json(path: Path, value: object) -> None:
@@ -65,6 +69,16 @@ def copy_file(path: Path, to: Path) -> None:
 def sha256_of(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def given_path(path: str | Path | None) -> Path | None:
+    return Path(path).expanduser() if path else None
+
+
+def image_root(images: str | Path | None) -> Path | None:
+    if (root := given_path(images)) and not root.is_dir():
+        raise UsageError(f"--images takes a folder, and {images} is none.")
+    return root
 
 
 def require_utf8(*paths: Path) -> None:

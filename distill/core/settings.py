@@ -3,11 +3,13 @@
 import tomllib
 from collections.abc import Mapping
 from importlib.resources.abc import Traversable
+from pathlib import Path
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from distill.core.errors import UsageError
+from distill.core.files import read_json
 from distill.core.text_files import read_text
 
 FORMAT_VERSION = 1
@@ -49,6 +51,11 @@ def require_known_version(version: object, where: object, newest: int = FORMAT_V
         raise UsageError(
             f"{where} has format version {version!r}, and this release reads up to {newest}. Upgrade evialign-distill."
         )
+
+
+def read_versioned(path: Path, newest: int = FORMAT_VERSION) -> dict[str, Any]:
+    require_known_version((values := read_json(path)).get("format_version"), path, newest)
+    return values
 
 
 def read_toml(path: Traversable) -> dict[str, Any]:

@@ -16,13 +16,12 @@ from distill.sources.authors import note_instruction, read_records
 from distill.sources.hashes import table_hashes
 from distill.sources.pairs import PairIds
 from distill.sources.texts import kind_of
-from distill.store.earlier_listings import set_aside
 from distill.store.licences import keep_licences
 from distill.store.listing import ListingWriter
 from distill.store.lock import locked
-from distill.store.manifest import Manifest, Recipe, write_manifest
+from distill.store.manifest import Manifest, Recipe
 from distill.store.opening import earlier_run, open_to_write
-from distill.store.recording import flags_for_the_build, record_end
+from distill.store.recording import flags_for_the_build, record_end, record_start
 from distill.store.replies import Key, ReplyIndex, ReplyWriter
 from distill.store.run import can_be_kept
 from distill.targets.tokenizer import StudentTokenizer
@@ -43,14 +42,8 @@ def import_file(
     with locked(out, "run"):
         earlier = earlier and open_to_write(out)
         manifest = _store_records(file, out, schema, sizes)
-        changes = {
-            "keep_unusable": keep_unusable,
-            "given": given,
-            "licences": keep_licences(out, [file.absolute().parent]),
-        }
-        if earlier:
-            set_aside(out, earlier.manifest, manifest)
-        write_manifest(out, manifest.model_copy(update=changes))
+        changes = {"keep_unusable": keep_unusable, "licences": keep_licences(out, [file.absolute().parent])}
+        record_start(out, earlier, manifest.model_copy(update=changes), given)
         record_end(out)
 
 

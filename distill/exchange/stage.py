@@ -1,9 +1,9 @@
 """`export`: choose the shards, refuse what would be misread or overwritten, and write them."""
 
 from pathlib import Path
-from typing import NamedTuple
 
-from distill.core.errors import UsageError
+from distill.core.errors import UsageError, file_errors
+from distill.core.files import given_path, image_root
 from distill.exchange.exporting import write_records
 from distill.exchange.hub_parquet import write_parquet
 from distill.shards.variant_folder import build_of, find_variants, pick_variant
@@ -13,19 +13,27 @@ from distill.targets.variants import DEFAULT_VARIANT, split_variant
 from distill.validation.authors_trainer import why_misread
 
 
-class ExportRequest(NamedTuple):
-    format: str
-    variant: str | None
-    block_size: int | None
-    seed: int | None
-    instruction: Path | None
-    images: Path | None
-    force: bool
-    license: str | None
-
-
-def export_shards(folder: Path, to: Path, request: ExportRequest) -> int:
-    format, variant, block_size, seed, instruction, images, force, license = request
+@file_errors()
+def export(
+    folder: str | Path,
+    to: str | Path,
+    *,
+    format: str = "authors",
+    variant: str | None = None,
+    block_size: int | None = None,
+    seed: int | None = None,
+    instruction: str | Path | None = None,
+    images: str | Path | None = None,
+    force: bool = False,
+    license: str | None = None,
+) -> int:
+    """Write one variant in the authors' format, or all as Parquet for the hub. Returns the number of pairs."""
+    folder, to, template, root = (
+        Path(folder).expanduser(),
+        Path(to).expanduser(),
+        given_path(instruction),
+        image_root(images),
+    )
     split_variant(variant or DEFAULT_VARIANT)
     if format not in ("authors", "parquet"):
         raise UsageError(f"No format {format!r}. The formats are authors and parquet.")
@@ -54,6 +62,4 @@ def export_shards(folder: Path, to: Path, request: ExportRequest) -> int:
         raise UsageError(f"--to takes a file of its own, and {to} is a folder or the run's source.")
     if not force and (reason := why_misread(card, shards)):
         raise UsageError(f"The authors' trainer would misread {variant}: {reason}. To export anyway, add --force.")
-    return write_records(
-        shards, card, to, instruction, block_size, seed or 0, images or (run.image_root if run else None)
-    )
+    return write_records(shards, card, to, template, block_size, seed or 0, root or (run.image_root if run else None))

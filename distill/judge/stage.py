@@ -27,7 +27,7 @@ from distill.sources.texts import shown_text
 from distill.store.finished import Scoring, write_note
 from distill.store.folder import SCORES, adopt_from_preview
 from distill.store.history import outcome
-from distill.store.lock import WHOLE, Partition, locked
+from distill.store.lock import WHOLE, Partition, is_held, locked
 from distill.store.opening import open_run, open_to_write
 from distill.store.rivals import Rivals
 from distill.store.run import ResolvedInput, Run
@@ -53,7 +53,8 @@ def verify_run(folder: Path, request: VerifyRequest, visible: bool) -> SupportRe
         chosen = choose_judge(request.judge, request.faults, any(map(_has_an_image, run.listed())), run.notes)
         judge = chosen.record
         say_what_limits(judge, manifest.teacher, run.spec.checks.language)
-        adopt_from_preview(folder, SCORES)
+        if not is_held(folder, "run"):  # a preview that is at work holds that lock
+            adopt_from_preview(folder, SCORES)
         in_force = (each for each in (run.spec.support, run.spec.revision) if each and each.judge.id == judge.id)
         if (
             damaged := [each for each in in_force if Scores(store, judge.id, only=each.scores).damaged]

@@ -9,8 +9,8 @@ import torch
 from transformers import set_seed
 
 from distill.core.errors import UsageError, log
-from distill.core.files import read_json, write_json
-from distill.core.settings import FORMAT_VERSION, require_known_version
+from distill.core.files import write_json
+from distill.core.settings import FORMAT_VERSION, read_versioned
 from distill.methods.settings import MethodSettings
 from distill.store.lock import locked
 from distill.training import processes
@@ -32,8 +32,7 @@ def weighted(terms: Mapping[str, Term[Step]], step: Step, without: Collection[st
 def read_method(folder: Path) -> dict[str, Any]:
     if not (folder / METHOD_RECORD).is_file():
         raise UsageError(f"{folder} is not a finished model of DALR or DASD: it has no {METHOD_RECORD}.")
-    require_known_version((record := read_json(folder / METHOD_RECORD)).get("format_version"), folder)
-    return record
+    return read_versioned(folder / METHOD_RECORD)
 
 
 def claim(out: Path) -> None:

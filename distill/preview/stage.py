@@ -5,17 +5,15 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from distill.annotate.plan import Plan, make_plan
 from distill.annotate.progress import Status
 from distill.annotate.stage import ask_teacher
 from distill.config import Config
 from distill.core.errors import UsageError, file_errors, log
-from distill.core.files import read_json, write_json
-from distill.core.ids import digest
+from distill.core.files import write_json
 from distill.core.records import ROLES
-from distill.core.settings import FORMAT_VERSION, require_known_version
+from distill.core.settings import FORMAT_VERSION
 from distill.judge.choice import check_judge
 from distill.judge.figures import SupportReport
 from distill.judge.settings import JudgeSettings
@@ -86,7 +84,7 @@ def preview(
                     inputs[stratum].append(asked)
                     replies += asked.history.paid
     recipes = sorted(recipe.id for recipe in manifest.recipes.values())
-    speeds, key = _earlier_speeds(folder / PREVIEW), manifest.recipes_id
+    speeds, key = speeds_of(folder / PREVIEW), manifest.recipes_id
     measured = filter(None, (speed(timeline), Speed(**speeds[key]) if key in speeds else None))
     rate = max(measured, key=lambda found: found.tokens, default=None)  # a repeated preview may have asked very little
     projection = _project(paid, whole, rate, _bytes_for_each_pair(folder, summary)) if summary.requests else {}
@@ -108,15 +106,6 @@ def _own_folder(out: Path) -> Iterator[Path]:
         folder = out / NESTED_PREVIEW
         log.info("%s holds a run, which stays as it is. The preview goes to %s, and reuses its replies.", out, folder)
         yield folder
-
-
-def _earlier_speeds(path: Path) -> dict[str, Any]:
-    """By a hash of the recipes."""
-    if not path.is_file():
-        return {}
-    record = read_json(path)
-    require_known_version(record.get("format_version"), path)
-    return speeds_of(record, digest("recipes", record["recipes"]))
 
 
 def _project(

@@ -19,9 +19,7 @@ def reopen(folder: Path) -> Run:
     run = open_run(folder)
     name, tokens = run.options.tokenizer, run.manifest.unit_schema.tokens
     try:
-        return replace(
-            run, tokenizer=(built_tokenizer(run, tokens) or StudentTokenizer.load(name, tokens)) if name else None
-        )
+        return replace(run, tokenizer=(built_tokenizer(run) or StudentTokenizer.load(name, tokens)) if name else None)
     except UsageError as error:
         log.warning("Going on without the tokenizer, and so without the Distributed variants. %s", error)
         return run
@@ -33,8 +31,9 @@ def pairs_with_progress(run: Run, visible: bool, only: IdCounter | None = None) 
     yield from tqdm(run.pairs(only), name, total, leave=False, unit="pair", delay=2, disable=None if visible else True)
 
 
-def built_tokenizer(run: Run, tokens: tuple[str, ...]) -> StudentTokenizer | None:
+def built_tokenizer(run: Run) -> StudentTokenizer | None:
     """The copy that the last build has left, if that is of the same tokenizer."""
+    tokens = run.manifest.unit_schema.tokens
     for file in run.folder.glob(f"shards/*/{TOKENIZER}"):
         with suppress(UsageError):  # a build mends what is damaged there
             card, kept = read_card(file.parent), StudentTokenizer.read(file, tokens)

@@ -8,25 +8,23 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from distill.core.errors import UsageError, log
+from distill.core.errors import UsageError
 from distill.core.versions import installed
 from distill.evidence.schema import Schema, load_schema
 from distill.shards.build import build_shards
 from distill.shards.dataset_card import may_write
 from distill.shards.edits import with_edits
+from distill.shards.notices import say_what_is_left_out, say_what_is_new
 from distill.shards.reopen import built_tokenizer
 from distill.shards.rows import unit_indices
 from distill.shards.summary import Summary
 from distill.store.earlier_listings import with_listing
 from distill.store.edits import bound
-from distill.store.finished import Scoring
 from distill.store.folder import (
     LICENCES,
     ORIGIN,
-    PAIRS,
     README,
     REJECTS,
-    REPLIES,
     SPEC,
     SUMMARY,
     is_run,
@@ -34,7 +32,6 @@ from distill.store.folder import (
     require_outside_runs,
 )
 from distill.store.lock import locked
-from distill.store.mismatched_partitions import warn_of_mismatched_partitions
 from distill.store.opening import open_run, open_to_write
 from distill.store.run import Run
 from distill.store.spec import Edits
@@ -68,6 +65,9 @@ def build_run(folder: Path, request: BuildRequest, visible: bool) -> Summary:
         raise UsageError(
             "--schema, --match and --listing need --out DIR: a run's own shards hold all its pairs and units."
         )
+    if (folder / SUMMARY).is_file() and not run.last_spec.basis:
+        lost = f"{folder / SPEC} is missing, and with it the options and edits of the shards"
+        raise UsageError(f"{lost}. Restore it, or delete {SUMMARY} to build without them.")
     with ExitStack() as stack:
         if in_place:  # the last spec is read under the lock
             stack.enter_context(locked(out, "build"))
@@ -77,7 +77,7 @@ def build_run(folder: Path, request: BuildRequest, visible: bool) -> Summary:
         unit_indices(run.manifest.unit_schema, schema)  # raises if the run lacks a unit of this schema
         run = _chosen(run, schema, request)
         run = run.with_spec(seeds=_seeds(run, out, request.seeds, in_place))
-        _say_what_is_new(run)
+        say_what_is_new(run)
         # The other runs get the same deciding options and checks, so that matching keeps the same pairs both ways.
         deciding = {name: value for name, value in request.options.items() if name in _DECIDING}
         for_others = BuildRequest(deciding | {"variants": None}, request.checks)
@@ -87,32 +87,21 @@ def build_run(folder: Path, request: BuildRequest, visible: bool) -> Summary:
         summary = build_shards(run, out, schema, others, visible)
         for replicate in replicates_of(out).values() if request.seeds == "none" else ():
             _remove(replicate)
-    _say_what_is_left_out(run, summary)
+    say_what_is_left_out(run, summary)
     return summary
 
 
 def _chosen(run: Run, schema: Schema, request: BuildRequest) -> Run:
     """The edits come first, since they are for what the run has shown so far."""
-    edits, require_usable = (
-        with_edits(run, request.edits)
-        if isinstance(request.edits, Path)
-        else (Edits() if request.edits else bound(run), None)
-    )
+    edits, require_usable = Edits() if request.edits else bound(run), None
+    if isinstance(request.edits, Path):
+        edits, require_usable = with_edits(run, request.edits)
     spec = run.spec.choosing(request.options, request.checks, run.notes)
     if spec.options.min_support and not spec.support:
         raise UsageError(f"--min-support needs scores, and {run.folder} has none. Run `distill verify` on it first.")
     if spec.options.keep_brackets and not run.manifest.imported:
         raise UsageError("--keep-brackets is for imported targets.")
-    tokenizer = None
-    if name := spec.options.tokenizer:
-        is_kept = "tokenizer" not in request.options and name == run.last_spec.options.tokenizer
-        tokenizer = (is_kept and built_tokenizer(run, schema.tokens)) or StudentTokenizer.load(name, schema.tokens)
-        if (
-            is_kept
-            and schema == run.manifest.unit_schema
-            and run.last_spec.tokenizer_hash not in (None, tokenizer.hash)
-        ):
-            log.warning("The tokenizer %s has changed since the last build, and so may the ids.", name)
+    tokenizer = _tokenizer(run, spec.options.tokenizer, schema, "tokenizer" in request.options)
     new_tokens = tuple(token for token in schema.tokens if token not in run.manifest.unit_schema.tokens)
     run = replace(run, spec=spec, shown=spec.support, tokenizer=tokenizer, new_tokens=new_tokens).with_spec(
         edits=edits,
@@ -124,6 +113,13 @@ def _chosen(run: Run, schema: Schema, request: BuildRequest) -> Run:
     if require_usable:
         require_usable(run)
     return run
+
+
+def _tokenizer(run: Run, name: str | None, schema: Schema, is_given: bool) -> StudentTokenizer | None:
+    """Unless it is given again, the last build's copy serves, wherever the folder has gone since."""
+    if not name or is_given or name != run.last_spec.options.tokenizer or schema != run.manifest.unit_schema:
+        return StudentTokenizer.load(name, schema.tokens) if name else None
+    return built_tokenizer(run) or StudentTokenizer.load(name, schema.tokens)
 
 
 def _seeds(run: Run, out: Path, given: Sequence[int] | Literal["none"], in_place: bool) -> tuple[int, ...]:
@@ -145,44 +141,3 @@ def _remove(replicate: Path) -> None:
         (replicate / name).unlink(missing_ok=True)
     with suppress(OSError):
         os.removedirs(replicate)
-
-
-def _say_what_is_new(run: Run) -> None:
-    spec, last = run.spec, run.last_spec
-    if spec.mining != last.mining:
-        log.info("Taking up `mine`: %d negative(s) for each query.", spec.mining.negatives if spec.mining else 0)
-    if spec.revision and spec.revision != last.revision:
-        log.info("Taking up `run --verify`, with the judge %s.", spec.revision.judge.name)
-    if spec.support and spec.support != last.support:
-        log.info("--min-support goes by the scores of the judge %s.", spec.support.judge.name)
-    latest = next((note for note in reversed(run.notes.values()) if isinstance(note, Scoring) and note.whole), None)
-    if spec.support and latest and latest.judge != spec.support.judge:
-        log.info("--min-support keeps its judge and calibration. For the latest, give it again.")
-    if last.basis and spec.basis:
-        replies = spec.revised_files | last.basis.replies
-        shrunk = [f"{REPLIES}/{name}" for name, size in replies.items() if spec.basis.replies.get(name, 0) < size]
-        shrunk += [
-            f"{PAIRS}/{name}" for name, size in last.basis.pairs.items() if spec.basis.pairs.get(name, size) < size
-        ]
-        for name in shrunk:
-            log.warning(
-                "%s is missing or cut short. `distill run --out DIR` makes up for what it held.", run.folder / name
-            )
-
-
-def _say_what_is_left_out(run: Run, summary: Summary) -> None:
-    if stale := summary.edits_not_applied:
-        named = [f"{label} of {name}" for name, labels in stale.items() for label in labels]
-        log.warning(
-            "%d edit(s) are not applied, since the run does not have the text that they replaced: %s%s. They are kept, "
-            "and summary.json names them all. To apply a file to the new text, build with --edits none first.",
-            *(len(named), ", ".join(named[:5]), " and more" if len(named) > 5 else ""),
-        )
-    if summary.support and (unscored := summary.support.unscored_pairs):
-        log.warning(
-            "%s pairs lack a score, so --min-support leaves them pending. Run `distill verify`, and build again; "
-            "or turn it off with --min-support 0.",
-            f"{unscored:,}",
-        )
-    elif summary.pairs.pending:
-        warn_of_mismatched_partitions(run.folder, run.manifest)

@@ -73,7 +73,7 @@ def run_status(folder: Path) -> RunStatus:
         rates = (totals[0] / seconds, totals[1] / seconds) if seconds else (0, 0)
         faults = faults or [summary.reasons]
     is_running = bool(live) or is_held(folder, "run")
-    is_done = not is_running and not left and run.manifest.ended
+    is_done = not is_running and not left and not run.manifest.unfinished
     done = count if is_done else min(sum(beat.state == "done" for beat in latest), count - 1)
     return RunStatus(
         state="running" if is_running else "done" if is_done else "stopped",

@@ -8,9 +8,9 @@ import pyarrow as pa
 from pydantic import Field
 
 from distill.core.errors import UsageError
-from distill.core.files import read_json, sha256_of, write_json
+from distill.core.files import sha256_of, write_json
 from distill.core.records import ROLES
-from distill.core.settings import FORMAT_VERSION, FrozenModel, require_known_version
+from distill.core.settings import FORMAT_VERSION, FrozenModel, read_versioned
 from distill.evidence.checks import CheckSettings
 from distill.evidence.schema import Schema
 from distill.shards.summary import InputCounts
@@ -117,9 +117,8 @@ def pick_variant(cards: dict[Path, VariantCard], variant: str) -> Path | None:
 def read_card(folder: Path) -> VariantCard:
     if not (folder / VARIANT_CARD).is_file():
         raise UsageError(f"{folder} is not a variant's folder: it has no {VARIANT_CARD}.")
-    values = read_json(folder / VARIANT_CARD)
-    require_known_version(values.get("format_version"), folder)
-    card = VariantCard.parse(with_first_tries(values, build_of(folder)), str(folder / VARIANT_CARD))
+    values = with_first_tries(read_versioned(folder / VARIANT_CARD), build_of(folder))
+    card = VariantCard.parse(values, str(folder / VARIANT_CARD))
     split_variant(card.variant)
     return card
 
@@ -132,8 +131,5 @@ def write_export_card(export: Path, card: VariantCard) -> None:
 
 def read_export_card(export: Path) -> VariantCard | None:
     """None unless it is for this very file."""
-    values = read_json(path) if (path := export.with_name(export.name + _BESIDE)).is_file() else {}
-    if not values or values.pop("sha256", None) != sha256_of(export):
-        return None
-    require_known_version(values.get("format_version"), path)
-    return VariantCard.parse(values, str(path))
+    values = read_versioned(path) if (path := export.with_name(export.name + _BESIDE)).is_file() else {}
+    return VariantCard.parse(values, str(path)) if values and values.pop("sha256", None) == sha256_of(export) else None

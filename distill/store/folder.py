@@ -4,6 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from distill.core.errors import UsageError
+from distill.core.files import copy_file
 from distill.store.journal import journal_files
 
 MANIFEST = "manifest.json"
@@ -40,21 +41,20 @@ def replicates_of(out: Path) -> dict[int, Path]:
     return dict(sorted((int(seed), path) for seed, path in found if seed.removeprefix("-").isdecimal()))
 
 
-def store_files(store: Path) -> list[Path]:
+def store_files(store: Path, with_preview: bool = False) -> list[Path]:
     """Oldest first. A preview inside a run also reads that run's, and adds nothing to them."""
-    folder = store.parent.resolve()
-    shared = (
-        journal_files(folder.parent / store.name) if folder.name == NESTED_PREVIEW and is_run(folder.parent) else []
-    )
-    return [path for _, path in sorted({path.name: path for path in (*journal_files(store), *shared)}.items())]
+    folder, stores = store.parent.resolve(), [store]
+    if folder.name == NESTED_PREVIEW and is_run(folder.parent):
+        stores.append(folder.parent / store.name)
+    if with_preview and is_run(folder / NESTED_PREVIEW):
+        stores.insert(0, folder / NESTED_PREVIEW / store.name)
+    return [path for _, path in sorted({path.name: path for each in stores for path in journal_files(each)}.items())]
 
 
 def adopt_from_preview(run: Path, store: str) -> None:
     """Take over what a preview inside the run has paid for."""
-    for path in journal_files(run / NESTED_PREVIEW / store) if is_run(run / NESTED_PREVIEW) else ():
-        if not (ours := run / store / path.name).exists():
-            ours.parent.mkdir(exist_ok=True)
-            path.replace(ours)
+    for path in set(store_files(run / store, with_preview=True)) - set(store_files(run / store)):
+        copy_file(path, run / store / path.name)
 
 
 def file_sizes(store: Path) -> dict[str, int]:

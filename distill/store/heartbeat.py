@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Literal
 
 from distill.core.errors import UsageError, log
-from distill.core.files import read_json, write_json
-from distill.core.settings import FORMAT_VERSION, FrozenModel, require_known_version
+from distill.core.files import write_json
+from distill.core.settings import FORMAT_VERSION, FrozenModel, read_versioned
 from distill.store.folder import STATUS
 from distill.store.manifest import Manifest
 
@@ -51,9 +51,7 @@ def read_heartbeats(run: Path, manifest: Manifest) -> list[Heartbeat]:
     found, current = [], {recipe.id for recipe in manifest.recipes.values()}
     for path in (run / STATUS).glob(f"[0-9]*{_SUFFIX}"):
         try:
-            values = read_json(path)
-            require_known_version(values.get("format_version"), path)
-            found.append(Heartbeat.parse(values, str(path)))
+            found.append(Heartbeat.parse(read_versioned(path), str(path)))
         except UsageError as error:  # no build depends on it
             log.warning("Its time is not counted: %s", error)
     return sorted((beat for beat in found if current.intersection(beat.recipes)), key=lambda beat: beat.written_at)

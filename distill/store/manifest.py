@@ -37,11 +37,14 @@ class Recipe(FrozenModel):
 
 
 class Given(FrozenModel):
-    """The build options and checks among a run's flags. The next build takes them up, once."""
+    """The build options and checks among a run's flags."""
 
     id: str = ""
     options: dict[str, Any] = {}
     checks: dict[str, Any] = {}
+
+    def then(self, later: "Given") -> "Given":
+        return Given(id=later.id, options=self.options | later.options, checks=self.checks | later.checks)
 
 
 class Manifest(FrozenModel):
@@ -81,8 +84,9 @@ class Manifest(FrozenModel):
     retry_asked: bool = True
     """That round has been asked to its end."""
     given: Given = Given()
-    ended: bool = False
-    """The latest run has asked all that it meant to."""
+    """The next build takes these up, once."""
+    unfinished: Given | None = None
+    """While the latest run has not ended: its flags that wait for that."""
 
     @property
     def imported(self) -> bool:

@@ -6,6 +6,8 @@ from typing import Any
 
 from distill.core.errors import log
 from distill.core.files import read_json
+from distill.core.ids import digest
+from distill.core.settings import read_versioned
 from distill.core.text_files import read_text
 from distill.core.versions import NOT_RECORDED, PACKAGE
 from distill.store.finished import Mining, Notes, Scoring
@@ -26,7 +28,7 @@ def migrated(folder: Path, old: dict[str, Any]) -> tuple[Manifest, Spec, Notes]:
     }
     prompts = Path(config["prompts"]).glob("*.j2") if config.get("prompts") else ()
     changes = {"format_version": RUN_FORMAT, "config": config, "teacher": teacher, "retry_asked": state != "asking"}
-    changes |= {"templates": {path.name: read_text(path) for path in prompts}, "ended": True, **recipes}
+    changes |= {"templates": {path.name: read_text(path) for path in prompts}, **recipes}
     manifest = Manifest.parse(
         {key: old[key] for key in old.keys() & {*Manifest.model_fields, "schema"}} | changes, where
     )
@@ -94,9 +96,11 @@ def with_first_tries(card: dict[str, Any], build: Path | None) -> dict[str, Any]
     }
 
 
-def speeds_of(preview: dict[str, Any], key: str) -> dict[str, Any]:
-    """A preview of the first release has only the speed of its own recipes. `key` is their hash."""
-    return dict(preview.get("speeds", {key: preview["speed"]} if preview["speed"] else {}))
+def speeds_of(path: Path) -> dict[str, Any]:
+    """By a hash of the recipes. A preview of the first release has only the speed of its own."""
+    preview: dict[str, Any] = read_versioned(path) if path.is_file() else {"speed": None}
+    own = {digest("recipes", preview["recipes"]): preview["speed"]} if preview["speed"] else {}
+    return dict(preview.get("speeds", own))
 
 
 def generations_of_format_2(folder: Path) -> Iterator[dict[str, Any]]:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from distill.core.errors import UsageError
 from distill.core.files import read_json, require_utf8, write_json
-from distill.core.settings import require_known_version
+from distill.core.settings import read_versioned, require_known_version
 from distill.store.edits import bound
 from distill.store.finished import Notes, Scoring, read_notes, store_note
 from distill.store.folder import (
@@ -37,7 +37,8 @@ def open_run(folder: Path) -> Run:
     if values["format_version"] < RUN_FORMAT:
         manifest, last, notes = migrated(folder, values)
     else:
-        manifest, last, notes = Manifest.parse(values, str(folder / MANIFEST)), _last_spec(folder), read_notes(folder)
+        manifest, notes = Manifest.parse(values, str(folder / MANIFEST)), read_notes(folder)
+        last = Spec.parse(read_versioned(path), str(path)) if (path := folder / SPEC).is_file() else Spec()
     return Run(folder, manifest, last.following(manifest, notes), last, notes)
 
 
@@ -64,19 +65,11 @@ def earlier_run(out: Path, imported: bool) -> Run | None:
     return earlier
 
 
-def _last_spec(folder: Path) -> Spec:
-    if not (folder / SPEC).is_file():
-        return Spec()
-    require_known_version((values := read_json(folder / SPEC)).get("format_version"), folder / SPEC)
-    return Spec.parse(values, str(folder / SPEC))
-
-
 def _upgrade(run: Run) -> None:
     """It notes what the stores hold now, which earlier formats left open. The manifest comes last."""
-    for link in filter(
-        Path.is_symlink, (run.folder / REPLIES, run.folder / SCORES) if run.folder.name == NESTED_PREVIEW else ()
-    ):
-        link.unlink()  # a preview wrote into its run's stores
+    for link in (run.folder / REPLIES, run.folder / SCORES):
+        if run.folder.name == NESTED_PREVIEW and link.is_symlink():
+            link.unlink()  # a preview wrote into its run's stores
 
     def counted(note: Scoring) -> Scoring:
         return note.model_copy(update={"scores": dict(Scores(run.folder / SCORES, note.judge.id).counts)})

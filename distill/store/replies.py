@@ -95,9 +95,11 @@ class ReplyWriter(AbstractContextManager["ReplyWriter"]):
 class ReplyIndex(AbstractContextManager["ReplyIndex"]):
     """The records of the given recipes, as they stood when it was opened. It holds 58 bytes for each."""
 
-    def __init__(self, run: Path, recipes: Collection[str], revised: Container[str] | None = None) -> None:
+    def __init__(
+        self, run: Path, recipes: Collection[str], revised: Container[str] | None = None, with_preview: bool = False
+    ) -> None:
         """With `revised`, only the files of those names give revisions."""
-        self._files = OpenFiles(paths := store_files(run / REPLIES))
+        self._files = OpenFiles(paths := store_files(run / REPLIES, with_preview))
         self._revises = [revised is None or path.name in revised for path in paths]
         self._packed = bytearray()
         for packed in in_pieces(partial(_packing, set(recipes)), paths):

@@ -70,18 +70,13 @@ class Spec(FrozenModel):
         return self.model_copy(update={"options": options, "images": None, "taken": (), "basis": None})
 
     def following(self, manifest: Manifest, notes: Notes) -> Self:
-        """With what has finished since. A run's flags count earlier only if this spec is for other pairs or replies."""
+        """With what has finished since."""
         spec, given = self, manifest.given
         for note in (note for name, note in notes.items() if name not in self.taken):
             spec = spec._after(note)
-        is_for_it = self.basis and (self.basis.selection, self.basis.recipes) == (
-            manifest.selection,
-            manifest.recipes_id,
-        )
-        waits = given.id not in self.taken and is_for_it and not manifest.ended
-        if not waits and given.id not in self.taken:
+        if given.id not in self.taken:
             spec = spec.choosing(given.options, given.checks, notes).model_copy(update={"images": None})
-        return spec.model_copy(update={"taken": (*notes, *([] if waits else [given.id]))})
+        return spec.model_copy(update={"taken": (*notes, given.id)})
 
     def choosing(self, options: Mapping[str, object], checks: Mapping[str, object], notes: Notes) -> Self:
         """With these flags. `--min-support` takes the latest judge that has scored the whole run, or else a part."""

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from distill.core.errors import UsageError
-from distill.core.files import read_json, write_json
-from distill.core.settings import FrozenModel, require_known_version
+from distill.core.files import write_json
+from distill.core.settings import FrozenModel, read_versioned
 from distill.student.settings import TrainSettings
 from distill.training.folder import STUDENT_RECORD, last_saved, require_same_terms
 
@@ -70,9 +70,7 @@ def read_record(folder: Path) -> StudentRecord:
         if checkpoint := last_saved(folder, STUDENT_RECORD):
             raise UsageError(f"The training of {folder} has not ended. Resume it, or give {checkpoint}.")
         raise UsageError(f"{folder} is not a student: it has no {STUDENT_RECORD}. Make one with `distill train`.")
-    values = read_json(folder / STUDENT_RECORD)
-    require_known_version(values.get("format_version"), folder, _STUDENT_FORMAT)
-    return StudentRecord.parse(values, str(folder / STUDENT_RECORD))
+    return StudentRecord.parse(read_versioned(folder / STUDENT_RECORD, _STUDENT_FORMAT), str(folder / STUDENT_RECORD))
 
 
 def write_record(folder: Path, record: StudentRecord, step: int) -> None:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from distill.core.files import read_json, write_json
-from distill.core.settings import FORMAT_VERSION, require_known_version
+from distill.core.files import write_json
+from distill.core.settings import FORMAT_VERSION, read_versioned
 from distill.training import processes
 
 _REPORT = "study.json"
@@ -53,7 +53,7 @@ class Study(ABC):
 
     def pending(self) -> list[Cell]:
         if (self.out / _REPORT).is_file():
-            _read(self.out / _REPORT)
+            read_versioned(self.out / _REPORT)
         self.check()
         return [cell for cell in self.cells if not self.result_path(cell).is_file()]
 
@@ -64,15 +64,10 @@ class Study(ABC):
         processes.wait_for_all()
 
     def result(self, cell: Cell) -> dict[str, Any]:
-        return _read(self.result_path(cell))
+        return read_versioned(self.result_path(cell))
 
     def report(self) -> dict[str, Any]:
         results = {arm: [self.result(Cell(arm, seed)) for seed in self.seeds] for arm in self.arms}
         report = {"format_version": FORMAT_VERSION, "seeds": list(self.seeds), **self.summed_up(results)}
         write_json(self.out / _REPORT, report)
         return report
-
-
-def _read(path: Path) -> dict[str, Any]:
-    require_known_version((values := read_json(path)).get("format_version"), path)
-    return values

@@ -16,7 +16,6 @@ from distill.training import processes
 
 from .options import (
     AsJson,
-    Columns,
     QryKind,
     SharedFlags,
     TableFormat,
@@ -46,9 +45,7 @@ def _evaluation(*flags: str, help: str, metavar: str | None = None, least: int |
 
 
 Model = Annotated[str, Option(metavar="NAME", help="Qwen3-VL, Qwen2-VL or SmolVLM: a hub id or a folder.")]
-Bf16 = Annotated[bool | None, Option("--bf16/--no-bf16", help="By default on a GPU that has it.", show_default=False)]
-
-
+_BF16 = Option("--bf16/--no-bf16", help="By default on a GPU that has it.", show_default=False)
 _TRAINING_FLAGS: SharedFlags = {
     "images": (Path, _training(metavar="ROOT", help="The shards' images. By default the run's.")),
     "epochs": (int, _training(metavar="N", help="By default 1.")),
@@ -76,14 +73,16 @@ _TRAINING_FLAGS: SharedFlags = {
 }
 
 SourceImages = Annotated[Path | None, _evaluation(metavar="ROOT", help="What the source's image paths start from.")]
-Subsets = Annotated[str | None, _evaluation(metavar="A,B", help="The tasks. By default those of retrieval.")]
-Split = Annotated[str | None, _evaluation(metavar="NAME", help="By default the source's own.")]
-Limit = Annotated[int | None, _evaluation(metavar="N", help="A seeded sample of N pairs.", least=1)]
-SampleSeed = Annotated[int, _evaluation(metavar="N", help="Seeds that sample.")]
-EncodeBatch = Annotated[
-    int | None, _evaluation(metavar="N", help="Inputs at a time. By default 16; served, 256.", least=1)
-]
-MaxNewTokens = Annotated[int | None, _evaluation(metavar="N", help="By default from the longest target.", least=1)]
+EncodeBatch = Annotated[int | None, _evaluation(metavar="N", help="Inputs at a time: 16, or served 256.", least=1)]
+_ENCODING_FLAGS: SharedFlags = {
+    "bf16": (bool, _BF16),
+    "columns": (str, Option(metavar="FIELD=COLUMN,...", help="Your own column names.")),
+    "subsets": (str, _evaluation(metavar="A,B", help="The tasks. By default those of retrieval.")),
+    "split": (str, _evaluation(metavar="NAME", help="By default the source's own.")),
+    "limit": (int, _evaluation(metavar="N", help="A seeded sample of N pairs.", least=1)),
+    "sample_seed": (int, _evaluation(metavar="N", help="Seeds that sample. By default 0.")),
+    "max_new_tokens": (int, _evaluation(metavar="N", help="By default from the longest target.", least=1)),
+}
 Student = Annotated[Path, Argument(metavar="MODEL_DIR", help="What `distill train` wrote, or a checkpoint.")]
 Readouts = Annotated[str | None, Option(metavar="A,B", help="The tokens to read, such as ENT,SUM.")]
 Endpoints = Annotated[
@@ -98,7 +97,7 @@ def train(
     model: Model,
     out: Annotated[Path, Option(metavar="DIR", help="The student's folder. The same one again resumes.")],
     variant: Annotated[str | None, Option(metavar="NAME", help="Of a run. By default semantic-boundary.")] = None,
-    bf16: Bf16 = None,
+    bf16: Annotated[bool | None, _BF16] = None,
     seed: Annotated[int | None, _training(metavar="N", help="Seeds the batch order. By default 0.")] = None,
     **shared: Any,
 ) -> None:
@@ -118,6 +117,7 @@ def train(
 
 
 @app.command()
+@with_flags(_ENCODING_FLAGS)
 def evaluate(
     student: Student,
     source: Annotated[str, Argument(help="MMEB-eval, or any source of pairs.")],
@@ -127,18 +127,12 @@ def evaluate(
     endpoint: Endpoints = None,
     ablate: Annotated[bool, Option("--ablate", help="Also score each token alone, and each left out.")] = False,
     cache: Annotated[Path | None, Option(metavar="DIR", help="For encodings. By default in MODEL_DIR.")] = None,
-    bf16: Bf16 = None,
-    columns: Columns = None,
     images: SourceImages = None,
-    subsets: Subsets = None,
-    split: Split = None,
-    limit: Limit = None,
-    sample_seed: SampleSeed = 0,
     batch_size: EncodeBatch = None,
-    max_new_tokens: MaxNewTokens = None,
+    **shared: Any,
 ) -> None:
     """Print a student's Recall@1. The same command again resumes."""
-    flags = dict(locals())
+    flags = locals() | shared
     with _student_command():
         from distill.store.folder import require_outside_runs
         from distill.student.evaluation.stage import Evaluation
@@ -162,25 +156,20 @@ def evaluate(
 
 
 @app.command()
+@with_flags(_ENCODING_FLAGS)
 def embed(
     student: Student,
     source: Annotated[str, Argument(help="Any source of pairs.")],
     to: Annotated[Path, Option(metavar="DIR", help="For the Parquet files. The same one again resumes.")],
     readouts: Readouts = None,
     endpoint: Endpoints = None,
-    bf16: Bf16 = None,
-    columns: Columns = None,
     qry_kind: QryKind = None,
     images: SourceImages = None,
-    subsets: Subsets = None,
-    split: Split = None,
-    limit: Limit = None,
-    sample_seed: SampleSeed = 0,
     batch_size: EncodeBatch = None,
-    max_new_tokens: MaxNewTokens = None,
+    **shared: Any,
 ) -> None:
     """Write each query's and candidate's id, vector and generated evidence as Parquet."""
-    flags = dict(locals())
+    flags = locals() | shared
     with _student_command():
         from distill.sources.pairs import Sample
         from distill.sources.tables.values import plain_name
@@ -191,13 +180,13 @@ def embed(
             raise UsageError(f"--qry-kind is one of {', '.join(KINDS)}.")
         backend = Backend(student, _encode_settings(flags))
         tokens, opened = backend.record.choose(names(readouts)), _source(source, images, flags)
-        counts = vector_files.embed(backend, tokens, opened, Sample(limit, sample_seed), to)
+        counts = vector_files.embed(backend, tokens, opened, Sample(flags["limit"], flags["sample_seed"] or 0), to)
     _show(f"inputs     {', '.join(f'{count:,} {name}' for name, count in counts.items())}")
     _show(f"vectors    {to}")
 
 
 @app.command()
-@with_flags(_TRAINING_FLAGS)
+@with_flags(_TRAINING_FLAGS | _ENCODING_FLAGS)
 def study(
     folder: Annotated[Path, Argument(metavar="DIR", help="A run folder or a build with the six variants.")],
     model: Model,
@@ -207,15 +196,8 @@ def study(
     cell: Annotated[str | None, Option(metavar="VARIANT", help="Run only this variant, as a job of its own.")] = None,
     format: TableFormat = "text",
     as_json: AsJson = False,
-    bf16: Bf16 = None,
-    columns: Columns = None,
     eval_images: SourceImages = None,
-    subsets: Subsets = None,
-    split: Split = None,
-    limit: Limit = None,
-    sample_seed: SampleSeed = 0,
     eval_batch_size: EncodeBatch = None,
-    max_new_tokens: MaxNewTokens = None,
     **shared: Any,
 ) -> None:
     """Train and evaluate the six variants alike, and print their table with the interaction."""
@@ -285,7 +267,7 @@ def _evaluation_set(name: str, images: Path | None, flags: dict[str, Any]) -> "E
     from distill.student.evaluation.evaluation_set import EvaluationSet
 
     source = _source(name, images, flags)
-    return EvaluationSet(read_tasks(source, flags["limit"], flags["sample_seed"]), source.image_root)
+    return EvaluationSet(read_tasks(source, flags["limit"], flags["sample_seed"] or 0), source.image_root)
 
 
 def _show(text: str) -> None:

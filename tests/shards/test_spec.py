@@ -116,8 +116,8 @@ def test_a_build_never_replaces_shards_with_pairs_that_are_all_pending(run, veri
     run()
     verify(limit=1)
     with pytest.raises(UsageError, match=r"would have no pair.*lack a score"):
-        distill.build(out, min_support=0.5)
-    assert unchanged_by_a_build(out)
+        distill.build(out, min_support=0.5, seeds=[1, 2])
+    assert unchanged_by_a_build(out) and not (out / "replicates").exists()
 
 
 def test_replicates_are_renewed_with_the_build_and_audited_against_it(run, out, tmp_path):
@@ -304,3 +304,11 @@ def test_no_result_may_be_written_over_a_runs_files(run, verify, judge, out, tmp
     with pytest.raises(UsageError, match="part of the run"):
         distill.write_review(out, to=out / "report.html")
     assert contents(tmp_path) == before and distill.export(out, out / "train.json") == 2 and read_lines(replies)
+
+
+def test_a_lost_spec_is_named_before_its_choices_are_forgotten(filtered):
+    (filtered / "build.json").unlink()
+    with pytest.raises(UsageError, match=r"build\.json is missing"):
+        distill.build(filtered)
+    (filtered / "summary.json").unlink()
+    assert distill.build(filtered)["pairs"]["written"] == 6

@@ -153,7 +153,10 @@ class Commands(RuleBasedStateMachine):
             distill.export(self.out, self.out / "manifest.json")
 
     @rule(flags=options, checks=checks, seeds=st.sampled_from([(), (), [1], [2], "none"]))
-    def build(self, flags, checks, seeds, **more):
+    def build(self, flags, checks, seeds):
+        self.builds(flags, checks, seeds)
+
+    def builds(self, flags, checks, seeds, **more):
         before = contents(self.out / "shards")
         try:
             summary = distill.build(self.out, checks=checks, seeds=seeds, progress=False, **flags, **more)
@@ -182,7 +185,7 @@ class Commands(RuleBasedStateMachine):
             {"input": first["qry_id"], "units": {"Summary": EDIT if is_valid else ""}},
             {"pair": second["pair_id"], "exclude": True},
         ]
-        if self.build({}, {}, (), edits=write_lines(self.home / "edits.jsonl", lines)):
+        if self.builds({}, {}, (), edits=write_lines(self.home / "edits.jsonl", lines)):
             self.edited.setdefault(first["qry_id"], set()).add(first["qry_target"].split("\n")[0])
             self.excluded = {second["qry_text"]}
 

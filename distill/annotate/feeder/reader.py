@@ -66,7 +66,7 @@ class Feeder:
     def __init__(self, setup: FeederSetup) -> None:
         self._setup = setup
         self._recipes = {kind: recipe.id for kind, recipe in setup.manifest.recipes.items()}
-        self._index = ReplyIndex(setup.run, self._recipes.values(), setup.revised)
+        self._index = ReplyIndex(setup.run, self._recipes.values(), setup.revised, with_preview=True)
         self._checker = setup.manifest.checker(setup.checks)
         self._images = ImageFolder(setup.source.image_root)
         self._scores = Scores(setup.run / SCORES, setup.revision.judge.id) if setup.revision else None

@@ -11,8 +11,8 @@ from safetensors.torch import load_file, save_file
 from sentence_transformers.base.modules import InputModule
 from transformers import AutoConfig, AutoTokenizer
 
-from distill.core.files import read_json, write_json
-from distill.core.settings import FORMAT_VERSION, require_known_version
+from distill.core.files import write_json
+from distill.core.settings import FORMAT_VERSION, read_versioned
 from distill.encoders.loading import HUB_OPTIONS, loading
 from distill.methods.dasd.model import Dasd, empty_tower
 from distill.runtime.workers import batched
@@ -30,7 +30,7 @@ class DasdEncoder(InputModule):  # type: ignore[misc]
     def load(cls, model_name_or_path: str, **options: Any) -> Self:
         with loading(model_name_or_path):
             folder = Path(cls.load_dir_path(model_name_or_path, **{n: options[n] for n in HUB_OPTIONS if n in options}))
-            require_known_version((shape := read_json(folder / _SHAPE)).get("format_version"), folder)
+            shape = read_versioned(folder / _SHAPE)
             tower, table = empty_tower(AutoConfig.from_pretrained(folder)), torch.empty(shape["table"])
             (network := Dasd(tower, table, shape["static"])).load_state_dict(load_file(folder / _WEIGHTS))
             return cls(network, AutoTokenizer.from_pretrained(folder / "words"), shape["max_tokens"])
