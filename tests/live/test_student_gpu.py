@@ -27,7 +27,7 @@ def test_generation_equals_teacher_forcing_after_training_in_bf16(built, home, s
     assert [each.text for each in embedder.generate(inputs)] == targets
     batch = {name: value.cuda() for name, value in Collator(built, student(family))(rows).items()}
     with torch.no_grad():
-        forced = teacher_forced(embedder._model, batch)[0].cpu().numpy()
+        forced = teacher_forced(embedder.model, batch)[0].cpu().numpy()
     assert np.abs(embedder.encode(inputs) - forced).max() < tolerance
 
 

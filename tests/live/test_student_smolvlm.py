@@ -29,5 +29,5 @@ def test_smolvlm_trains_and_is_read_alike_in_generation_and_teacher_forcing(call
         assert each.finish_reason == "length" and len(each.missing) == 5  # so it is read at its fourth token
         row |= {f"{role}_target_ids": collator.processor.tokenizer.encode(each.text), f"{role}_readout_positions": [3]}
     with torch.no_grad():
-        forced = teacher_forced(embedder._model, collator([row]))[0].numpy()
+        forced = teacher_forced(embedder.model, collator([row]))[0].numpy()
     assert np.allclose(embedder.encode(inputs, max_new_tokens=4), forced, atol=1e-4)

@@ -23,7 +23,7 @@ def load(folder):
 
 @torch.no_grad()
 def forced(embedder, collator, rows):
-    return teacher_forced(embedder._model, collator(rows))[0].numpy()
+    return teacher_forced(embedder.model, collator(rows))[0].numpy()
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -64,7 +64,7 @@ def test_a_token_written_last_has_its_own_state_and_stands_in_for_missing_ones(b
 
 def test_where_the_student_ends_too_soon_the_fallback_is_the_state_of_its_eos(built, home, student):
     embedder, collator, row = load(student()), Collator(built, student()), rows_of(built)[0]
-    tokenizer, head = collator.processor.tokenizer, embedder._model.get_output_embeddings().weight.data
+    tokenizer, head = collator.processor.tokenizer, embedder.model.get_output_embeddings().weight.data
     swapped = [tokenizer.convert_tokens_to_ids("<SUM>"), tokenizer.eos_token_id]
     head[swapped] = head[swapped[::-1]]  # so it ends where it would write its last token
     inputs = inputs_of([row], home)

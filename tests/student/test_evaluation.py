@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from samples import DISTILL, TOKENS, contents, read_lines, write_lines
+from samples import DISTILL, ROOT, TOKENS, contents, read_lines, write_lines
 
 import distill
 from distill.core.tables import formatted
@@ -103,6 +103,14 @@ def test_an_evaluation_resumes_and_encodes_again_only_what_changed(call, model, 
     assert call("evaluate", model, source, "--max-new-tokens", 1, "--json")["well_formed_rate"] == 0
 
 
+def test_what_a_student_of_format_2_generated_is_not_generated_again(call, tmp_path):
+    model = shutil.copytree(ROOT / "tests/data/student-v2", tmp_path / "student")
+    (model / "model.safetensors").unlink()
+    rows = [{"qry": "a red kettle", "pos_text": "a cup"}, {"qry": "a tram", "pos_text": "a rail"}]
+    report = call("evaluate", model, write_lines(tmp_path / "e.jsonl", rows), "--max-new-tokens", 4, "--json")
+    assert report.items() >= json.loads((model / "encodings/report.json").read_text()).items()
+
+
 def test_two_students_can_share_a_cache(call, student, pairs, tmp_path):
     for family in ("qwen2", "qwen3"):
         call("evaluate", student(family), pairs, "--limit", 2, "--max-new-tokens", 1, "--cache", tmp_path / "cache")
@@ -142,7 +150,7 @@ def test_a_study_runs_in_parts_and_under_a_launcher_to_its_table(
     assert not one.stdout and one.stderr.count("The table needs 5 more") == 1
     cell = out / "seed-3/semantic-trailing"
     first = contents(cell)
-    assert encoded(cell) == 23 and sum(name.endswith(".arrow") for name in first) == 2
+    assert encoded(cell) == 23 and sum(name.endswith(".jsonl") for name in first) == 2
     call(*halves, status=2)
     assert "trained with contrastive_pool 4, not 2" in caplog.text
     call(

@@ -62,7 +62,7 @@ def test_a_mined_negative_is_one_more_wrong_answer_for_every_query_but_the_one_t
     collator.add_tokens_to(model)
     rows = rows_of(built)
     pairs, mined = rows[:3], [rows[4], rows[0], None]
-    terms = Pool([collator._batch(pairs, False, mined)], negatives=1).loss(model, 0, 0.5, False)
+    terms = Pool([collator.batch(pairs, False, mined)], negatives=1).loss(model, 0, 0.5, False)
     plain = Pool([collator(pairs)]).loss(model, 0, 0.5, False)
     queries, candidates = teacher_forced(model, collator(rows[:5]))[0].chunk(2)
     odds = (queries @ candidates.T / 0.5).exp().tolist()

@@ -42,5 +42,5 @@ def test_two_sharded_processes_train_save_resume_and_give_what_one_plain_process
     assert "resuming after step 1" in launched(2, *sharded).stderr
     for name in ("loss", "grad_norm"):
         assert logged(out, name) == pytest.approx(logged(plain, name), rel=2e-3)
-    weights = [Embedder.from_pretrained(folder)._model.state_dict() for folder in (out, plain)]
+    weights = [Embedder.from_pretrained(folder).model.state_dict() for folder in (out, plain)]
     torch.testing.assert_close(*weights, rtol=0, atol=2e-3)

@@ -23,7 +23,7 @@ from student.pairs import inputs_of, rows_of
 
 
 def weights(folder):
-    return Embedder.from_pretrained(folder, device="cpu")._model.state_dict()
+    return Embedder.from_pretrained(folder, device="cpu").model.state_dict()
 
 
 @pytest.mark.parametrize(
@@ -110,7 +110,7 @@ def test_an_arm_without_generation_has_no_language_loss_and_one_forward_pass(
     assert logged["qry_lm"] == logged["pos_lm"] == 0 < logged["contrastive"]
     embedder = Embedder.from_pretrained(out, device="cpu")
     batch = Collator(tmp_path / "shards" / variant, out, images=pairs.parent)(rows)
-    forced = teacher_forced(embedder._model, batch)[0].detach()
+    forced = teacher_forced(embedder.model, batch)[0].detach()
     assert np.allclose(embedder.encode(inputs_of(rows, pairs.parent), max_new_tokens=1), forced, atol=2e-5)
     report = call("evaluate", out, pairs, "--json")
     assert (report["well_formed_rate"], report["fallback_rate"]) == (None, 0)
