@@ -3,7 +3,7 @@
 import heapq
 from array import array
 from collections import Counter
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Collection, Container, Iterator, Mapping
 from itertools import islice
 from typing import NamedTuple, TypeVar
 
@@ -37,12 +37,9 @@ class Sample(NamedTuple):
         return {subset: len(chosen) for subset, chosen in self.rows.items()}
 
     def pairs(self, source: Source, with_negatives: bool = False) -> Iterator[SourcePair]:
-        """In source order. A row that was added after the rows were counted is left out."""
-        taken, to_come = self._taken(source), sum(self.sizes(source).values())
-        pairs = _all_pairs(source, self.sizes(source), with_negatives)
-        return islice((pair for pair in pairs if pair.row in taken.get(pair.subset, ())), to_come)
+        return pairs_in(source, self.rows_of(source), with_negatives)
 
-    def _taken(self, source: Source) -> Mapping[str, Container[int]]:
+    def rows_of(self, source: Source) -> Mapping[str, Collection[int]]:
         """In each subset, the rows of lowest seeded hash. A larger sample holds a smaller one."""
         if self.rows is not None:
             return self.rows
@@ -90,6 +87,12 @@ def draw(pair: SourcePair, seed: int) -> int:
 
 def read_pairs(source: Source, limit: int | None, seed: int, with_negatives: bool = False) -> Iterator[SourcePair]:
     return Sample(limit, seed).pairs(source, with_negatives)
+
+
+def pairs_in(source: Source, rows: Mapping[str, Collection[int]], with_negatives: bool = False) -> Iterator[SourcePair]:
+    """Those rows of each subset, in source order. A row that was added after the rows were counted is left out."""
+    pairs = _all_pairs(source, {subset for subset in rows if rows[subset]}, with_negatives)
+    return islice((pair for pair in pairs if pair.row in rows.get(pair.subset, ())), sum(map(len, rows.values())))
 
 
 def _all_pairs(source: Source, subsets: Container[str], with_negatives: bool) -> Iterator[SourcePair]:

@@ -3,10 +3,11 @@
 import heapq
 import math
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import groupby
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from distill.store.folder import PAIRS
 from distill.store.journal import Piece, decode, encode, in_pieces, journal_files, next_journal, scan
 from distill.store.lock import WHOLE
 
+_DIGEST = itemgetter("image_path", "image_stamp", "image_digest")
 _AT_ONCE = 1024  # records
 _SAMPLED_BYTES, _LONGEST_RECORD = 1 << 16, 1 << 21
 
@@ -79,13 +81,17 @@ def some_listed(run: Path) -> Iterator[Pair]:
                 yield from map(_pair, filter(None, map(decode, file.readlines(_SAMPLED_BYTES))))
 
 
-class DigestCache:
-    """The digests of images already seen and found sound, so that a resumed run opens none of them."""
+class Listed:
+    """What earlier runs have read: how far in each subset, and the digests of the images that were sound."""
 
-    def __init__(self, run: Path) -> None:
+    def __init__(self, run: Path, writer: str) -> None:
         self._table = scratch_table("images (path TEXT PRIMARY KEY, stamp TEXT, digest TEXT) WITHOUT ROWID")
-        for rows in in_pieces(_reading_digests, listings(run)):  # the newest digest of a path counts
-            self._table.executemany("INSERT OR IGNORE INTO images VALUES (?, ?, ?)", rows)
+        self.rows = Counter[str]()
+        """By subset, the rows that this partition, or a run of the whole, has passed."""
+        for path, rows, digests in in_pieces(_reading_digests, listings(run)):  # the newest digest of a path counts
+            self._table.executemany("INSERT OR IGNORE INTO images VALUES (?, ?, ?)", digests)
+            if path.stem.rpartition("-")[2] in (writer, WHOLE.label):
+                self.rows |= Counter(rows)
 
     def get(self, path: str) -> tuple[str | None, str | None]:
         """(stamp, digest)"""
@@ -96,12 +102,13 @@ class DigestCache:
         self._table.execute("INSERT OR REPLACE INTO images VALUES (?, ?, ?)", (path, stamp, digest))
 
 
-def _reading_digests() -> Callable[[Piece], list[tuple[str, str, str]]]:
-    def read(piece: Piece) -> list[tuple[str, str, str]]:
-        sides = (record[role] for record in _records(piece.path, piece.start, piece.end) for role in ROLES)
-        return [
-            (side["image_path"], side["image_stamp"], side["image_digest"]) for side in sides if side["image_digest"]
-        ]
+def _reading_digests() -> Callable[[Piece], tuple[Path, dict[str, int], list[tuple[str, str, str]]]]:
+    def read(piece: Piece) -> tuple[Path, dict[str, int], list[tuple[str, str, str]]]:
+        rows, digests = {}, []
+        for record in _records(piece.path, piece.start, piece.end):
+            rows[record["subset"]] = record["row"] + 1
+            digests += [_DIGEST(record[role]) for role in ROLES if record[role]["image_digest"]]
+        return piece.path, rows, digests
 
     return read
 

@@ -11,8 +11,10 @@ from samples import (
     api_process,
     caption_rows,
     contents,
+    picture,
     records,
     row,
+    shard_rows,
     snapshot,
     text_rows,
     wait_for,
@@ -97,3 +99,18 @@ def test_while_the_teacher_is_full_the_old_listing_goes_once_the_new_one_has_pas
     (listing,) = out.glob("pairs/*")
     assert 20 < listing.read_bytes().count(b"\n") < len(rows)
     assert distill.build(out)["pairs"] == {"read": 220, "written": 20, "dropped": 0, "pending": 200}
+
+
+def test_new_pairs_that_are_asked_while_the_old_ones_are_checked_are_asked_once(run, teacher, tmp_path, out):
+    """Touched images are decoded again, which holds the feeder up among the pairs that are done."""
+    old, large = [row(f"photo {n}.", "", "", f"{n}.png") for n in range(6)], picture(0, (2500, 2500), "PNG")
+    for number in range(6):
+        (tmp_path / f"{number}.png").write_bytes(large + bytes([number]))
+    run(source=write_lines(tmp_path / "pairs.jsonl", old))
+    for number in range(6):
+        (tmp_path / f"{number}.png").write_bytes(large + bytes([number or 99]))
+    summary = run(source=write_lines(tmp_path / "pairs.jsonl", [*old, *text_rows(300), *text_rows(2)]))
+    assert summary["pairs"]["written"] == 308 and len(teacher.calls) == 12 + 600 + 1
+    assert [each["qry_text"] for each in shard_rows(out)] == [
+        each["qry"] for each in (*old, *text_rows(300), *text_rows(2))
+    ]

@@ -2,9 +2,12 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from copy import deepcopy
 from functools import partial
-from time import monotonic
+from threading import Lock
+from time import monotonic, sleep
 from typing import NamedTuple
 
 from distill.annotate.feeder.jobs import Job
@@ -13,6 +16,8 @@ from distill.runtime.workers import helper
 
 _BATCH_BYTES = 1 << 19
 _BATCH_S = 0.05
+_ENOUGH_JOBS = 16  # to tell that the pairs that are done have been passed
+_PATIENCE_S = 2
 _BATCHES_AHEAD = 32  # they carry the teacher over a slow read
 
 
@@ -35,18 +40,39 @@ async def batches(setup: FeederSetup) -> AsyncGenerator[Batch]:
 
 
 def _batching(setup: FeederSetup) -> Callable[[None], Batch]:
-    feeder = Feeder(setup)
-    by_pair = feeder.jobs()
+    """A thread goes through the pairs that are done. If that takes long, the teacher gets later ones meanwhile."""
+    feeder, turn, found_so_far = Feeder(setup), Lock(), list[Job]()
+    by_pair, unlisted = feeder.jobs(), feeder.unlisted_jobs()
 
-    def next_batch(_: None) -> Batch:
-        jobs, size, until, last = list[Job](), 0, monotonic() + _BATCH_S, True
-        for found in by_pair:
+    def take(pairs: Iterator[list[Job]]) -> tuple[list[Job], bool]:
+        jobs, size, until = list[Job](), 0, monotonic() + _BATCH_S
+        for found in pairs:
             jobs += found
             size += sum(len(job.jpeg_base64 or b"") + len(job.text) for job in found)
             if size >= _BATCH_BYTES or monotonic() > until:
-                last = False
-                break
-        feeder.listing.flush()  # a pair is on record before its reply can be
-        return Batch(jobs, feeder.earlier_successes() if jobs else [], feeder.findings, last)
+                return jobs, False
+        return jobs, True
 
+    def catch_up() -> None:
+        has_ended = False
+        while not has_ended and len(found_so_far) < _ENOUGH_JOBS:
+            with turn:
+                jobs, has_ended = take(by_pair)
+                found_so_far.extend(jobs)
+            sleep(0.001)  # or the lock would never change hands
+
+    def next_batch(_: None) -> Batch:
+        has_caught_up = bool(wait([catching_up], max(0, patient_until - monotonic())).done)
+        with turn:
+            if has_caught_up:
+                catching_up.result()
+            jobs, has_ended = take(by_pair if has_caught_up else unlisted)
+            jobs, found_so_far[:] = found_so_far + jobs, []
+            feeder.listing.flush()  # so that a build finds the pairs of these replies
+            findings, proven = deepcopy(feeder.findings), feeder.earlier_successes() if jobs else []
+        if has_ended and not has_caught_up:
+            wait([catching_up], _BATCH_S * 10)
+        return Batch(jobs, proven, findings, has_ended and has_caught_up)
+
+    catching_up, patient_until = ThreadPoolExecutor(1).submit(catch_up), monotonic() + _PATIENCE_S
     return next_batch

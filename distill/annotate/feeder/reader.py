@@ -22,11 +22,11 @@ from distill.images.fitting import ImageFault
 from distill.images.folder import ImageFolder
 from distill.runtime.scratch import IdCounter
 from distill.sources.inputs import SourceInput, sides_of
-from distill.sources.pairs import Sample, SourcePair
+from distill.sources.pairs import Sample, SourcePair, pairs_in
 from distill.sources.source import Source
 from distill.store.folder import SCORES
 from distill.store.history import outcome
-from distill.store.listing import DigestCache, ListingWriter, some_listed
+from distill.store.listing import Listed, ListingWriter, some_listed
 from distill.store.lock import Partition
 from distill.store.manifest import Manifest
 from distill.store.replies import ReplyIndex, noted_usable
@@ -70,7 +70,7 @@ class Feeder:
         self._checker = setup.manifest.checker(setup.checks)
         self._images = ImageFolder(setup.source.image_root)
         self._scores = Scores(setup.run / SCORES, setup.revision.judge.id) if setup.revision else None
-        self._digests = DigestCache(setup.run)
+        self._listed, self._rows = Listed(setup.run, setup.partition.label), setup.sample.rows_of(setup.source)
         self._met = IdCounter()
         self._changed_images = 0
         self._successes = EarlierSuccesses(self._has_succeeded)
@@ -81,16 +81,21 @@ class Feeder:
     def jobs(self) -> Iterator[list[Job]]:
         """Those of each pair."""
         source, subset = self._setup.source, None
-        for position, found in enumerate(self._setup.sample.pairs(source)):
+        for position, found in enumerate(pairs_in(source, self._rows)):
             if found.subset != subset:
                 subset = found.subset
                 if source.files[0][1]:  # a snapshot: no subset comes twice
                     self._images.forget_archives()
             self.findings.pairs += 1
-            yield self._list(position, found)
+            yield self._jobs_of(found, position)
         self.listing.finish()
         if self._changed_images > 1:
             log.warning("%d image files in all had changed.", self._changed_images)
+
+    def unlisted_jobs(self) -> Iterator[list[Job]]:
+        """Those of the pairs that no run has listed. `jobs` lists these pairs when it gets there."""
+        later = {name: set(filter(self._listed.rows[name].__le__, rows)) for name, rows in self._rows.items()}
+        yield from map(self._jobs_of, pairs_in(self._setup.source, later))
 
     def earlier_successes(self) -> list[Job]:
         return self._successes.take(self._images, self._setup.image)
@@ -99,15 +104,16 @@ class Feeder:
         history = self._index.history(self._index.entries(self._recipes[side.kind], str(side.id)))
         return outcome(history, self._checker, side.text, max_rung=0).status == "usable"
 
-    def _list(self, position: int, found: SourcePair) -> list[Job]:
+    def _jobs_of(self, found: SourcePair, position: int | None = None) -> list[Job]:
         given, partition = sides_of(found), self._setup.partition
         self.findings.kinds |= {given[0].kind, given[1].kind}
         own = [partition.of == 1 or partition.owns(side.address) for side in given]
         if not any(own):
             return []
         sides = [self._side(side) if is_own else _unopened(side) for side, is_own in zip(given, own, strict=True)]
-        self.listing.add(Pair(position, found.id, found.subset, found.row, sides[0][0], sides[1][0]))
-        self.findings.source_faults.update(side.fault.reason for side, _ in compress(sides, own) if side.fault)
+        if position is not None:
+            self.listing.add(Pair(position, found.id, found.subset, found.row, sides[0][0], sides[1][0]))
+            self.findings.source_faults.update(side.fault.reason for side, _ in compress(sides, own) if side.fault)
         jobs: list[Job] = []
         if all(self._seems_readable(side) for side, _ in sides):  # the teacher is not paid for half a pair
             for side, work in sides:
@@ -126,10 +132,11 @@ class Feeder:
         if path:
             try:
                 stamp = self._images.stamp(path)
-                known_stamp, image_digest = self._digests.get(path)
+                known_stamp, image_digest = self._listed.get(path)
                 if stamp == known_stamp:
                     input_id = found.id(image_digest)
-                    if isinstance(status := self._job(found, input_id, image_digest), str):
+                    status = self._job(found, input_id, image_digest)
+                    if isinstance(status, str) or f"{input_id}{self._recipes[kind]}" in self._met:
                         return Input(text, kind, path, input_id, stamp, image_digest), status
                 jpeg, image_digest = self._read(path, stamp, image_digest)
             except ImageFault as error:
@@ -149,7 +156,7 @@ class Feeder:
 
     def _read(self, path: str, stamp: str, known_digest: str | None) -> tuple[bytes, str]:
         jpeg, image_digest = self._images.fitted(path, None, self._setup.image)
-        self._digests.put(path, stamp, image_digest)
+        self._listed.put(path, stamp, image_digest)
         if known_digest not in (None, image_digest):
             self._changed_images += 1
             if self._changed_images == 1:
