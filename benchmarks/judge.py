@@ -3,7 +3,8 @@
     python benchmarks/judge.py measure|time PHOTOS [--endpoint URL]
     python benchmarks/judge.py calibrate PHOTOS
 
-docs/support.md describes the folder PHOTOS. The scores are kept in --work, so an interrupted command resumes.
+PHOTOS holds the images, `captions.jsonl` (image, split, captions, objects) and `claims.jsonl` (image, true, false).
+The scores are kept in --work, so an interrupted command resumes.
 """
 
 import argparse

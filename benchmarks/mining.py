@@ -1,4 +1,4 @@
-"""The time and memory of the search for hard negatives, on random unit vectors. See docs/negatives.md."""
+"""The time and memory of the search for hard negatives, on random unit vectors. See docs/results.md."""
 
 import argparse
 import resource

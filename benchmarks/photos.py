@@ -1,4 +1,4 @@
-"""From photographs to a search, with real models: python benchmarks/photos.py PHOTOS OUT. See docs/student.md.
+"""From photographs to a search, with real models: python benchmarks/photos.py PHOTOS OUT. See docs/results.md.
 
 A teacher writes the evidence for the training photographs and their captions, students train on the shards, and each
 caption of the test photographs looks for its own. It takes hours on a CPU, and the same command resumes.

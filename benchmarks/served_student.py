@@ -1,4 +1,4 @@
-"""Embeds a source with transformers and through vLLM, and compares vectors and speed. See docs/embedding.md."""
+"""Embeds a source with transformers and through vLLM, and compares vectors and speed. See docs/results.md."""
 
 import argparse
 import tempfile

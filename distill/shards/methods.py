@@ -1,5 +1,6 @@
 """The methods paragraph of a build, for a paper. It says what was sent and written, which may differ from settings."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from distill.annotate.prompts import read_templates, render_prompts
@@ -18,6 +19,7 @@ from distill.store.run import Run
 from distill.targets.variants import split_variant
 
 _UNUSED = {"top_k": (-1, 0), "top_p": (1,), "min_p": (0,), "repetition_penalty": (1,), "presence_penalty": (0,)}
+_COUNTED = re.compile(r"([\d,]+) (unit|input|pair|step|further round|hard negative)\(s\)")
 _MOST_NAMED = 25
 
 
@@ -30,7 +32,8 @@ def methods_text(run: Run, summary: Summary, counters: Counters, schema: Schema,
         _variants(run, summary, schema),
         _versions(run),
     )
-    return " ".join(" ".join(sentence.split()) for part in parts for sentence in part)
+    text = " ".join(" ".join(sentence.split()) for part in parts for sentence in part)
+    return _COUNTED.sub(lambda found: f"{found[1]} {found[2]}{'' if found[1] == '1' else 's'}", text)
 
 
 def _source(run: Run) -> Iterator[str]:
@@ -43,13 +46,14 @@ def _source(run: Run) -> Iterator[str]:
         facts.append(f"{len(hashes)} tables, whose hashes are in the run's manifest")
     name = public_name(str(config.get("source", ""))) + (f" ({'; '.join(facts)})" if facts else "")
     subsets = _listed(f"{size:,} of {subset}" for subset, size in manifest.sizes.items())
+    subsets = "" if list(manifest.sizes) == [manifest.source_name] else f": {subsets}"
     if manifest.imported:
-        yield f"The evidence of {run.size:,} pairs was imported from {name}: {subsets}."
+        yield f"The evidence of {run.size:,} pairs was imported from {name}{subsets}."
     elif manifest.preview or run.size == config.get("limit"):
         sample = "a preview's stratified sample" if manifest.preview else "a random sample"
-        yield f"We drew {sample} of {run.size:,} pairs from {name}, with seed {config['sample_seed']}: {subsets}."
+        yield f"We drew {sample} of {run.size:,} pairs from {name}, with seed {config['sample_seed']}{subsets}."
     else:
-        yield f"We read {run.size:,} pairs from {name}: {subsets}."
+        yield f"We read {run.size:,} pairs from {name}{subsets}."
 
 
 def _teacher(run: Run, summary: Summary, counters: Counters) -> Iterator[str]:
@@ -117,7 +121,7 @@ def _changes(run: Run, summary: Summary, matched_with: Sequence[str]) -> Iterato
         revised = sum(count for rung, count in summary.inputs.usable_by_rung.items() if int(rung) >= FIRST_REVISION)
         yield (
             f"The teacher was asked again for what the judge {spec.revision.judge.name}, a model, doubted, and "
-            f"{revised:,} input(s) have such a revision as their evidence."
+            f"such a revision is the evidence of {revised:,} input(s)."
         )
     if spec.support:
         calibrated = "calibrated" if spec.support.judge.scales else "not calibrated"
@@ -129,7 +133,7 @@ def _changes(run: Run, summary: Summary, matched_with: Sequence[str]) -> Iterato
         edited = f"{edits.units:,} unit(s) of {edits.inputs:,} input(s)"
         yield f"We edited {edited}, and excluded {edits.excluded_pairs:,} pair(s)."
     if matched_with:
-        yield f"We kept only the pairs that the run(s) {_listed(matched_with)} would write too."
+        yield f"We kept only the pairs that {_listed(matched_with)} would write too."
     dropped = f"{pairs.dropped:,} dropped" + (f" ({counts(summary.reasons)})" if pairs.dropped else "")
     pending = f", and {pairs.pending:,} were unfinished" if pairs.pending else ""
     yield f"Of the {pairs.read:,} pairs, {pairs.written:,} were written and {dropped}{pending}."
@@ -147,10 +151,10 @@ def _variants(run: Run, summary: Summary, schema: Schema) -> Iterator[str]:
             else "Brackets around a unit's text were removed."
         )
     if options.mixed_variants() or run.spec.seeds:
-        seeds = [f"seed {options.seed}"] if options.mixed_variants() else []
-        seeds += [f"seed(s) {_listed(map(str, run.spec.seeds))} for replicates"] if run.spec.seeds else []
+        seeds = [f"with seed {options.seed}"] if options.mixed_variants() else []
+        seeds += [f"with {_listed(f'seed {seed}' for seed in run.spec.seeds)} for replicates"] if run.spec.seeds else []
         yield (
-            f"Mixed orders were drawn with {', and '.join(seeds)}, "
+            f"Mixed orders were drawn {', and '.join(seeds)}, "
             f"{'one for both sides of a pair' if options.share_order else 'one for each input'}, and "
             f"{'may be' if options.allow_identity else 'are never'} the schema's own order."
         )

@@ -129,13 +129,13 @@ def test_describe_says_what_was_sent_and_written_and_the_card_has_it(
     text = cli("describe", out).stdout
     for statement in (
         f"We read 5 pairs from pairs.jsonl (SHA-256 {sha256_of(source)})",
-        "3 unit(s) of evidence (Entity, Relation and Summary) about each of 10 distinct inputs, in German",
+        "3 units of evidence (Entity, Relation and Summary) about each of 10 distinct inputs, in German",
         "with our own prompts for inputs of kind text.",
         "requested with temperature 0.6, top_k 7 and max_tokens 2048.",
         "We turned off language. 8 (80.0%) of 10 first tries passed, and 10 (100.0%) were well-formed.",
-        "That gave the evidence of 1 input(s). We edited 1 unit(s) of 1 input(s), and excluded 1 pair(s).",
+        "That gave the evidence of 1 input. We edited 1 unit of 1 input, and excluded 1 pair.",
         "Of the 5 pairs, 3 were written and 2 dropped (refusal 1, excluded 1).",
-        "drawn with seed 4, and seed(s) 5 and 6 for replicates, one for both sides of a pair",
+        "drawn with seed 4, and with seed 5 and seed 6 for replicates, one for both sides of a pair",
         "Token ids are those of student (hash ",
         f"asked for with evialign-distill {version('evialign-distill')}, pillow {version('pillow')}",
         "(server: vLLM 0.33.1)",
