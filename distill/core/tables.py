@@ -73,9 +73,19 @@ def labelled(lines: Iterable[tuple[str, object]], width: int = 11) -> str:
     return "\n".join(f"{label:{width}}{text}" for label, text in lines if text)
 
 
-def formatted(table: Table, format: str = "text") -> str:
+def formatted(table: Table, format: str = "text", notes: Sequence[str] = ()) -> str:
+    """The `notes` go under the table. In CSV each is a row, whose first cell starts with "Note: "."""
+    lines, width = list(map(_one_line, notes)), len(table[0])
     if format == "csv":
-        return _csv(table)
+        return _csv([*table, *([f"Note: {line}", *[""] * (width - 1)] for line in lines)])
+    if format == "markdown":
+        return "\n\n".join([_table(table, format), *(_MARKDOWN_MARKS.sub(r"\\\g<0>", line) for line in lines)])
+    if format == "latex":
+        lines = [rf"\par{{\footnotesize {line.translate(_LATEX)}\par}}" for line in lines]
+    return "\n".join([_table(table, format), *lines])
+
+
+def _table(table: Table, format: str) -> str:
     header, *rows = [[_one_line(str(cell)) for cell in row] for row in table]
     if format == "markdown":
         header, *rows = [[_MARKDOWN_MARKS.sub(r"\\\g<0>", cell) for cell in row] for row in (header, *rows)]
