@@ -25,9 +25,9 @@ def response(body, status=b"200 OK"):
     return b"HTTP/1.1 %b\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%b" % (status, len(body), body)
 
 
-def completion(content, thinking):
+def completion(content, thinking, prompt_tokens=400):
     choice = {"index": 0, "message": {"role": "assistant", "content": content, "reasoning": thinking}}
-    usage = {"prompt_tokens": 400, "completion_tokens": 600, "total_tokens": 1000}
+    usage = {"prompt_tokens": prompt_tokens, "completion_tokens": 600, "total_tokens": prompt_tokens + 600}
     return response(orjson.dumps({"choices": [choice | {"finish_reason": "stop"}], "usage": usage}))
 
 
@@ -104,7 +104,7 @@ class Connection(asyncio.Protocol):
         if head.startswith(b"GET"):
             self.send(self.engine.get(head.split()[1]))
         elif PROBE_PROMPT.encode() in body[-200:]:
-            self.send(completion("ready", None))
+            self.send(completion("ready", None, 80 if b"image_url" in body else 16))
         else:
             self.engine.post(self.send)
 

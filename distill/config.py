@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from distill.core.errors import log
+from distill.core.money import Price
 from distill.core.settings import FrozenModel, merged, read_toml
 from distill.core.teacher_settings import without_secrets
 from distill.evidence.checks import CheckSettings
@@ -53,7 +54,7 @@ class Config(FrozenModel):
     ask: Literal["all", "units"] | None = None
     """All units in one reply, or one question per unit. By default as the teacher's preset says."""
     endpoints: tuple[str, ...] = ()
-    """The URLs of vLLM servers of one model."""
+    """The URLs of servers of one model: vLLM, or a hosted API."""
     serve: bool = False
     """Start vLLM for the length of the run."""
     vllm: str = "vllm"
@@ -66,6 +67,16 @@ class Config(FrozenModel):
     """I/N, with I from 0: ask for this share of the inputs only, and build nothing."""
     thinking_budget: int | None = Field(default=None, ge=1, le=1_000_000)
     """In tokens, in place of the teacher's own. `max_tokens` is raised if the answer would not fit after it."""
+    thinking: Literal["on", "off"] | None = None
+    """For a model that has the switch. By default as the teacher's preset says, or else as the server likes."""
+    price: Price | None = None
+    """For a million tokens, as "IN,OUT". By default that of the bundled price list, if it has the model."""
+    judge_price: Price | None = None
+    """Of a served judge. By default that of the list, or else `price`."""
+    max_cost: float | None = Field(default=None, ge=0, allow_inf_nan=False)
+    """The most that the folder may cost, over all commands and partitions."""
+    rpm: float | None = Field(default=None, gt=0, allow_inf_nan=False)
+    """The most requests a minute to each of the teacher's endpoints. Partitions share them."""
     retry_failed: bool = False
     """Give dropped inputs another round."""
     min_usable: float = Field(default=0.9, ge=0, le=1)
@@ -138,5 +149,7 @@ class Config(FrozenModel):
             raise ValueError("--vllm-args needs --serve")
         if not self.verify and (self.judge != JudgeSettings() or self.revise_under is not None):
             raise ValueError("a judge is used only with --verify")
+        if self.thinking == "off" and self.thinking_budget:
+            raise ValueError("give --thinking off or --thinking-budget, not both")
         Partition.of_text(self.partition)
         return self

@@ -12,6 +12,7 @@ from prefect.artifacts import create_progress_artifact, create_table_artifact, u
 
 from distill.annotate.progress import Status, Watcher
 from distill.core.errors import log
+from distill.core.money import money
 from distill.core.tables import counts
 from distill.shards.summary import Summary
 
@@ -50,6 +51,7 @@ def progress_artifact() -> Iterator[Watcher]:
             status = latest
             percent = 100 * status.settled / status.to_ask if status.to_ask else 100.0 * last
             text = f"{status.settled:,} of {status.to_ask:,} inputs, {status.usable:,} usable, {status.tokens:,} tokens"
+            text += "" if status.cost is None else f", {money(status.cost)}"
             text += status.waiting_for and f"; waiting for {status.waiting_for}"
             with suppress(Exception):
                 if artifact:

@@ -7,6 +7,7 @@ from browser import CHROMIUM, chromium
 from distill.flows.server import NO_TELEMETRY
 from hypothesis import HealthCheck, settings
 from samples import DISTILL, LABELS, ROOT, UNITS, caption_rows, snapshot
+from standins.hosted import APIS
 from standins.judge import judge_script
 from standins.server import StandIn
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
@@ -17,12 +18,12 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=150, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
-for name in ("PREFECT_API_URL", "DISTILL_API_KEY", "OPENAI_API_KEY"):
+for name in ("PREFECT_API_URL", *(name for name in os.environ if name.endswith("_API_KEY"))):
     os.environ.pop(name, None)
 os.environ.update(NO_TELEMETRY)
 
 
-SLOW_FIXTURES = {"teacher", "judge", "cli", "vllm", "prefect_url", "browser"}
+SLOW_FIXTURES = {"teacher", "hosted", "judge", "cli", "vllm", "prefect_url", "browser"}
 
 
 def pytest_collection_modifyitems(items):
@@ -43,6 +44,21 @@ def second_teacher():
     server = StandIn()
     yield server
     server.close()
+
+
+@pytest.fixture
+def hosted():
+    """`hosted("Gemini")` starts the stand-in for that API. Its `settings` are what a run needs to ask it."""
+    servers = []
+
+    def start(name):
+        servers.append(server := APIS[name]())
+        server.settings = {"endpoints": [server.base], "teacher": server.model}
+        return server
+
+    yield start
+    for server in servers:
+        server.close()
 
 
 @pytest.fixture

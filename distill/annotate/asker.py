@@ -8,8 +8,9 @@ from distill.annotate.feeder.jobs import Job
 from distill.annotate.prompts import TEXT_MARKER, Prompt
 from distill.annotate.repair import FAULT_NOTES, LADDER, REVISION, Rung
 from distill.annotate.revision import Revision
+from distill.annotate.twins import Twins, described
 from distill.core.ids import digest
-from distill.core.records import CRASHES_SERVER, AttemptKey, Fault, Reply
+from distill.core.records import BEYOND_REPAIR, AttemptKey, Fault, Reply
 from distill.core.teacher_settings import Sampling, TeacherConfig
 from distill.evidence.checker import Attempt, Checker, Verdict
 from distill.evidence.grammar import grammar
@@ -50,7 +51,9 @@ class Asker:
         checker: Checker,
         store: ReplyWriter,
         on_reply: Callable[[Reply], None],
+        twins: Twins | None,
     ) -> None:
+        self._twins = twins
         self._teacher = teacher
         self._prompts = prompts
         self._recipes = recipes
@@ -120,7 +123,7 @@ class Asker:
                 if result.usable:
                     return result
                 fault = result.faults[0]
-            elif result and (not fault or result.reason == CRASHES_SERVER):  # or else this rung's wording is at fault
+            elif result and (not fault or result.reason in BEYOND_REPAIR):  # or else this rung's wording is at fault
                 return result
         assert fault
         return fault
@@ -165,10 +168,13 @@ class Asker:
             try:
                 verdict = self._checker.attempt(attempt, job.text)
             finally:
-                usable_by = self._checker.fingerprint if verdict and verdict.usable else None
+                usable = verdict.evidence if verdict and verdict.usable else None
+                usable_by, image = usable and self._checker.fingerprint, usable and described(job, usable.units)
                 sent = {**answer.sent, "note": note} if note else answer.sent
-                self._store.reply(Key(*key, unit), answer.reply, sent, usable_by)
+                self._store.reply(Key(*key, unit), answer.reply, sent, usable_by, image)
             self._on_reply(answer.reply)
+            if image and self._twins and job.jpeg_base64:
+                self._twins.add(key, image, job.jpeg_base64, self._store)
             return answer
 
         answers = await all_of([ask(unit) for unit in self._units(rung) if unit not in attempt], Unanswerable)
@@ -218,4 +224,13 @@ def _sampling(config: TeacherConfig, rung: Rung) -> Sampling:
         changes["max_tokens"] = sampling.unit_max_tokens
     if rung.constrained and sampling.thinking_budget_tokens:
         changes["thinking_budget_tokens"] = max(1, sampling.thinking_budget_tokens // 4)
+    if rung.repair_sampling and not rung.names_fault:  # to the server, an honest row of zeros is a loop too
+        changes["detect_repetition"] = False
     return sampling.model_copy(update=changes)
+
+
+def whole_request(job: Job, prompt: Prompt, config: TeacherConfig) -> Request:
+    """Like a first try, for a job whose reply is not stored."""
+    opening, user = ("", prompt.questions[-1]) if config.ask == "units" else (prompt.system, prompt.user)
+    opening, user = (text.replace(TEXT_MARKER, job.shown_text) for text in (opening, user))
+    return Request(opening, user, job.jpeg_base64, config.sampling, seed=0)

@@ -5,6 +5,7 @@ import gc
 from collections import Counter
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator
 from contextlib import ExitStack, aclosing, contextmanager, nullcontext
+from dataclasses import dataclass
 
 from distill.annotate.asker import Asker
 from distill.annotate.feeder.batches import Batch, batches
@@ -14,7 +15,8 @@ from distill.annotate.progress import Progress, Watcher
 from distill.annotate.prompts import Prompt
 from distill.annotate.pulse import Pulse
 from distill.annotate.reviser import Reviser
-from distill.core.errors import TeacherError, log
+from distill.annotate.twins import Twins
+from distill.core.errors import TeacherError, UsageError, log
 from distill.core.records import Fault, Reply
 from distill.core.teacher_settings import TeacherConfig
 from distill.evidence.checker import Verdict
@@ -25,10 +27,13 @@ from distill.runtime.event_loop import beside, every, for_each
 from distill.store.folder import SCORES
 from distill.store.history import History
 from distill.store.replies import ReplyWriter
+from distill.store.spending import Purse
 from distill.teacher.interface import Ledger, Teacher, at_work
+from distill.teacher.vllm.probe import NO_WHOLE_THINKING
 
 _WATCHED_INPUTS = 200
 _MOST_FAILURES = 190
+_THOUGHTLESS_INPUTS = 16
 
 
 class _EarlyStop:
@@ -85,17 +90,25 @@ def _seldom_collecting() -> Iterator[None]:
         gc.set_threshold(*before)
 
 
-async def annotate(
-    setup: FeederSetup,
-    open_teacher: Callable[[Ledger], Teacher],
-    config: TeacherConfig,
-    prompts: dict[str, Prompt],
-    stop_early: bool,
-    watch: Watcher,
-    judge: ChosenJudge | None,
-) -> Progress:
-    """Ask for every input that needs it."""
-    early_stop = _EarlyStop(_WATCHED_INPUTS if stop_early else 0)
+@dataclass(frozen=True)
+class Asking:
+    """All that the loop works with, beside what the feeder is told."""
+
+    open_teacher: Callable[[Ledger], Teacher]
+    config: TeacherConfig
+    prompts: dict[str, Prompt]
+    stop_early: bool
+    needs_thinking: bool
+    judge: ChosenJudge | None
+    purse: Purse
+    twins: Twins | None
+
+
+async def annotate(setup: FeederSetup, asking: Asking, watch: Watcher) -> tuple[Progress, bool]:
+    """Ask for every input that needs it. Also returns whether some have come to need it meanwhile."""
+    judge, purse, twins = asking.judge, asking.purse, asking.twins
+    early_stop = _EarlyStop(_WATCHED_INPUTS if asking.stop_early else 0)
+    has_thought = not asking.needs_thinking
     alarm, reviser, arrived, checker = _EarlyAlarm(), None, asyncio.Event(), setup.manifest.checker(setup.checks)
 
     async def jobs(stream: AsyncIterable[Batch]) -> AsyncIterator[Job]:
@@ -113,7 +126,7 @@ async def annotate(
         fault = result if isinstance(result, Fault) else None
         if isinstance(result, Verdict):
             alarm.add(job, result)
-        if reviser and not fault:
+        if reviser and not fault and not (twins and twins.is_void(job.input_id)):
             await reviser.settle(job, history)
         arrived.set()
         progress.settled(fault is None)
@@ -121,8 +134,12 @@ async def annotate(
             early_stop.failed(fault)
 
     def on_reply(reply: Reply) -> None:
+        nonlocal has_thought
         progress.reply(reply)
         arrived.set()
+        has_thought |= bool(reply.thinking)
+        if not has_thought and progress.status().usable >= _THOUGHTLESS_INPUTS:
+            raise UsageError(NO_WHOLE_THINKING.format(f"the first replies of {asking.config.model} have none"))
 
     async def save() -> None:
         while await arrived.wait():
@@ -130,12 +147,13 @@ async def annotate(
             store.flush()
 
     async def show() -> None:
-        watch(progress.status(teacher.status))
+        watch(progress.status(teacher.status)._replace(cost=purse.spent, most_rpm=teacher.most_rpm))
 
     progress = Progress(sum(setup.manifest.sizes.values()), setup.partition.of)
     with ExitStack() as after_the_store, ReplyWriter(setup.run, setup.partition.label) as store, _seldom_collecting():
-        teacher = open_teacher(store)
-        asker = Asker(teacher, config, prompts, setup.manifest.recipes, checker, store, on_reply)
+        teacher = asking.open_teacher(store)
+        purse.accounts_for(store.path)
+        asker = Asker(teacher, asking.config, asking.prompts, setup.manifest.recipes, checker, store, on_reply, twins)
         after_the_store.enter_context(Pulse(setup, store.path, progress, asker.refusals))
         for job in stock_jobs():
             teacher.learn(asker.first_try(job), proven=False)
@@ -148,5 +166,6 @@ async def annotate(
             if scorer and setup.revision:
                 reviser = Reviser(setup.revision, asker, scorer, checker)
             await for_each(jobs(stream), settle, lambda: teacher.capacity)
-    watch(progress.status())
-    return progress
+        again = bool(twins and twins.end_pass(store))
+    await show()
+    return progress, again

@@ -26,9 +26,10 @@ from distill.store.recording import flags_for_the_build
 from distill.store.run import Run
 from distill.targets.tokenizer import StudentTokenizer
 from distill.targets.variants import split_variant
+from distill.teacher.api import api_key
 from distill.teacher.choice import TeacherChoice
 from distill.teacher.vllm.command import require_vllm
-from distill.teacher.vllm.http import api_key
+from distill.teacher.vllm.probe import NO_WHOLE_THINKING
 
 
 class Plan(FrozenModel):
@@ -44,6 +45,8 @@ class Plan(FrozenModel):
     prompts: dict[str, Prompt]
     teacher: TeacherChoice
     checks: CheckSettings
+    needs_thinking: bool
+    """The build will have a `cot` variant."""
     given: Given
     named: frozenset[str]
     """The settings that the command itself gives."""
@@ -69,18 +72,25 @@ def make_plan(config: Config, is_preview: bool = False) -> Plan:
     given, spec = flags_for_the_build(run if earlier else None, config.build, settings.get("checks", {}), config.verify)
     schema = earlier.unit_schema if earlier and "schema" not in settings else load_schema(config.unit_schema)
     templates, prompts = _prompts(config, schema, None if "prompts" in settings else earlier)
-    teacher = TeacherChoice.of(config.teacher, config.ask, config.thinking_budget)
+    teacher = TeacherChoice.of(config.teacher, config.ask, config.thinking_budget, config.thinking)
     stored = config.model_dump(mode="json")
     if earlier and not earlier.preview and all(earlier.config.get(name) == stored[name] for name in OF_THE_TEACHER):
         teacher = replace(teacher, settled=earlier.teacher)
+    if run and (before := run.manifest.teacher) and not before.model_pattern:
+        teacher = replace(teacher, presetless=before.weights or before.model)
     _require_reachable(teacher, config)
     if config.verify:
         check_judge(config.judge)
     elif spec.options.min_support and not spec.support:
         raise UsageError("--min-support needs scores: add --verify, or leave it for a build after `distill verify`.")
     is_embedded = not (config.endpoints or config.serve)
-    if is_embedded and any(split_variant(name).thinks for name in spec.options.chosen_variants()):
+    needs_thinking = any(split_variant(name).thinks for name in spec.options.chosen_variants())
+    if is_embedded and needs_thinking:
         raise UsageError("The cot variants need a teacher that thinks, and the embedded one does not.")
+    if needs_thinking and teacher.resolve("unknown").think is False:
+        raise UsageError(NO_WHOLE_THINKING.format("its thinking is turned off"))
+    if is_embedded and settings.keys() & {"price", "rpm"}:
+        raise UsageError("--price and --rpm are for a teacher behind a server, and the embedded one is not.")
     if is_embedded and "thinking_budget" in settings:
         raise UsageError("A thinking budget needs a teacher that thinks, and the embedded one does not.")
     if config.checks.language != "en":
@@ -101,9 +111,9 @@ def make_plan(config: Config, is_preview: bool = False) -> Plan:
     )
     if (tokenizer := spec.options.tokenizer) and not (run and run.last_spec.options.tokenizer == tokenizer):
         StudentTokenizer.load(tokenizer, schema.tokens)  # a mistyped one must not wait for a run of days to end
-    before = read_templates(None, earlier.templates if earlier else {}) if config.prompts != NO_PROMPTS else {}
+    unedited = read_templates(None, earlier.templates if earlier else {}) if config.prompts != NO_PROMPTS else {}
     return Plan(
-        replaced={name: text for name, text in before.items() if templates.get(name, text) != text},
+        replaced={name: text for name, text in unedited.items() if templates.get(name, text) != text},
         config=config,
         source=source,
         sample=Sample(config.limit, config.sample_seed),
@@ -112,6 +122,7 @@ def make_plan(config: Config, is_preview: bool = False) -> Plan:
         prompts=prompts,
         teacher=teacher,
         checks=spec.checks,
+        needs_thinking=needs_thinking,
         given=given.model_copy(update={"checks": spec.checks.model_dump(mode="json")}) if is_preview else given,
         named=frozenset(name for name, value in settings.items() if value != {}),
     )

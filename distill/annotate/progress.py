@@ -1,5 +1,6 @@
-"""How far the asking is, and the bar that shows it: inputs settled, usable share, tokens per second and time left."""
+"""How far the asking is, and the bar that shows it: inputs, usable share, tokens per second, cost and time left."""
 
+import math
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -11,6 +12,7 @@ from tqdm import tqdm
 
 from distill.annotate.feeder.batches import Batch
 from distill.annotate.feeder.reader import Findings
+from distill.core.money import money
 from distill.core.records import Reply
 
 _LOG_EVERY_S = 30  # where standard error is a file
@@ -27,14 +29,19 @@ class Status(NamedTuple):
     seconds: float = 0
     """From the first input to the latest reply."""
     waiting_for: str = ""
+    cost: float | None = None
+    """Of the whole folder."""
+    most_rpm: float = math.inf
+    """What a rate limit allows."""
 
 
 Watcher = Callable[[Status], None]  # called twice a second and at the end, on the event loop: it must not block
 
 
 def combined(statuses: Iterable[Status]) -> Status:
-    *counts, seconds, waiting_for = zip(Status(), *statuses, strict=True)
-    return Status._make([*map(sum, counts), max(seconds), "; ".join(dict.fromkeys(filter(None, waiting_for)))])
+    *counts, seconds, waiting_for, costs, _ = zip(Status(), *statuses, strict=True)
+    waiting, cost = "; ".join(dict.fromkeys(filter(None, waiting_for))), max(filter(None, costs), default=None)
+    return Status._make([*map(sum, counts), max(seconds), waiting, cost, math.inf])
 
 
 class Progress:
@@ -82,7 +89,8 @@ class Bar(AbstractContextManager["Bar"]):
         usable = f"{status.usable / status.settled:.1%}" if status.settled else "-"
         waiting = status.waiting_for and f", waiting for {status.waiting_for}"
         self._bar.total, self._bar.n = status.to_ask, status.settled
-        self._bar.set_postfix_str(f"usable {usable}, {rate:,.0f} tok/s{waiting}", refresh=False)
+        cost = "" if status.cost is None else f", {money(status.cost)}"
+        self._bar.set_postfix_str(f"usable {usable}, {rate:,.0f} tok/s{cost}{waiting}", refresh=False)
         if now - self._shown_at >= self._every_s:
             self._shown_at = now
             self._bar.refresh()

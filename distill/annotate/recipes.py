@@ -27,6 +27,10 @@ def recipes(prompts: dict[str, Prompt], schema: Schema, teacher: TeacherConfig) 
             "schema": digest("schema", [(unit.label, unit.token) for unit in schema.units]),
             "sampling": digest("sampling", teacher.sampling.model_dump(include=_SAMPLING_FIELDS)),
         }
+        if teacher.think is not None:  # the parts that are not always there leave other recipes' ids as they are
+            parts["thinking"] = digest("thinking", teacher.think, teacher.think and teacher.thinking_prompt)
+        if teacher.fields:
+            parts["fields"] = digest("fields", teacher.fields)
         if kind != "text":
             parts["image"] = digest("image", teacher.image.model_dump(include=_IMAGE_FIELDS))
         wording = (prompt.system, prompt.user, *prompt.questions, *FAULT_NOTES.values())
@@ -53,7 +57,7 @@ def recipe_changes(earlier: Manifest, manifest: Manifest) -> str:
     kinds_by_part: dict[str, list[str]] = {}
     for kind in filter(earlier.recipes.__contains__, manifest.recipes):  # a new kind has nothing to ask again
         before = earlier.recipes[kind].parts
-        for part, value in manifest.recipes[kind].parts.items():
+        for part, value in (dict.fromkeys(before) | manifest.recipes[kind].parts).items():
             if before.get(part) != value:
                 name = f"model, from {before.get(part)} to {value}," if part == "model" else part
                 kinds_by_part.setdefault(name, []).append(kind)

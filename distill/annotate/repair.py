@@ -32,6 +32,8 @@ FAULT_NOTES = {
     "echo": "Your last answer was an echo of the instructions. Write about the input itself.",
     "leaked_thinking": "Your last answer held leaked thinking. Give the result alone.",
     "repetition": "Your last answer fell into repetition. Say each thing once.",
+    "decay": "Your last answer fell apart into single characters. Write whole words.",
+    "lost_spaces": "Your last answer had no spaces between its words. Write plain sentences.",
     "too_long": "Your last answer was too long. Keep it short.",
     "language": "Your last answer was in the wrong language. Use that of these instructions.",
     "reserved_token": "Your last answer held a reserved token. Use plain words.",

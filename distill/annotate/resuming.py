@@ -12,11 +12,12 @@ from distill.sources.hashes import table_hashes
 from distill.sources.source import Source
 from distill.store.manifest import Manifest
 
-OF_THE_TEACHER = {"teacher", "ask", "thinking_budget"}
+OF_THE_TEACHER = {"teacher", "ask", "thinking_budget", "thinking"}
 OF_THE_RECIPE = {*OF_THE_TEACHER, "schema", "prompts"}
 _OF_THE_INPUTS = {"qry_kind", "sample_seed"}
 _OF_THE_TABLES = {"split", "columns", "keep_columns"}
 _OF_THE_SERVER = {"endpoints", "serve", "vllm", "vllm_args"}
+OF_THE_MONEY = {"price", "judge_price", "max_cost", "rpm"}
 _OF_ONE_COMMAND = {"out", "partition", "retry_failed", "build", "checks"}
 _NOT_WORTH_SAYING = {"schema": DEFAULT_SCHEMA, "prompts": str(NO_PROMPTS)}
 
@@ -56,11 +57,17 @@ def completed(given: dict[str, Any], earlier: Manifest | None) -> Config:
 def _names_to_keep(given: dict[str, Any], stored: dict[str, Any]) -> set[str]:
     names = stored.keys() - _OF_ONE_COMMAND
     if source := given.get("source"):
-        names = OF_THE_RECIPE | _OF_THE_INPUTS | (set() if "teacher" in given else _OF_THE_SERVER)
+        names = OF_THE_RECIPE | _OF_THE_INPUTS | OF_THE_MONEY | (set() if "teacher" in given else _OF_THE_SERVER)
         if Path(source).name == Path(stored["source"]).name or not Path(stored["source"]).exists():  # moved or renamed
             names |= _OF_THE_TABLES | ({"images"} if source == stored["source"] else set())
     if given.get("endpoints") or given.get("serve"):
         names -= {"serve", "vllm_args"} if given.get("endpoints") else {"endpoints"}
+    if given.get("thinking") == "off":
+        names -= {"thinking_budget"}
+    if "thinking_budget" in given and stored.get("thinking") == "off":
+        names -= {"thinking"}
+    if given.get("teacher", stored["teacher"]) != stored["teacher"]:  # they were another model's
+        names -= {"price", "rpm", "thinking"}
     return names - ({"teacher", "columns"} & given.keys())  # these tables are replaced, not merged
 
 

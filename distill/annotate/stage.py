@@ -5,11 +5,14 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
 
+from distill.annotate.access import priced, teachers_access
 from distill.annotate.feeder.reader import FeederSetup
-from distill.annotate.loop import annotate
+from distill.annotate.loop import Asking, annotate
 from distill.annotate.plan import Plan, next_manifest
 from distill.annotate.progress import Bar, Status, Watcher
+from distill.annotate.resuming import OF_THE_MONEY
 from distill.annotate.revision import RevisionPolicy
+from distill.annotate.twins import Twins
 from distill.core.errors import log
 from distill.core.files import allow_many_files
 from distill.core.teacher_settings import TeacherConfig
@@ -26,6 +29,8 @@ from distill.store.manifest import Manifest, write_manifest
 from distill.store.opening import open_run, open_to_write
 from distill.store.recording import record_end, record_start
 from distill.store.scores import Scores
+from distill.store.spending import Purse
+from distill.teacher.api import OTHER, api_named
 from distill.teacher.embedded.teacher import EmbeddedTeacher
 from distill.teacher.interface import Ledger, Teacher
 from distill.teacher.vllm.client import VllmTeacher
@@ -55,6 +60,8 @@ def ask_teacher(plan: Plan, visible: bool, watch: Watcher = lambda _: None) -> i
             teacher = run_to_end(discover(urls, plan.teacher, config.faults, earlier_teacher))
         else:
             teacher = plan.teacher.resolve()
+        teacher = priced(plan, teacher)
+        purse = stack.enter_context(Purse(config.out, partition.label, config.max_cost))
         judge = revision = None
         if config.verify:
             judge = choose_judge(config.judge, config.faults, plan.source.has_images, run.notes if run else {})
@@ -63,7 +70,8 @@ def ask_teacher(plan: Plan, visible: bool, watch: Watcher = lambda _: None) -> i
         for name in sorted(idle := plan.idle_edits(teacher.ask)):
             blocks = "the block `question`" if teacher.ask == "units" else "the blocks `system` and `user`"
             log.warning("The edit of %s changes no request but a repair: this teacher is asked with %s.", name, blocks)
-        manifest = stack.enter_context(_on_record(plan, teacher, _versions(plan), lock))
+        manifest = stack.enter_context(_on_record(plan, teacher, _versions(plan, teacher), lock))
+        access = teachers_access(plan, manifest, teacher, purse)
 
         pairs, way = sum(manifest.sizes.values()), "unit by unit" if teacher.ask == "units" else "for all units at once"
         log.info("Asking %s %s: %s pairs.", teacher.model, way, f"{pairs:,}")
@@ -90,16 +98,24 @@ def ask_teacher(plan: Plan, visible: bool, watch: Watcher = lambda _: None) -> i
         def open_teacher(ledger: Ledger) -> Teacher:
             if not urls:
                 return EmbeddedTeacher(teacher.model)
-            return VllmTeacher(urls, teacher, config.faults, config.concurrency, plan.source.has_images, server, ledger)
+            with_images = plan.source.has_images
+            return VllmTeacher(urls, teacher, config.faults, config.concurrency, with_images, server, ledger, access)
 
-        progress = run_to_end(annotate(setup, open_teacher, teacher, plan.prompts, config.min_usable > 0, show, judge))
+        twins = Twins(setup) if urls and config.faults.control_inputs else None
+        asking = Asking(
+            open_teacher, teacher, plan.prompts, config.min_usable > 0, plan.needs_thinking, judge, purse, twins
+        )
+        requests, again = 0, True
+        while again:
+            progress, again = run_to_end(annotate(setup, asking, show))
+            requests += progress.status().requests
         adopt_from_preview(config.out, REPLIES)
         if judge:
             scores = dict(Scores(config.out / SCORES, judge.record.id).counts)
             write_note(config.out, Scoring(judge=judge.record, scores=scores, revised=file_sizes(config.out / REPLIES)))
         for name in sorted(plan.idle_edits(teacher.ask, progress.findings.kinds) - idle):
             log.warning("The edit of %s changes no request: the run has no input of its kind.", name)
-        return progress.status().requests
+        return requests
 
 
 @contextmanager
@@ -127,17 +143,25 @@ def _on_record(plan: Plan, teacher: TeacherConfig, versions: dict[str, str], loc
     except BaseException:
         with suppress(OSError), one_at_a_time(out, "manifest"):
             if earlier and is_idle():
-                write_manifest(out, earlier)
+                write_manifest(out, _with_limit(earlier, manifest))
         raise
     retry_asked = manifest.retry_asked or plan.config.retry_failed
     record_end(out, retry_asked=retry_asked, **({"recipes": before} if is_idle() else {}))
 
 
-def _versions(plan: Plan) -> dict[str, str]:
+def _with_limit(earlier: Manifest, failed: Manifest) -> Manifest:
+    """A limit that has stopped a run at once must hold for the next one too."""
+    names = OF_THE_MONEY if earlier.recipes_id == failed.recipes_id else {"max_cost"}
+    return earlier.model_copy(update={"config": earlier.config | {name: failed.config[name] for name in names}})
+
+
+def _versions(plan: Plan, teacher: TeacherConfig) -> dict[str, str]:
     """Of what shapes a request or a reply."""
     config = plan.config
     if config.serve:
         return installed("pillow", "jinja2") | {"server": installed_vllm(config.vllm)}
+    if (api := api_named(teacher.served_by or OTHER)).is_hosted:
+        return installed("pillow", "jinja2") | {"server": f"{api.title}'s API"}
     if config.endpoints:
         return installed("pillow", "jinja2") | {"server": run_to_end(server_versions(config.endpoints))}
     return installed("pillow", "jinja2", "torch", "transformers")
@@ -165,4 +189,5 @@ def _earlier_teacher(plan: Plan, earlier: Manifest | None) -> TeacherConfig | No
     named = plan.teacher.resolve().model if plan.config.serve else plan.teacher.model or model
     if weights is None or named not in (model, weights):  # it was embedded, or the teacher's file was edited
         return None
-    return plan.teacher.resolve(model, weights).model_copy(update={"weights": weights})
+    found = earlier.teacher.model_dump(include={"weights", "served_by"}) | {"price": earlier.teacher.price}
+    return plan.teacher.resolve(model, weights).model_copy(update=found)

@@ -25,6 +25,10 @@ class TeacherError(DistillError):
     exit_status = 3
 
 
+class OutOfMoney(TeacherError):
+    """The account is empty, or the run has reached --max-cost."""
+
+
 class DiskError(DistillError):
     """The run stopped because of the disk. It can be resumed."""
 

@@ -6,7 +6,8 @@ from typing import Literal, NamedTuple, get_args
 ROLES = ("qry", "pos")  # MMEB's names for the two sides of a pair: the query and its positive
 Kind = Literal["image", "text", "change", "image_text"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
-CRASHES_SERVER = "crashes_server"  # the reason of a fault
+CRASHES_SERVER, CONTENT_FILTER, TWIN = "crashes_server", "content_filter", "same_as_another_image"
+BEYOND_REPAIR = (CRASHES_SERVER, CONTENT_FILTER, TWIN)  # the reasons that drop an input on whatever rung it is
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,3 +67,8 @@ class Reply:
     prompt_tokens: int = 0
     completion_tokens: int = 0
     thinking_tokens: int | None = None
+    thinking_summary: str = ""
+    """What some APIs return in place of the thinking. It is no chain of thought."""
+    model: str | None = None
+    """The version that the reply names."""
+    cost: float | None = None

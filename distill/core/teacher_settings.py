@@ -1,11 +1,14 @@
 """What defines a teacher. A run records it in its manifest."""
 
-from typing import Literal
+from typing import Any, Literal, Self
 
 import regex
 from pydantic import Field, field_validator
 
+from distill.core.money import Price
 from distill.core.settings import FrozenModel
+
+_OURS_TO_SET = {"model", "messages", "n", "stream", "max_tokens", "max_completion_tokens"}  # --max-cost rests on them
 
 
 class ImageSettings(FrozenModel):
@@ -18,7 +21,7 @@ class ImageSettings(FrozenModel):
 
 
 class Sampling(FrozenModel):
-    """Every field is sent, because vLLM fills in omitted ones from the model's own config."""
+    """Every field that the server takes is sent, because vLLM fills in omitted ones from the model's own config."""
 
     temperature: float = Field(default=0.6, ge=0, le=2)
     """0 is greedy."""
@@ -47,6 +50,10 @@ class TeacherConfig(FrozenModel):
     """The model's id on the hub or on the server."""
     weights: str | None = None
     """What the server says that it loaded. Filled in by the run."""
+    api: str | None = None
+    """The hosted API whose rules the server follows. By default, as its address shows."""
+    served_by: str | None = None
+    """The kind of server that was found. Filled in by the run."""
     same_as: str | None = None
     """The model's name in the recipe, if not `weights`: for the same weights in another place."""
     model_pattern: str | None = None
@@ -55,12 +62,22 @@ class TeacherConfig(FrozenModel):
     """All units in one reply, or one question per unit."""
     thinking: Literal["none", "tagged", "opened_by_template"] = "none"
     """How the model marks its thinking. With `opened_by_template`, a reply starts inside it."""
+    think: bool | None = None
+    """The position of the model's thinking switch. None sends no switch."""
+    thinking_prompt: str | None = None
+    """For a model that thinks only if a system message asks it to. It is that model's switch."""
     embedded: bool = False
     """With no endpoint, run the model in this process. For the SmolVLM family."""
     sampling: Sampling = Sampling()
     """For first tries."""
     repair_sampling: dict[str, float | int] = {"temperature": 0.9}
     """What changes in `sampling` from the second try on."""
+    sampling_without_thinking: dict[str, float | int] = {}
+    """What changes in `sampling` when the thinking is turned off."""
+    fields: dict[str, Any] = {}
+    """Further fields for the body of every request."""
+    price: Price | None = None
+    """By default that of the bundled price list, if it has the model."""
     image: ImageSettings = ImageSettings()
     """Limits that images are brought within."""
     reasoning_parser: str | None = None
@@ -72,6 +89,19 @@ class TeacherConfig(FrozenModel):
     @classmethod
     def _no_secret(cls, arguments: tuple[str, ...]) -> tuple[str, ...]:
         return without_secrets(arguments)
+
+    @field_validator("fields")
+    @classmethod
+    def _free_to_set(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        if taken := sorted(fields.keys() & {*_OURS_TO_SET, *Sampling.model_fields, "seed"}):
+            raise ValueError(f"the run sets {', '.join(taken)} itself; sampling settings go under [sampling]")
+        if regex.search(r"(?i)(?:api[-_]?key|authorization|secret|password|(?:access|auth)[-_]?token)': ", str(fields)):
+            raise ValueError("these are stored, so they may hold no secret; set DISTILL_API_KEY")
+        return fields
+
+    def without_thinking(self) -> Self:
+        sampling = self.sampling.changed(self.sampling_without_thinking | {"thinking_budget_tokens": None})
+        return self.model_copy(update={"think": False, "thinking": "none", "sampling": sampling})
 
     def sampling_for_repairs(self) -> Sampling:
         return Sampling.parse(self.sampling.model_dump() | self.repair_sampling, "teacher.repair_sampling")

@@ -10,9 +10,9 @@ import regex
 from pydantic import Field, field_validator
 
 from distill.core.settings import FrozenModel
-from distill.evidence import phrases, translations
+from distill.evidence import garbling, phrases, translations
 from distill.evidence.language import NAMES, in_other_script, is_foreign, may_be_foreign
-from distill.evidence.schema import Schema
+from distill.evidence.schema import Schema, is_bundled
 from distill.evidence.text import CONTROL_TOKEN
 from distill.evidence.thinking_aloud import ThinkingAloud
 
@@ -32,6 +32,10 @@ _TASK_WORDS = (
 _UNPRINTABLE = regex.compile(r"[\p{Cc}\p{Cs}\ufffd]")
 _WORD_SHAPES, _LONG_WORD = bytes(byte != ord(" ") for byte in range(256)), b"\1" * 24
 _CHARACTER_LOOP = regex.compile(r"([^\d ]{1,12}?)\1{11}")
+_VALUE = r"[-+]?[$€£¥]?\d+(?:\.\d+)?[%kKM]?"
+_VALUES = regex.compile(rf"(?<![\w.]){_VALUE}(?:(?:[,;] ?| [|/] | ){_VALUE}){{3,}}(?!\w)")
+_MOST_EQUAL_VALUES = 31  # a month of days
+_SHORT_TEXT_WORDS = 40  # with its instruction
 _ITEM_END = regex.compile(r"[,;.] ")
 _LEFT_OPEN = regex.compile(r"""(?:^|[ :])(?:\[[^\[\]]*+|\(\w[^()]*+|"\w[^"]*+|“[^“”]*+)$""")
 _PLACEHOLDER = regex.compile(r"(?<!\w)<(?:\.\.\.|…|\p{L}[^<>=]{1,80}(?<! ))>")
@@ -74,6 +78,7 @@ class Context:
     def __init__(self, schema: Schema, settings: CheckSettings, prompts: Iterable[str]) -> None:
         self.labels = schema.labels
         self.settings = settings
+        self.is_own_schema = not is_bundled(schema)
         told = [text for unit in schema.units for text in (unit.description, unit.question, unit.text_question) if text]
         self._told = {tuple(words_of(text)) for text in told}
         self._prompt_runs = {run for text in (*told, *prompts) for run in _runs(words_of(text))}
@@ -131,6 +136,8 @@ def empty(reading: Reading, context: Context) -> str | None:
     if _void(last):
         return f"[{context.labels[-1]}] is empty"
     if others and all(_void(text) or phrases.NEGATION.fullmatch(text) for text in others):
+        if context.is_own_schema and _sums_up_a_short_text(reading, context):
+            return None
         return f"every unit but [{context.labels[-1]}] is empty"
     return None
 
@@ -153,8 +160,10 @@ def echo(reading: Reading, context: Context) -> str | None:
 def repetition(reading: Reading, context: Context) -> str | None:
     for index, (text, words) in enumerate(zip(reading.units, reading.words, strict=True)):
         repeats = len(words) - len(set(words))
-        if repeats >= 4 and _loops(text, words) and _loops(unquoted := reading.own(index), words_of(unquoted)):
-            return _quote(index, text, context)
+        if repeats >= 4 and _loops(text, words):
+            prose = _VALUES.sub(_unless_endless, reading.own(index))
+            if _loops(prose, words_of(prose)):
+                return _quote(index, text, context)
         if _LONG_WORD in text.encode(errors="replace").translate(_WORD_SHAPES) and _CHARACTER_LOOP.search(text):
             return _quote(index, text, context)
     texts = [tuple(words) for words in reading.words if words]
@@ -163,6 +172,19 @@ def repetition(reading: Reading, context: Context) -> str | None:
         text = " ".join(words_repeated)
         if count >= 3 and 2 * count > len(reading.units) and not (_void(text) or reading.from_source(words_repeated)):
             return f"{count} units say {text[:80]!r}"
+    return None
+
+
+def lost_spaces(reading: Reading, context: Context) -> str | None:
+    sample = garbling.lost_spaces(reading.units, reading.source_text)
+    return sample and f"the spaces are lost, as in {sample[:80]!r}"
+
+
+def decay(reading: Reading, context: Context) -> str | None:
+    for index, words in enumerate(reading.words):
+        may_be = len(words) >= 8 and [*map(len, words)].count(1) >= 5
+        if may_be and (chain := garbling.decayed(reading.own(index), reading.source_text)):
+            return _quote(index, chain, context)
     return None
 
 
@@ -223,7 +245,10 @@ def reserved_token(reading: Reading, context: Context) -> str | None:
 # The first fault found names a dropped pair, so the more telling checks come first.
 CHECKS: dict[str, Callable[[Reading, Context], str | None]] = {
     check.__name__: check
-    for check in (reserved_token, refusal, empty, echo, leaked_thinking, repetition, cut_off, too_long, language)
+    for check in (
+        *(lost_spaces, reserved_token, refusal, empty, echo, leaked_thinking, repetition),
+        *(decay, cut_off, too_long, language),
+    )
 }
 
 
@@ -235,6 +260,22 @@ def word_overlap(units: Sequence[str], source_text: str) -> float:
 
 def _void(text: str) -> bool:
     return not text.strip(_PUNCTUATION) or (text[0] in phrases.INITIALS and bool(phrases.VOID.fullmatch(text)))
+
+
+def _sums_up_a_short_text(reading: Reading, context: Context) -> bool:
+    """A user's units may all ask for what a short query does not give, such as a brand, a size and a price."""
+    source = words_of(reading.source_text)
+    stems = (word[:4] for word in source if word not in context.task_words and word not in _FILLER)
+    return len(source) <= _SHORT_TEXT_WORDS and any(stem in reading.units[-1].lower() for stem in stems)
+
+
+def _unless_endless(values: regex.Match[str]) -> str:
+    """A chart's values may repeat, so a list of them counts as one word."""
+    numbers = regex.findall(_VALUE, values[0])
+    is_endless = len(numbers) > _MOST_EQUAL_VALUES and any(
+        b"\1" * _MOST_EQUAL_VALUES in bytes(map(eq, numbers, numbers[period:])) for period in range(1, 9)
+    )
+    return values[0] if is_endless else "x".join(words_of(values[0]))
 
 
 def _find(wording: phrases.Phrases, reading: Reading, context: Context) -> str | None:

@@ -2,6 +2,7 @@
 
 from functools import cached_property
 from importlib.resources import files
+from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import Self
 
@@ -48,12 +49,17 @@ class Schema(FrozenModel):
         return tuple(unit.token for unit in self.units)
 
 
+def _bundled() -> dict[str, Traversable]:
+    found = (file for file in files("distill.schemas").iterdir() if file.name.endswith(".toml"))
+    return {file.name.removesuffix(".toml"): file for file in found}
+
+
+def is_bundled(schema: Schema) -> bool:
+    return schema.name in _bundled() and load_schema(schema.name).labels == schema.labels
+
+
 def load_schema(name_or_path: str) -> Schema:
-    bundled = {
-        file.name.removesuffix(".toml"): file
-        for file in files("distill.schemas").iterdir()
-        if file.name.endswith(".toml")
-    }
+    bundled = _bundled()
     path = bundled.get(name_or_path) or Path(name_or_path).expanduser()
     if not path.is_file():
         raise UsageError(f"No schema {name_or_path!r}: give one of {', '.join(sorted(bundled))}, or a TOML file.")

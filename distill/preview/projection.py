@@ -26,6 +26,8 @@ class Speed(NamedTuple):
     """The highest speed, which is before the server ran out of requests."""
     tokens: int
     """How many it was measured on."""
+    most_rpm: float | None = None
+    """The requests a minute that a rate limit allows, if the server has announced one or the sample has met one."""
 
 
 def total(sampled: Mapping[Stratum, Sequence[float]], sizes: Mapping[Stratum, int]) -> Estimate:
@@ -50,8 +52,11 @@ def speed(timeline: Sequence[Status]) -> Speed | None:
     rates = [
         status.tokens / status.seconds for status in timeline if status.seconds and 2 * status.tokens >= last.tokens
     ]
-    return Speed(rates[-1], max(rates), last.tokens)
+    return Speed(rates[-1], max(rates), last.tokens, None if last.most_rpm == math.inf else last.most_rpm)
 
 
-def hours(tokens: Estimate, rate: Speed) -> Estimate:
-    return Estimate(tokens.low / rate.best / 3600, tokens.expected / rate.mean / 3600, tokens.high / rate.mean / 3600)
+def hours(tokens: Estimate, requests: Estimate, rate: Speed) -> Estimate:
+    """By the speed, or by the rate limit if that is slower. A sample can be over before a limit shows in its speed."""
+    by_speed = tokens.low / rate.best, tokens.expected / rate.mean, tokens.high / rate.mean
+    by_limit = (60 * count / (rate.most_rpm or math.inf) for count in requests)
+    return Estimate(*(max(seconds) / 3600 for seconds in zip(by_speed, by_limit, strict=True)))

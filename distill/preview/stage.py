@@ -12,6 +12,7 @@ from distill.annotate.stage import ask_teacher
 from distill.config import Config
 from distill.core.errors import UsageError, file_errors, log
 from distill.core.files import write_json
+from distill.core.money import Price, cost_of
 from distill.core.records import ROLES
 from distill.core.settings import FORMAT_VERSION
 from distill.judge.choice import check_judge
@@ -31,6 +32,7 @@ from distill.store.manifest import Manifest
 from distill.store.migration import speeds_of
 from distill.store.opening import earlier_run, open_run
 from distill.store.run import ResolvedInput
+from distill.store.spending import cost_of_a_score
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,12 @@ def preview(
     speeds, key = speeds_of(folder / PREVIEW), manifest.recipes_id
     measured = filter(None, (speed(timeline), Speed(**speeds[key]) if key in speeds else None))
     rate = max(measured, key=lambda found: found.tokens, default=None)  # a repeated preview may have asked very little
-    projection = _project(paid, whole, rate, _bytes_for_each_pair(folder, summary)) if summary.requests else {}
+    if rate and config.rpm:  # a stored speed may be from under another --rpm
+        rate = rate._replace(most_rpm=min(timeline[-1].most_rpm, config.rpm * max(1, len(config.endpoints))))
+    price, pair_bytes = manifest.teacher.price if manifest.teacher else None, _bytes_for_each_pair(folder, summary)
+    projection = _project(paid, whole, rate, price, pair_bytes) if summary.requests else {}
+    if projection and run.scoring and (each := cost_of_a_score(folder, run.scoring.judge.model)):
+        projection["judge_cost"] = Estimate(*[each * len(manifest.unit_schema.units) * whole.inputs.total()] * 3)
     record = {"format_version": FORMAT_VERSION, "recipes": recipes, "speed": rate and rate._asdict()}
     record |= {"speeds": speeds | ({key: rate._asdict()} if rate else {})}
     record |= {"pairs": whole.pairs, "inputs": whole.inputs.total()}
@@ -109,9 +116,13 @@ def _own_folder(out: Path) -> Iterator[Path]:
 
 
 def _project(
-    paid: Mapping[Stratum, Mapping[object, list[PaidReply]]], whole: Survey, rate: Speed | None, pair_bytes: float
+    paid: Mapping[Stratum, Mapping[object, list[PaidReply]]],
+    whole: Survey,
+    rate: Speed | None,
+    price: Price | None,
+    pair_bytes: float,
 ) -> dict[str, Estimate]:
-    def over_all(cost: Callable[[PaidReply], int]) -> Estimate:
+    def over_all(cost: Callable[[PaidReply], float]) -> Estimate:
         """Of every reply that an input took, repairs included."""
         sampled = {
             name: [sum(map(cost, values)) for values in paid_by_input.values()] for name, paid_by_input in paid.items()
@@ -120,11 +131,13 @@ def _project(
 
     generated = over_all(lambda paid: paid.reply.completion_tokens)
     stored = over_all(lambda paid: paid.stored_bytes)
+    requests, cost = over_all(lambda _: 1), over_all(lambda paid: cost_of(paid.reply, price))
     return {
-        "requests": over_all(lambda _: 1),
+        "requests": requests,
         "prompt_tokens": over_all(lambda paid: paid.reply.prompt_tokens),
         "generated_tokens": generated,
-        **({"hours": hours(generated, rate)} if rate else {}),
+        **({"hours": hours(generated, requests, rate)} if rate else {}),
+        **({"cost": cost} if price or cost.expected else {}),
         "disk_bytes": Estimate(*(reply_bytes + pair_bytes * whole.pairs for reply_bytes in stored)),
     }
 

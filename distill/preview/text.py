@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from statistics import median_low
 
 from distill.annotate.prompts import TEXT_MARKER
+from distill.core.money import money
 from distill.core.records import KINDS
 from distill.core.shares import duration
 from distill.core.tables import counts, rate_text
@@ -13,7 +14,9 @@ from distill.evidence.think_tags import without_thinking
 from distill.preview.projection import Estimate
 from distill.preview.stage import Preview
 from distill.sources.texts import shown_text
+from distill.store.spending import read_cost
 from distill.targets.readout import boundary_text, span
+from distill.teacher.api import VLLM
 
 _SHOWN_CHARACTERS = 300
 
@@ -87,12 +90,28 @@ def _projection(preview: Preview) -> Iterator[str]:
     forms: dict[str, tuple[str, Callable[[float], str]]] = {
         "hours": ("time", lambda hours: duration(3600 * hours)),
         "disk_bytes": ("disk", _size),
+        "cost": ("cost", money),
+        "judge_cost": ("cost of the judge", money),
     }
     for name, estimate in preview.projection.items():
         label, form = forms.get(name, (name.replace("_", " "), _count))
-        yield f"{label:24}{_with_range(estimate, form)}"
+        yield f"{label:24}" + (
+            f"about {form(estimate.expected)}" if name == "judge_cost" else _with_range(estimate, form)
+        )
+    if spent := read_cost(preview.folder):
+        yield f"{'spent in this folder':24}{spent}"
     pace = "No time is projected, since every reply was stored already."
-    if preview.speed:
+    if preview.speed and preview.speed.most_rpm:
+        pace = (
+            f"The time allows for a rate limit of {preview.speed.most_rpm:,.0f} requests a minute, and for this "
+            f"sample's {preview.speed.mean:,.0f} generated tokens a second."
+        )
+    elif preview.speed and (teacher := preview.manifest.teacher) and teacher.served_by != VLLM and teacher.served_by:
+        pace = (
+            f"The time assumes this sample's {preview.speed.mean:,.0f} generated tokens a second. The sample met no "
+            "rate limit, but a full run may: give your account's with --rpm."
+        )
+    elif preview.speed:
         pace = (
             f"The time assumes this sample's {preview.speed.mean:,.0f} generated tokens a second, and at best "
             f"{preview.speed.best:,.0f}. A small sample does not fill a server, "

@@ -10,6 +10,7 @@ from typing import Literal
 
 from distill.core.errors import UsageError
 from distill.core.files import read_json
+from distill.core.money import Cost
 from distill.core.settings import FrozenModel
 from distill.shards.reopen import pairs_with_progress
 from distill.shards.summary import Books, Summary, TokenCounts
@@ -18,6 +19,7 @@ from distill.store.heartbeat import Heartbeat, asking_seconds, read_heartbeats
 from distill.store.lock import Partition, is_held
 from distill.store.opening import open_run
 from distill.store.run import Run
+from distill.store.spending import read_cost
 
 _SILENCE_S = 30  # after which a process on another machine counts as dead, unless its lock shows
 _COMMONEST = 5
@@ -38,6 +40,7 @@ class RunStatus(FrozenModel):
     inputs: InputsDone
     requests: int
     tokens: TokenCounts
+    cost: Cost | None
     inputs_per_second: float | None
     tokens_per_second: float | None
     asking_seconds: float | None
@@ -84,6 +87,7 @@ def run_status(folder: Path) -> RunStatus:
         ),
         requests=requests,
         tokens=tokens,
+        cost=read_cost(folder),
         inputs_per_second=round(rates[0], 3) or None,
         tokens_per_second=round(rates[1], 1) or None,
         asking_seconds=seconds,

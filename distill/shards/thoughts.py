@@ -12,7 +12,7 @@ from distill.targets.variants import split_variant
 class Thoughts:
     def __init__(self, run: Run, schema: Schema) -> None:
         asked, reserved = run.manifest.unit_schema, run.tokenizer.special_tokens if run.tokenizer else []
-        self._folder = run.folder
+        self._folder, self._checker = run.folder, run.manifest.checker(run.spec.checks)
         self._wanted = any(split_variant(name).thinks for name in run.options.chosen_variants())
         self._cleaner = ThoughtCleaner(asked.labels, asked.tokens + schema.tokens, reserved)
         self._inputs, self._empty = IdCounter(), 0
@@ -21,7 +21,10 @@ class Thoughts:
         """Empty if no variant has a chain of thought."""
         if not self._wanted:
             return ""
-        thought = self._cleaner.clean(side.thinking)
+        # After an edit, the thinking has drafts of what the teacher wrote.
+        written = self._checker.attempt(side.outcome.replies, side.input.text) if side.ruling.edited else None
+        units = (*side.units, *(written.evidence.units if written and written.evidence else ()))
+        thought = self._cleaner.clean(side.thinking, units)
         if not self._inputs.add(str(side.input.id)):
             self._empty += not thought
         return thought

@@ -6,7 +6,12 @@ from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
 from huggingface_hub import get_cached_repo_tree, list_repo_files, snapshot_download
-from huggingface_hub.errors import CachedRepoTreeNotFoundError, LocalEntryNotFoundError, RepositoryNotFoundError
+from huggingface_hub.errors import (
+    CachedRepoTreeNotFoundError,
+    GatedRepoError,
+    LocalEntryNotFoundError,
+    RepositoryNotFoundError,
+)
 
 from distill.core.errors import DISK_FAULTS, UsageError, first_line, log
 from distill.sources.mmeb import IMAGES_FROM
@@ -76,6 +81,10 @@ def _asking(name: str) -> Iterator[None]:
         yield
     except UsageError:
         raise
+    except GatedRepoError:  # a kind of "not found"
+        raise UsageError(
+            f"{name} is gated. Accept its terms on its page of the hub, and log in with `hf auth login` or HF_TOKEN."
+        ) from None
     except RepositoryNotFoundError:
         raise UsageError(
             f"No such source: {name} is neither here nor on the hub. A private data set needs `hf auth login`."

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 import orjson
 
-from distill.core.records import CRASHES_SERVER, Fault, Reply
+from distill.core.records import BEYOND_REPAIR, Fault, Reply
 from distill.evidence.checker import Attempt, Checker, Verdict
 from distill.store.journal import decode
 
@@ -33,6 +33,8 @@ class PaidReply(NamedTuple):
     stored_bytes: int
     sampling: tuple[float | None, ...]
     """The value that was sent for each of `SENT_SAMPLING`."""
+    not_sent: tuple[str, ...] = ()
+    """The sampling settings that the server did not take."""
 
 
 @dataclass(slots=True)
@@ -78,7 +80,9 @@ def history_of(lines: StoredLines) -> History:
             history.gave_up[record["round"]] = Fault(**record["fault"])
         else:
             rung, unit, reply = record["rung"], record["unit"], Reply(**record["reply"])
-            history.paid.append(PaidReply(rung, unit, reply, size, tuple(map(record["sent"].get, SENT_SAMPLING))))
+            sent = record["sent"]
+            sampling = tuple(map(sent.get("settings", sent).get, SENT_SAMPLING))
+            history.paid.append(PaidReply(rung, unit, reply, size, sampling, tuple(sent.get("not_sent", ()))))
             if counts:
                 history.attempts.setdefault((record["round"], rung), {})[unit] = reply
     return history
@@ -99,7 +103,7 @@ def outcome(history: History, checker: Checker, source_text: str, max_rung: int 
         last, key = verdict, (number, rung)
     gave_up = history.gave_up.get(history.latest_round)
     replies = history.attempts[key] if key else {}
-    ran_out = gave_up and gave_up.reason != CRASHES_SERVER
+    ran_out = gave_up and gave_up.reason not in BEYOND_REPAIR
     if last and key and (exhausted or (ran_out and key[0] == history.latest_round)):
         return Outcome("dropped", last, 0, last.faults, first_try, key, replies)
     if gave_up:

@@ -12,11 +12,13 @@ from typing import Any, NamedTuple
 from distill.core.records import AttemptKey, Fault, Reply
 from distill.store.folder import REPLIES, store_files
 from distill.store.history import History, StoredLines, history_of
-from distill.store.journal import OpenFiles, Piece, encode, in_pieces, journal_files, next_journal, scan
+from distill.store.journal import OpenFiles, Piece, decode, encode, in_pieces, journal_files, next_journal, scan
 
 FIRST_REVISION = 4  # the rung
 _MOST_WAITING = 32
-_NONE, _DISTRUSTED = 255, 254
+_NONE = 255
+_UNIT_OF = {"distrusted": (_DISTRUSTED := 254), "voided": (_VOIDED := 253)}
+_RECENT_FILES, _RECENT_BYTES = 8, 16 << 20
 _HEAD_ENDS = b',"reply":'  # a record's fields before this are all that an entry needs
 _PACKED = struct.Struct("<QQIQIIBBQ")  # the key in two halves, then an entry
 
@@ -28,7 +30,7 @@ class Entry(NamedTuple):
     round: int
     rung: int
     unit: int
-    """The unit's index; `_NONE` for a reply with all units or a `gave_up`; `_DISTRUSTED` for such a record."""
+    """The unit's index; `_NONE` for a reply with all units or a `gave_up`; or as `_UNIT_OF` says."""
     usable_by: int
     """A checker's fingerprint, or 0."""
 
@@ -39,6 +41,15 @@ class Key(NamedTuple):
     round: int
     rung: int
     unit: int | None
+
+
+class Described(NamedTuple):
+    """An image and the evidence that it got, as far as needed to notice another image with the same."""
+
+    path: str
+    digest: str
+    mark: str
+    """A hash of the evidence."""
 
 
 class ReplyWriter(AbstractContextManager["ReplyWriter"]):
@@ -53,10 +64,17 @@ class ReplyWriter(AbstractContextManager["ReplyWriter"]):
         records = (record for path in journal_files(run / "crashes") for _, _, record in scan(path))
         self._crashes = Counter(AttemptKey(*map(record.__getitem__, AttemptKey._fields)) for record in records)
 
-    def reply(self, key: Key, reply: Reply, sent: Mapping[str, object], usable_by: str | None = None) -> None:
+    def reply(
+        self,
+        key: Key,
+        reply: Reply,
+        sent: Mapping[str, object],
+        usable_by: str | None = None,
+        image: Described | None = None,
+    ) -> None:
         """`usable_by` is the fingerprint of a checker that found the attempt usable. A resume then skips parsing."""
-        record = {"type": "reply", **key._asdict(), "usable_by": usable_by, "reply": reply, "sent": sent}
-        self._add(record)
+        head = {"type": "reply", **key._asdict(), "usable_by": usable_by, **({"image": [*image]} if image else {})}
+        self._add({**head, "reply": reply, "sent": sent})
 
     def gave_up(self, recipe: str, input_id: str, round_number: int, fault: Fault) -> None:
         record = {"type": "gave_up", "recipe": recipe, "input": input_id, "round": round_number, "fault": fault}
@@ -65,6 +83,11 @@ class ReplyWriter(AbstractContextManager["ReplyWriter"]):
     def distrust(self, attempt: AttemptKey, reason: str) -> None:
         """Record that the attempt's earlier replies in this file do not count, and nor does that round's `gave_up`."""
         self._add({"type": "distrusted", **attempt._asdict(), "reason": reason})
+        self.flush()
+
+    def void(self, attempt: AttemptKey, reason: str) -> None:
+        """Like `distrust`, but in earlier files too, and for all that the round has built on the attempt."""
+        self._add({"type": "voided", **attempt._asdict(), "reason": reason})
         self.flush()
 
     def note_crash(self, attempt: AttemptKey) -> None:
@@ -123,7 +146,7 @@ class ReplyIndex(AbstractContextManager["ReplyIndex"]):
             values = _PACKED.unpack_from(self._packed, self._places[at] * _PACKED.size)
             if values[1] == low:
                 entry = Entry._make(values[2:])
-                found = _without(found, entry) if entry.unit == _DISTRUSTED else [*found, entry]
+                found = _without(found, entry) if entry.unit in (_DISTRUSTED, _VOIDED) else [*found, entry]
             at += 1
         return found
 
@@ -146,7 +169,7 @@ def _key(recipe: str, input_id: str) -> tuple[int, int]:
 
 def _packing(recipes: Collection[str]) -> Callable[[Piece], bytes]:
     def pack(record: dict[str, Any], *place: int) -> bytes:
-        unit = _DISTRUSTED if record["type"] == "distrusted" else record.get("unit")
+        unit = _UNIT_OF.get(record["type"]) or record.get("unit")
         attempt = record["round"], record.get("rung", _NONE), _NONE if unit is None else unit
         usable_by = int(record.get("usable_by") or "0", 16)
         return _PACKED.pack(*_key(record["recipe"], record["input"]), *place, *attempt, usable_by)
@@ -159,6 +182,8 @@ def _packing(recipes: Collection[str]) -> Callable[[Piece], bytes]:
 
 
 def _without(entries: list[Entry], distrusted: Entry) -> list[Entry]:
+    if distrusted.unit == _VOIDED:
+        return [entry for entry in entries if entry.round != distrusted.round or entry.rung < distrusted.rung]
     void = {(distrusted.file, distrusted.round, rung) for rung in (distrusted.rung, _NONE)}
     return [entry for entry in entries if (entry.file, entry.round, entry.rung) not in void]
 
@@ -171,3 +196,21 @@ def noted_usable(entries: list[Entry], fingerprint: str, unit_count: int) -> boo
             if len(units) == len(set(units)) == (1 if entry.unit == _NONE else unit_count):
                 return True
     return False
+
+
+def recently_described(run: Path, recipes: Container[str]) -> dict[AttemptKey, Described]:
+    """From the ends of the newest files, oldest first."""
+    found: dict[AttemptKey, Described] = {}
+    for path in store_files(run / REPLIES, with_preview=True)[-_RECENT_FILES:]:
+        with path.open("rb") as file:
+            if start := max(0, path.stat().st_size - _RECENT_BYTES):
+                start = file.seek(start) + len(file.readline())
+            file.seek(start)
+            for record in filter(None, (decode(line, _HEAD_ENDS) for line in file)):
+                if record["recipe"] in recipes and "rung" in record:
+                    attempt = AttemptKey(*map(record.__getitem__, AttemptKey._fields))
+                    if "image" in record:
+                        found[attempt] = Described(*record["image"])
+                    elif record["type"] in _UNIT_OF:
+                        found.pop(attempt, None)
+    return found

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 import regex
 
 from distill.evidence.text import CONTROL_TOKEN
+from distill.targets.drafts import Drafts
 
 _ANSWER = regex.compile(r"<answer>(?:(?!</?answer>).)*+</answer>", regex.DOTALL)
 _NOISE = regex.compile(r"[^\P{Cc}\n]|[\p{Cs}\ufffd]|```\w*+")
@@ -33,18 +34,20 @@ class ThoughtCleaner:
         )
         self._ends_in_token = regex.compile(rf"(?r){token}[ *`]*+", regex.I)
 
-    def clean(self, thinking: str) -> str:
+    def clean(self, thinking: str, units: Sequence[str] = ()) -> str:
+        """`units` are the answer that the thinking led to."""
+        drafts = Drafts(units)
         # What goes leaves a space behind, so that its neighbours cannot join into a token.
         text = _NOISE.sub(" ", _ANSWER.sub(" ", thinking.replace("\r\n", "\n")))
         lines = []
         for line in self._reserved.sub(" ", text).split("\n"):
             line = " ".join(line.split())
-            kept = self._without_drafts(line)
+            kept = drafts.removed_from(self._without_labelled_drafts(line))
             if not line or _WORD.search(kept):
                 lines.append(kept)
         return _BLANK_LINES.sub("\n\n", "\n".join(lines)).strip()
 
-    def _without_drafts(self, line: str) -> str:
+    def _without_labelled_drafts(self, line: str) -> str:
         if self._drafted_line.match(line):
             return ""
         if "<" not in line and "[" not in line:

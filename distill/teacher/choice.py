@@ -1,7 +1,7 @@
 """From what the user says of the teacher (a preset, a file, a model or a table) to its full settings."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, Self
@@ -11,6 +11,7 @@ import regex
 from distill.core.errors import UsageError
 from distill.core.settings import merged, read_toml
 from distill.core.teacher_settings import TeacherConfig
+from distill.teacher.api import OTHER, api_named
 
 _ANSWER_TOKENS = 1024
 
@@ -31,10 +32,17 @@ class TeacherChoice:
     thinking_budget: int | None = None
     settled: TeacherConfig | None = None
     """What this choice came to in the run's folder. For that model it stands, whatever today's preset says."""
+    think: bool | None = None
+    presetless: str | None = None
+    """A model that the folder has asked without a preset. One that was added since would ask everything again."""
 
     @classmethod
     def of(
-        cls, teacher: str | Mapping[str, Any] | None, ask: str | None = None, thinking_budget: int | None = None
+        cls,
+        teacher: str | Mapping[str, Any] | None,
+        ask: str | None = None,
+        thinking_budget: int | None = None,
+        thinking: str | None = None,
     ) -> Self:
         if not isinstance(teacher, str):
             values = dict(teacher or {})
@@ -45,7 +53,10 @@ class TeacherChoice:
         if (preset := values.pop("preset", None)) not in (None, *presets()):
             raise UsageError(f"No preset {preset!r}. The presets are {', '.join(presets())}.")
         choice = cls(preset, values | ({"ask": ask} if ask else {}), thinking_budget)
-        choice.resolve("unknown").sampling_for_repairs()  # a wrong setting is refused now, not at the first repair
+        choice = replace(choice, think=None if thinking is None else thinking == "on")
+        resolved = choice.resolve("unknown")  # a wrong setting is refused now, not at the first repair
+        resolved.sampling_for_repairs()
+        api_named(resolved.api or OTHER)
         return choice
 
     @property
@@ -62,11 +73,27 @@ class TeacherChoice:
             return settled.model_copy(update={"model": served_names[0]} if served_names else {})
         names, known = " ".join((str(self.model or ""), *served_names)), presets()
         matching = (preset for preset in known.values() if regex.search(preset["model_pattern"], names, regex.I))
-        base = known[self.preset] if self.preset else next(matching, {})
+        base = known[self.preset] if self.preset else {} if self.presetless in served_names else next(matching, {})
         served = {"model": served_names[0]} if served_names else {}
-        teacher = TeacherConfig.parse(merged(base, self.overrides) | served, "teacher")
+        teacher = self._switched(base, TeacherConfig.parse(merged(base, self.overrides) | served, "teacher"))
         if not (budget := self.thinking_budget):
             return teacher
         room = {"max_tokens": max(teacher.sampling.max_tokens, budget + _ANSWER_TOKENS)}
         sampling = teacher.sampling.changed({"thinking_budget_tokens": budget, **room})
         return teacher.model_copy(update={"sampling": sampling})
+
+    def _switched(self, preset: Mapping[str, Any], teacher: TeacherConfig) -> TeacherConfig:
+        """A preset sets `think` if its model has the switch. Of any other model, the probe finds that out."""
+        think = teacher.think if self.think is None else self.think
+        if think is None:
+            return teacher
+        if preset and "think" not in preset:
+            if think == (teacher.thinking == "none"):
+                does = "never thinks" if think else "always thinks; --thinking-budget N shortens that"
+                raise UsageError(f"{preset['model']} has no switch for --thinking, and {does}.")
+            return teacher.model_copy(update={"think": None})
+        if think:
+            return teacher.model_copy(update={"think": True})
+        own = self.overrides.get("sampling", {})
+        changes = {name: value for name, value in teacher.sampling_without_thinking.items() if name not in own}
+        return teacher.model_copy(update={"sampling_without_thinking": changes}).without_thinking()

@@ -10,16 +10,18 @@ from time import monotonic
 from typing import Any, NamedTuple, Protocol
 
 from distill.core.errors import TeacherError
+from distill.core.money import Price, Usage
 from distill.core.records import AttemptKey, Fault, Reply
 from distill.core.teacher_settings import Sampling
 from distill.runtime.event_loop import beside, every
+from distill.teacher.api import SHARED_KEY
 
 
 @dataclass(frozen=True, slots=True)
 class Request:
     """One user turn: the opening, then the image, then the text.
 
-    No system message is sent. vLLM hands each message to the chat template as a list of parts, and GLM's template
+    It has no system message. vLLM hands each message to the chat template as a list of parts, and GLM's template
     prints a system message as it gets it: as a Python list.
     """
 
@@ -64,6 +66,7 @@ class Trial(NamedTuple):
 class Symptom(Enum):
     GARBLED = auto()
     """Such as `!!!!!!!!`, which an engine writes once its numbers have turned to NaN."""
+    SPACES_LOST = auto()
     ONLY_REASONING = auto()
     NO_REPLY = auto()
 
@@ -113,6 +116,32 @@ class Ledger(Protocol):
         """How often that was, in all runs."""
 
 
+class Account(Protocol):
+    """Where one model's requests are paid from."""
+
+    @property
+    def price(self) -> Price | None: ...
+
+    async def hold(self, amount: float, first: bool) -> None:
+        """Wait until the most that a request can cost is set aside. Raises OutOfMoney."""
+
+    def settle(self, held: float, usage: Usage | None) -> None:
+        """With None, nobody knows what the request has cost."""
+
+
+@dataclass(frozen=True)
+class Access:
+    """On what terms a server is asked."""
+
+    account: Account | None = None
+    rpm: float | None = None
+    """For each endpoint."""
+    key: str = SHARED_KEY
+    """The environment variable of its key."""
+    thinking_trial: Request | None = None
+    """If the teacher's whole thinking is needed: a request that shows whether the server returns it."""
+
+
 class Unanswerable(Exception):
     """The teacher answers other requests, but not this one."""
 
@@ -151,6 +180,11 @@ class Teacher(Client, Protocol):
     @property
     def status(self) -> str:
         """Why nothing moves, or ""."""
+
+    @property
+    def most_rpm(self) -> float:
+        """The requests a minute that a rate limit allows, as far as one is known."""
+        return math.inf
 
     async def ask(self, attempt: AttemptKey, request: Request) -> Answer:
         """Retries and waits out a server's trouble. Raises Unanswerable only if the request itself is at fault."""

@@ -13,6 +13,7 @@ from distill.runtime.scratch import IdCounter
 from distill.runtime.workers import in_order, worker_count
 from distill.shards.arrow import data_files, read_batches
 from distill.shards.variant_folder import read_card
+from distill.targets.drafts import overlap
 from distill.targets.organization import Order
 from distill.validation.uniformity import uniformity_p
 from distill.validation.variant_audit import Content, Findings, VariantAudit
@@ -38,6 +39,8 @@ class Audit(FrozenModel):
     uniformity_p: dict[str, float | None]
     not_reencoded: dict[str, int]
     """For each Distributed variant, the targets whose text does not encode back to their ids."""
+    thought_overlap: float | None = None
+    """With a chain of thought: the mean share of the evidence's runs of four words that it has too."""
 
 
 def audit(own: Sequence[Path], siblings: Mapping[str, Path] = {}) -> Audit:
@@ -45,6 +48,7 @@ def audit(own: Sequence[Path], siblings: Mapping[str, Path] = {}) -> Audit:
     names = [*(card.variant for card in cards[: len(own)]), *siblings]
     counts, examples, rows = dict.fromkeys(CONTROLS, 0), list[str](), 0
     not_reencoded = Counter({name: 0 for name in names if name.endswith("distributed")})
+    overlaps = [0.0, 0]
     drawn = [(IdCounter(), Counter[Order]()) for _ in cards]
 
     def fail(control: str, where: str) -> None:
@@ -56,6 +60,7 @@ def audit(own: Sequence[Path], siblings: Mapping[str, Path] = {}) -> Audit:
     workers = worker_count(size >= _MANY_BYTES, _MOST_WORKERS)
     for checked, findings in in_order(partial(_auditing, folders, names), _side_by_side(folders), workers):
         rows += checked
+        overlaps = [overlaps[0] + sum(findings.overlaps), overlaps[1] + len(findings.overlaps)]
         not_reencoded.update(findings.not_reencoded)
         for failure in findings.failures:
             fail(*failure)
@@ -77,6 +82,7 @@ def audit(own: Sequence[Path], siblings: Mapping[str, Path] = {}) -> Audit:
         examples=examples,
         uniformity_p=p_values,
         not_reencoded=dict(not_reencoded),
+        **({"thought_overlap": round(overlaps[0] / overlaps[1], 4)} if overlaps[1] else {}),
     )
 
 
@@ -105,6 +111,7 @@ def _auditing(folders: Sequence[Path], names: Sequence[str]) -> Callable[[_Batch
             for control, one, other in _disagreements(contents):
                 where = f"{names[one]} and {names[other]}, row {row}"
                 findings.failures.append((control, where))
+            findings.overlaps += _overlaps(contents)
         return len(rows), findings
 
     return check
@@ -124,3 +131,14 @@ def _disagreements(contents: Sequence[Content | None]) -> Iterator[tuple[str, in
                 holder, expected = holders.setdefault(name, (number, part))
                 if part != expected:
                     yield "same_spans", number, holder
+
+
+def _overlaps(contents: Sequence[Content | None]) -> list[float]:
+    """For each side of a row. The thought and the evidence may come from two variants."""
+    thoughts = next((content.thoughts for content in contents if content and content.thoughts), ())
+    spans = next((content.spans for content in contents if content and content.spans), ()) if thoughts else ()
+    found = (
+        overlap(thought, [span.partition("] ")[2] for span in its_spans])
+        for thought, its_spans in zip(thoughts, spans, strict=False)
+    )
+    return [share for share in found if share is not None]

@@ -46,6 +46,8 @@ def _audit_lines(audit: Audit) -> Iterator[tuple[str, str]]:
     yield "audit", f"{len(audit.variants)} variant(s) of {audit.rows:,} rows {verdict}"
     yield "", ", ".join(audit.against) and f"held against {', '.join(audit.against)}"
     yield from (("", example) for example in audit.examples)
+    if (left := audit.thought_overlap) is not None:
+        yield "", f"the chains of thought hold {left:.1%} of their evidence's runs of four words"
     for variant, p in audit.uniformity_p.items():
         yield "", f"{variant}: " + ("too few orders to test uniformity" if p is None else f"uniformity p = {p:.2g}")
     for variant, count in audit.not_reencoded.items():

@@ -29,15 +29,17 @@ class Findings:
     draws: defaultdict[int, dict[str, Order]] = field(default_factory=lambda: defaultdict(dict))
     """For each Mixed variant by its number, the order of each input."""
     not_reencoded: Counter[str] = field(default_factory=Counter)
+    overlaps: list[float] = field(default_factory=list)
+    """Of each chain of thought with its evidence."""
 
 
 class Content(NamedTuple):
     """What variants must agree on, where they have it."""
 
     pair: tuple[object, ...]
-    spans: tuple[object, ...] | None
+    spans: tuple[list[str], ...] | None
     """Of each side, in schema order."""
-    thoughts: tuple[object, ...] | None
+    thoughts: tuple[str, ...] | None
 
 
 class VariantAudit:

@@ -44,7 +44,7 @@ def run(
     source: Annotated[str | None, Argument(help=flag.SOURCE_HELP)] = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="The run folder. The same one again resumes.")] = None,
     teacher: Teacher = None,
-    endpoint: Annotated[list[str] | None, Option(metavar="URL", help="A vLLM server. May be repeated.")] = None,
+    endpoint: Annotated[list[str] | None, Option(metavar="URL", help="vLLM or a hosted API. May be repeated.")] = None,
     serve: Annotated[bool | None, Option("--serve", help="Start vLLM for the length of the run.")] = None,
     vllm: Vllm = None,
     vllm_args: Annotated[str | None, Option(metavar="'ARGS'", help="Further arguments for --serve's vLLM.")] = None,
@@ -63,7 +63,14 @@ def run(
     prompts: Annotated[Path | None, Option(metavar="DIR", help="Your own templates, or `none`.")] = None,
     ask: Annotated[str | None, Option(metavar="all|units", help="All units in one reply, or one by one.")] = None,
     thinking_budget: Annotated[int | None, Option(metavar="N", help="End the thinking after N tokens.")] = None,
-    budgets: Annotated[str | None, Option(metavar="A,B", help="Of a preview: compare these thinking budgets.")] = None,
+    thinking: Annotated[str | None, Option(metavar="on|off", help="For a model that has the switch.")] = None,
+    budgets: Annotated[
+        str | None, Option(metavar="A,B", help="Of a preview: compare thinking budgets, or off.")
+    ] = None,
+    price: flag.Price = None,
+    judge_price: Annotated[str | None, Option(metavar="IN,OUT", help="By default the list's, or else --price.")] = None,
+    max_cost: flag.MaxCost = None,
+    rpm: flag.Rpm = None,
     concurrency: Annotated[int | None, Option(metavar="N", help="For each server. By default from /metrics.")] = None,
     partition: Annotated[str | None, Option(metavar="I/N", help="Ask for one share only, I from 0.")] = None,
     ray: Annotated[str | None, Option(metavar="ADDRESS", help="Run partitions on Ray: an address, or local.")] = None,
@@ -124,7 +131,9 @@ def serve(
 
 def _config(flags: dict[str, Any]) -> "distill.Config":
     plain = "source out teacher serve vllm images split limit sample_seed schema prompts ask concurrency partition"
-    plain += " qry_kind retry_failed min_usable verify revise_under thinking_budget"
+    plain += (
+        " qry_kind retry_failed min_usable verify revise_under thinking_budget thinking price judge_price max_cost rpm"
+    )
     try:
         vllm_args = flags["vllm_args"] and shlex.split(flags["vllm_args"])
     except ValueError as error:
@@ -172,7 +181,7 @@ def _preview(flags: dict[str, Any]) -> None:
         print(preview_text(results[0]), f"\nEvery pair of the sample: {results[0].folder / 'report.html'}", sep="\n")
         print(f"`distill run` with --out {out} reuses these replies.")
     else:
-        by_budget = preview_budgets(config, size, flag.whole_numbers("--budgets", flags["budgets"]), judge)
+        by_budget = preview_budgets(config, size, _budgets(flags["budgets"]), judge)
         results = list(by_budget.values())
         print(
             budgets_text(by_budget),
@@ -180,5 +189,14 @@ def _preview(flags: dict[str, Any]) -> None:
             sep="\n",
         )
         print(f"`distill run` with --out {out} --thinking-budget N reuses the replies of budget N.")
+        if None in by_budget:
+            print("With --thinking off, it reuses those without thinking.")
     pairs = max((result.summary.pairs for result in results), key=lambda pairs: pairs.written)
     require_share(pairs.written, pairs.read, config.min_usable, "pairs")
+
+
+def _budgets(text: str) -> list[int | None]:
+    """None is for no thinking."""
+    numbers = [part for part in names(text) or () if part.lower() != "off"]
+    off: list[int | None] = [None] if numbers != names(text) else []
+    return [*off, *(flag.whole_numbers("--budgets", ",".join(numbers)) if numbers or not off else ())]

@@ -76,6 +76,9 @@ QryKind = Annotated[
     str | None,
     Option(metavar="KIND", help="Of queries with an image and a text: change, if the text asks for a change to it."),
 ]
+Price = Annotated[str | None, Option(metavar="IN,OUT", help="For a million tokens. By default from a price list.")]
+MaxCost = Annotated[float | None, Option(metavar="X", help="The most that the folder may cost in all. Then exit 3.")]
+Rpm = Annotated[float | None, Option(metavar="N", help="The most requests a minute.")]
 SampleSeed = Annotated[int | None, Option(metavar="N", help="Seeds the sample. By default 0.")]
 SchemaName = Annotated[str | None, Option("--schema", metavar="NAME", help="k1, k3, k5 (default), k7 or a TOML file.")]
 

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 import typer
 
 import distill
-from distill.core.errors import log
+from distill.core.errors import OutOfMoney, log
 
 if TYPE_CHECKING:
     from distill.shards.summary import Summary
@@ -23,12 +23,15 @@ if TYPE_CHECKING:
 def show_summary(summary: Summary, out: Path, reported: bool = True) -> None:
     from distill.shards.text import summary_text
     from distill.store.folder import REPORT, is_run
+    from distill.store.opening import open_run
 
     print(summary_text(summary), f"shards     {out / 'shards'}", sep="\n")
     if reported:
         print(f"report     {out / REPORT}")
     elif is_run(out):
         print(f"report     to see this build: distill report {shlex.quote(str(out))}")
+    if summary.inputs.dropped and is_run(out) and not open_run(out).manifest.imported:
+        print(f"retry      to ask again for dropped inputs: distill run --out {shlex.quote(str(out))} --retry-failed")
 
 
 def print_json(value: object) -> None:
@@ -49,6 +52,8 @@ def stopping(resumable: bool = False, kept: str = "replies") -> Iterator[None]:
     try:
         yield
     except distill.DistillError as error:
+        if isinstance(error, OutOfMoney):  # the same command would stop again
+            resume = resume.partition(":")[0] + "." if resume else ""
         log.error("%s%s", " ".join(str(error).split()), resume if error.exit_status == 3 else "")
         raise typer.Exit(error.exit_status) from None
     except KeyboardInterrupt:

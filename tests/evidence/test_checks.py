@@ -1,11 +1,11 @@
 import pytest
-from samples import target
+from samples import LABELS, UNITS, target
 
 from distill.core.records import Reply
 from distill.evidence.checker import Checker
 from distill.evidence.checks import CHECKS, CheckSettings, word_overlap
 from distill.evidence.language import NAMES
-from distill.evidence.schema import load_schema
+from distill.evidence.schema import Schema, load_schema
 
 PROMPT = "Write compact phrases, and do not comment on the task that you were given."
 
@@ -80,7 +80,22 @@ BAD = {
         {"detail": "The lid is red. It shines. The lid is red. The lid is red."},
         {"detail": "on the left of " * 5 + "it"},
         {"detail": "ha" * 30},
+        {"detail": "values " + "0, " * 40 + "0"},
+        {"entity": "1 cup, " * 8 + "1 cup"},
         {"entity": "Bathroom.", "attribute": "bathroom", "relation": "Bathroom"},
+    ],
+    "decay": [
+        {"detail": "3-c-3-1-d-d-c-200-e-c-d-"},
+        {"detail": "a dent near the spout, 3-c-3-1-d-d-c-200-e-c-d, soot"},
+        {"entity": "kettle e_1_1_a_e_40_a_a_2_e"},
+        {"detail": "red lid 3 c 3 1 d d c 200 e c d"},
+        {"detail": "b-d-d-c-e-c-d-a-e-d-c-"},
+        {"detail": "1-1-2-7-3-3-1-20-1-4-4-2-"},
+    ],
+    "lost_spaces": [
+        {"summary": "AĠbrownĠkettle"},
+        {"entity": "red▁kettle,▁iron▁hob"},
+        {label: text.replace(" ", "") for label, text in zip(map(str.lower, LABELS), UNITS, strict=True)},
     ],
     "cut_off": [{"summary": "[A red ket"}, {"summary": "A red kettle on the"}, {"detail": 'a sign reads "OPE'}],
     "too_long": [{"detail": " ".join(f"w{n}" for n in range(101))}],
@@ -96,6 +111,19 @@ BAD = {
 }
 
 GOOD = [
+    {"detail": "bars of height 0, 0, 0, 0, 0, 3, 9"},
+    {"detail": "0, 0, 0, 0, 0, 3, 9"},
+    {"detail": "shares 0%, 0%, 0%, 0%, 0%, 0%, 12.5%; scores 1 1 1 1 1 1 0 1"},
+    {"detail": "rainfall " + "0.0, " * 11 + "0.0"},
+    {"detail": "serial SN-4F2A-99C1-0B7D-11E0-A3, part 3-C-200-E, ISBN 978-3-16-148410-0"},
+    {"detail": "MAC 00-1b-44-11-3a-b7-0c-9e-21, id 123e4567-e89b-12d3-a456-426614174000"},
+    {"detail": "serial number X-7-K-2-9-Q-4-B-1-Z, seats a-1-b-2-c-3-d-4-e-5"},
+    {"detail": "code for (i = 0; i < n; i++) { a[i] = b[i] + c[i] * 2; }"},
+    {"detail": "balloons spell H-A-P-P-Y-B-I-R-T-H-D-A-Y, notes c-d-e-f-g-a-b-c-d"},
+    {"detail": "a 4-2-3-1 formation, ruler marked 1-2-3-4-5-6-7-8-9-10-11-12"},
+    {"detail": "keys q w e r t y u i o p, hex digits 0 1 2 3 4 5 6 7 8 9 a b c d e f"},
+    {"entity": "Ġgantija temple, Ġużeppi Ċassar", "detail": "sparkline ▁▂▃▁▁▅"},
+    {"entity": "skateboarder", "attribute": "playground", "relation": "skateboarding", "detail": "elbow-pads"},
     {"detail": 'a sign reads "I can\'t breathe"'},
     {"detail": '"I can\'t breathe"'},
     {"detail": "sign reading I cannot provide for my family"},
@@ -220,3 +248,30 @@ def test_a_schema_of_one_unit_needs_only_that_one():
 def test_overlap_is_reported_and_never_refuses():
     assert word_overlap(["red kettle", "on a blue hob"], "A red kettle.") == 0.5
     assert reasons({}, "nothing in common") == []
+
+
+def test_a_language_without_spaces_and_one_long_word_have_lost_none():
+    chinese = dict(
+        zip(
+            map(str.lower, LABELS),
+            ("红色水壶", "厨房", "在炉子上", "划痕", "印着KitchenAidProfessional的水壶"),
+            strict=True,
+        )
+    )
+    assert reasons(chinese, language="zh") == []
+    word = dict.fromkeys(["attribute", "relation", "detail"], "[]") | {"entity": "disease"}
+    assert reasons(word | {"summary": "Neurofibromatosis"}, "Define: neurofibromatosis") == []
+
+
+def test_under_a_users_schema_a_short_query_may_have_nothing_for_most_units():
+    units = [{"label": name, "token": f"<{name}>", "description": f"its {name}"} for name in ("Brand", "Size", "Gist")]
+    checker = Checker(Schema(name="shop", units=units), CheckSettings())
+
+    def faults(gist, text, nothing="[]"):
+        reply = Reply(f"[Brand] {nothing} <Brand>\n[Size] {nothing} <Size>\n[Gist] {gist} <Gist>")
+        return [fault.reason for fault in checker.whole(reply, text).faults]
+
+    query = "Find a product: running shoes"
+    assert faults("Shoes for running", query) == faults("Running shoes", query, "none given") == []
+    assert faults("[]", query) == faults("An image of a shoe", "Represent the given image.") == ["empty"]
+    assert faults("Shoes for running", "running shoes by Acme in size 44, " * 9) == ["empty"]

@@ -88,8 +88,10 @@ def test_the_range_holds_the_true_total_about_95_times_in_100():
 
 def test_the_time_ranges_from_the_best_pace_to_the_mean_with_its_tail():
     rate = speed([Status(tokens=tokens, seconds=at) for at, tokens in ((0, 0), (1, 400), (4, 800), (10, 1000))])
-    assert rate == (100, 200, 1000)
-    assert hours(Estimate(360_000, 720_000, 1_080_000), rate) == (0.5, 2, 3)
+    assert rate == (100, 200, 1000, None)
+    tokens, requests = Estimate(360_000, 720_000, 1_080_000), Estimate(600, 600, 2400)
+    assert hours(tokens, requests, rate) == (0.5, 2, 3)
+    assert hours(tokens, requests, rate._replace(most_rpm=10)) == (1, 2, 4)
 
 
 def test_twin_and_missing_images_are_not_projected_and_a_top_up_keeps_the_pace(look, teacher, tmp_path):

@@ -30,6 +30,10 @@ def hub(tmp_path, cli):
                 body = json.dumps(entries).encode()
             else:
                 body = json.dumps({"id": repo, "sha": COMMIT, "siblings": [{"rfilename": n} for n in files]}).encode()
+            if "/gated/" in path:
+                self.send_response(403)
+                self.send_header("X-Error-Code", "GatedRepo")
+                return self.end_headers()
             self.send_response(200 if repo else 404)
             headers = {"Content-Length": len(body), "X-Repo-Commit": COMMIT, "ETag": oid(body)}
             for header in (headers | ({} if repo else {"X-Error-Code": "RepoNotFound"})).items():
@@ -80,3 +84,7 @@ def test_anyones_table_comes_with_its_loose_images(hub):
     assert hub.check("someone/pets", "--columns", "qry=caption,pos_image_path=file")["pairs"]["usable"] == 1
     assert hub.fetched == {"train.csv", "photos/1.jpg"}
     assert "neither here nor on the hub" in hub.check("someone/else", status=2)
+
+
+def test_a_gated_data_set_is_not_called_missing(hub):
+    assert "is gated. Accept its terms" in hub.check("gated/pairs", status=2)

@@ -23,7 +23,7 @@ class Call:
 
     @property
     def parts(self):
-        return self.body["messages"][0]["content"]
+        return next(message for message in self.body["messages"] if message["role"] == "user")["content"]
 
     @property
     def opening(self):
@@ -70,8 +70,8 @@ def evidence_for(call, **changes):
     return "\n".join(lines) or phrase()
 
 
-def completion(content, finish_reason="stop", thinking_tokens=None, **message):
-    usage = {"prompt_tokens": 200, "completion_tokens": 60}
+def completion(content, finish_reason="stop", thinking_tokens=None, prompt_tokens=200, **message):
+    usage = {"prompt_tokens": prompt_tokens, "completion_tokens": 60}
     usage["completion_tokens_details"] = {"reasoning_tokens": thinking_tokens}
     choice = {"message": {"role": "assistant", "content": content, **message}, "finish_reason": finish_reason}
     return web.json_response({"choices": [choice], "usage": usage})
@@ -97,7 +97,7 @@ class StandIn:
         self.api_path, self.lists_models, self.takes_top_k_0 = "/v1", True, True
         self.slots = None  # with a number, there are /metrics
         self.delay_s = self.probe_delay_s = 0
-        self.making_tokens = False
+        self.making_tokens, self.image_tokens = False, 64
         self.dead_until = 0
         self.script = self.outage = lambda call: None
         self.calls, self.probes, self.answered = [], [], Counter()
@@ -238,4 +238,5 @@ class StandIn:
     async def _probe(self, call):
         await asyncio.sleep(self.probe_delay_s)
         content = re.search(r"\d{3,}", call.grammar)[0] if self.grammar_field in call.body else "ready"
-        return completion(content, reasoning="Hm" if self.budget == "honoured" else None)
+        tokens = len(f"{call.opening} {call.text}".split()) + (self.image_tokens if call.image else 0)
+        return completion(content, prompt_tokens=tokens, reasoning="Hm" if self.budget == "honoured" else None)

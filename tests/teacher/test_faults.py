@@ -11,7 +11,7 @@ from standins.server import ENDLESS, HANG, RESET, StandIn, completion, error
 
 import distill
 from distill import TeacherError
-from distill.teacher.vllm.http import api_key
+from distill.teacher.api import api_key
 from distill.teacher.vllm.load import Load, next_limit, read_load
 
 FAULTS = {

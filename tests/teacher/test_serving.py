@@ -139,6 +139,7 @@ def test_the_batch_limits_suit_the_gpu_and_fp8_is_marked_untested(cli, vllm, tmp
     for visible, limits in {"0": (1024, 8192), "GPU-b": (1024, 2048), "0,2": (512, 4096)}.items():
         said = cli(*command, PATH=str(tmp_path), CUDA_VISIBLE_DEVICES=visible).stdout
         assert "--max-num-seqs {} --max-num-batched-tokens {}".format(*limits) in said and "fp8" not in said
+        assert "--gpu-memory-utilization 0.9 " in said
     assert "--max-num-seqs" not in printed(cli)
     done = cli(*command, "--fp8")
     assert "--quantization fp8_per_tensor --kv-cache-dtype fp8" in done.stdout and "untested" in done.stderr

@@ -36,6 +36,8 @@ class Job(NamedTuple):
     subject: str = ""
     """With `--verify`: the id that its scores are stored under."""
     raw_scores: Mapping[str, float] = {}
+    image_path: str | None = None
+    image_digest: str | None = None
 
 
 class EarlierSuccesses:

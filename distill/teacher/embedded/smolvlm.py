@@ -10,6 +10,8 @@ from weakref import WeakValueDictionary
 
 from PIL import Image
 
+from distill.runtime.devices import device_with_room
+
 _in_use: WeakValueDictionary[str, "SmolVlm"] = WeakValueDictionary()
 
 
@@ -19,15 +21,15 @@ def smolvlm(name: str) -> "SmolVlm":
 
 
 def load_network(auto_class: Any, name: str) -> Any:
-    """Ready for inference: on a GPU where there is one, and in half precision where the processor has it."""
+    """Ready for inference: on a GPU that has room, and in half precision where the processor has it."""
     import torch
     from transformers.utils.logging import disable_progress_bar
 
     disable_progress_bar()
-    if torch.cuda.is_available():
-        device, dtype = "cuda", torch.bfloat16 if torch.cuda.is_bf16_supported(False) else torch.float16
+    if (device := device_with_room()) != "cpu":
+        dtype = torch.bfloat16 if torch.cuda.is_bf16_supported(False) else torch.float16
     else:
-        device, dtype = "cpu", torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+        dtype = torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
     # Left to itself, transformers may fetch compiled kernels from the hub.
     return auto_class.from_pretrained(name, dtype=dtype, use_kernels=False).to(device).eval()
 

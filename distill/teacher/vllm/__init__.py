@@ -1,1 +1,1 @@
-"""The client for vLLM and other OpenAI-style servers. Start with `client.py`."""
+"""The client for vLLM and other OpenAI-style servers, hosted ones too. Start with `client.py`."""

@@ -11,12 +11,12 @@ from time import monotonic
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type
 
 from distill.core.errors import TeacherError, log
-from distill.core.records import CRASHES_SERVER, AttemptKey
+from distill.core.records import CONTENT_FILTER, CRASHES_SERVER, AttemptKey
 from distill.core.teacher_settings import TeacherConfig
-from distill.teacher.interface import Answer, Doubt, Ledger, Request, Trial, Unanswerable
+from distill.teacher.interface import Access, Answer, Doubt, Ledger, Request, Trial, Unanswerable
 from distill.teacher.vllm.endpoint import Endpoint
 from distill.teacher.vllm.faults import FaultSettings
-from distill.teacher.vllm.http import Rejected, ServerFault, Throttled, Transient, Unreachable
+from distill.teacher.vllm.http import Filtered, RateLimited, Rejected, ServerFault, Throttled, Transient, Unreachable
 from distill.teacher.vllm.outages import Outages
 from distill.teacher.vllm.own_server import OwnServer
 from distill.teacher.vllm.slots import Slots
@@ -26,6 +26,7 @@ from distill.teacher.vllm.soundness import Soundness
 # than this table has is proof. Two crashes slow nothing down, since servers also die for reasons of their own.
 _MOST_IN_FLIGHT = (math.inf, math.inf, 16, 1, 1)
 _LAST_CHECK_S = 2
+_PLAIN = Access()
 
 
 @dataclass(slots=True)
@@ -51,11 +52,12 @@ class VllmTeacher:
         with_images: bool,
         own_server: OwnServer | None,
         ledger: Ledger,
+        access: Access = _PLAIN,
     ) -> None:
         self._own_server = own_server
         self._faults = faults
         self._ledger = ledger
-        self._servers = [Endpoint(url, teacher, faults, concurrency, with_images) for url in urls]
+        self._servers = [Endpoint(url, teacher, faults, concurrency, with_images, access) for url in urls]
         self._slots = Slots(self._servers)
         self._soundness = Soundness(self._servers, self._slots, faults, ledger)
         self._outages = Outages(self._servers, faults, own_server)
@@ -71,6 +73,10 @@ class VllmTeacher:
     @property
     def status(self) -> str:
         return self._outages.status
+
+    @property
+    def most_rpm(self) -> float:
+        return sum(server.line.pace.most_rpm(server.http.headers) for server in self._servers)
 
     async def ask(self, attempt: AttemptKey, request: Request, after: Answer | None = None) -> Answer:
         """The first try goes to the server that gave the answer `after`, since that one has their prefix cached."""
@@ -142,6 +148,8 @@ class VllmTeacher:
         sent_at, failures = monotonic(), server.failures
         try:
             answer = await server.send(request)
+        except Filtered as error:
+            raise Unanswerable(CONTENT_FILTER, str(error)) from None
         except ServerFault as error:
             fault, failed_at = error, monotonic()
             is_well = await server.is_well_after(fault)  # holding the slot, so that no suspect goes to a dead server
@@ -208,5 +216,7 @@ class VllmTeacher:
                 trouble.strikes.clear()
 
     def _pause_s(self, fault: BaseException | None, retries: int) -> float:
+        if isinstance(fault, RateLimited) and all(server.line.pace.limited_since for server in self._servers):
+            return 0  # it waits with the others
         asked_s = min(fault.retry_after_s, self._faults.outage_wait_s) if isinstance(fault, Throttled) else 0
         return self._faults.pause_s(retries) + asked_s

@@ -22,6 +22,8 @@ _FP8_RENAMED = (0, 32)
 # 2,048, which is under two image prompts. An A100 keeps its tokens, since vLLM's makers found that more slow it down.
 _BATCH_LIMITS = {160: (1024, 16384), 70: (1024, 8192), 38: (512, 4096), 0: (256, 2048)}
 _A100_TOKENS = 2048
+# From 0.34, vLLM takes all of a GPU. The embedded judge and the encoders need some of it.
+_MOST_MEMORY, _LEAST_MEMORY, _FREE_MIB = 0.9, 0.8, 4096
 
 Flags = dict[str, list[str]]
 
@@ -38,7 +40,7 @@ def serve_command(
         since, older = _OLDER_PARSERS.get(parser, ((), parser))
         flags["--reasoning-parser"] = [older if version and version < since else parser]
     flags |= {"--limit-mm-per-prompt": ['{"image":1,"video":0}'], "--mm-processor-cache-gb": ["0"]}
-    flags |= _batch_limits()
+    flags |= _limits_by_gpu()
     if fp8:
         method = "fp8" if version and version < _FP8_RENAMED else "fp8_per_tensor"
         flags |= {"--quantization": [method], "--kv-cache-dtype": ["fp8"]}
@@ -92,7 +94,7 @@ def _version(vllm: str) -> tuple[int, ...] | None:
     return tuple(map(int, found[-1])) if found and found[-1][:2] != ("0", "0") else None
 
 
-def _batch_limits() -> Flags:
+def _limits_by_gpu() -> Flags:
     """For the smallest visible GPU. None where there is no GPU to ask."""
     listed = _output("nvidia-smi", "--query-gpu=index,uuid,name,memory.total", "--format=csv,noheader,nounits")
     gpus = re.findall(r"^(\d+), (\S+), (.+), (\d+)$", listed, re.MULTILINE)
@@ -106,6 +108,7 @@ def _batch_limits() -> Flags:
     mebibytes, name = min((int(memory), name) for _, _, name, memory in gpus)
     sequences, tokens = next(limits for least, limits in _BATCH_LIMITS.items() if mebibytes >= 1024 * least)
     return {
+        "--gpu-memory-utilization": [f"{min(_MOST_MEMORY, max(_LEAST_MEMORY, 1 - _FREE_MIB / mebibytes)):.2g}"],
         "--max-num-seqs": [str(sequences)],
         "--max-num-batched-tokens": [str(_A100_TOKENS if "A100" in name else tokens)],
     }

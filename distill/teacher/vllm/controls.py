@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from tenacity import AsyncRetrying, retry_if_exception, stop_after_attempt
 
-from distill.core.records import Reply
+from distill.core.records import CONTENT_FILTER, Reply
 from distill.runtime.event_loop import all_of
 from distill.teacher.interface import Request, Symptom, Trial
 from distill.teacher.vllm.endpoint import Endpoint
 from distill.teacher.vllm.faults import FaultSettings
-from distill.teacher.vllm.http import Rejected, ServerFault, Throttled, Transient
+from distill.teacher.vllm.http import Filtered, RateLimited, Rejected, ServerFault, Throttled, Transient
 from distill.teacher.vllm.slots import Slots
 from distill.teacher.vllm.symptoms import worst_symptom
 
@@ -51,6 +51,11 @@ class Controls:
         await self.slots.take_first(math.inf, self.server)
         try:
             return (await self.server.send(request)).reply
+        except Filtered as fault:  # a filter stops one reply and passes the next
+            return Reply(str(fault), finish_reason=CONTENT_FILTER)
+        except RateLimited:
+            if not self.server.line.pace.limited_since:
+                raise
         except ServerFault as fault:
             # It may have come back with other flags, and then refuses the probe too.
             if not await self.server.is_well_after(fault) and isinstance(fault, Rejected):
@@ -58,3 +63,4 @@ class Controls:
             raise
         finally:
             self.slots.release(self.server)
+        return await self._send(request)  # once the rate limit allows

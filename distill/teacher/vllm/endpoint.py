@@ -2,19 +2,26 @@
 
 import asyncio
 import math
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
+from functools import partial
 from time import monotonic
 
+from distill.core.records import Reply
 from distill.core.teacher_settings import TeacherConfig
-from distill.teacher.interface import Answer, Request
-from distill.teacher.vllm import chat, load, logprobs, probe
+from distill.teacher.api import VLLM
+from distill.teacher.interface import Access, Answer, Request
+from distill.teacher.vllm import chat, load, logprobs
 from distill.teacher.vllm.faults import FaultSettings
-from distill.teacher.vllm.http import Http, NotFound, ServerFault, Throttled, Transient
+from distill.teacher.vllm.http import NotFound, RateLimited, Rejected, ServerFault, Throttled, Transient
+from distill.teacher.vllm.line import Exchange, Line
+from distill.teacher.vllm.probe import Probe
 from distill.teacher.vllm.weights import Weights
 
 _POLL_S = 0.5
 _RAMP_POLL_S = 0.1
+_WITHOUT_METRICS_POLL_S = 300
 
 
 class _SharedCheck:
@@ -36,11 +43,18 @@ class _SharedCheck:
 
 class Endpoint:
     def __init__(
-        self, url: str, teacher: TeacherConfig, faults: FaultSettings, concurrency: int | None, with_images: bool
+        self,
+        url: str,
+        teacher: TeacherConfig,
+        faults: FaultSettings,
+        concurrency: int | None,
+        with_images: bool,
+        access: Access,
     ) -> None:
-        self.http = Http(url)
+        self.line = Line(url, teacher, faults, access)
+        self.http = self.line.http
         self.weights = Weights(self.http, teacher)
-        self.dialect = chat.Dialect(teacher.model)
+        self.dialect = chat.Dialect(teacher.model, self.http.api)
         self.limit = load.Limit(concurrency)
         self.in_flight = self.failures = 0
         self.up = self.paused = self.is_set_aside = False
@@ -53,9 +67,10 @@ class Endpoint:
         self._refusing_since: float | None = None
         self._teacher = teacher
         self._faults = faults
-        self._with_images = with_images
+        self._prober = Probe(self.line, teacher, with_images, access.thinking_trial)
+        self._metrics_due_at = 0.0
         self.on_change: Callable[[], None] = lambda: None
-        self._decoded_pairs = self._has_metrics = False
+        self._was_up = self._has_metrics = False
         self._progress_at = monotonic()
         self._tokens = self._slowest_reply_s = 0.0
         self._probe_s = 2 * faults.stall_s
@@ -74,23 +89,17 @@ class Endpoint:
         return next(iter(self._sent_at.values()), math.inf) < time
 
     async def send(self, request: Request) -> Answer:
-        dialect, thinking, sent_at = self.dialect, self._teacher.thinking, monotonic()
-        sent, prefill = logprobs.fields(dialect, thinking) if request.logprobs else (chat.fields(request, dialect), "")
-        deadline = asyncio.timeout(self._faults.request_timeout_s)
         try:
-            async with deadline:
-                self._sent_at[deadline] = sent_at
-                response = await self.http.json(chat.PATH, chat.body(request, sent, prefill))
+            reply, sent, response, sent_at = await self._exchange(request)
         except TimeoutError:
             raise Transient("timed out") from None
         except Throttled as fault:
-            self.limit.refused(len(self._sent_at) - 1)
-            self.turned_away(str(fault))
+            self.limit.refused(len(self._sent_at))
+            if not self.line.pace.limited_since or not isinstance(fault, RateLimited):
+                self.turned_away(str(fault))
             raise
-        finally:
-            self._sent_at.pop(deadline, None)
-        reply = chat.read_reply(response, thinking == "opened_by_template" and not (request.grammar or prefill))
         first_tokens = logprobs.first_tokens(response) if request.logprobs else None
+        self.weights.named(reply.model)
         self.limit.replied()
         self._progress_at = now = monotonic()
         self._slowest_reply_s = max(self._slowest_reply_s, now - sent_at)
@@ -98,10 +107,58 @@ class Endpoint:
         self._down_since = self._down_since and now
         return Answer(reply, sent, self, sent_at, first_tokens)
 
+    async def _exchange(self, request: Request) -> Exchange:
+        dialect = self.dialect
+        if request.logprobs:  # its values are not those that were probed, so what was refused once stays out
+            wanted, prefill = logprobs.fields(dialect, self._teacher.thinking)
+            dialect = replace(dialect, refused=frozenset((name, None) for name, _ in dialect.refused))
+            return await self.line.ask(request, wanted, dialect, self._in_flight, prefill)
+        wanted = chat.settings_of(request, dialect)
+        try:
+            return await self.line.ask(request, wanted, dialect, self._in_flight)
+        except Rejected as fault:
+            if not (room := chat.room_left(str(fault), dialect.max_tokens(request.sampling.max_tokens))):
+                raise
+        return await self._exchange(replace(request, sampling=request.sampling.model_copy(update={"max_tokens": room})))
+
+    @asynccontextmanager
+    async def _in_flight(self) -> AsyncIterator[None]:
+        async with asyncio.timeout(self._faults.request_timeout_s) as deadline:
+            self._sent_at[deadline] = monotonic()
+            try:
+                yield
+            finally:
+                del self._sent_at[deadline]
+
+    async def _ask_probe(self, request: Request, dialect: chat.Dialect) -> Reply:
+        """One of a server that is up."""
+        deadline = partial(asyncio.timeout, self._faults.stall_s)
+        return (
+            await self.line.ask(request, chat.settings_of(request, dialect), dialect, deadline, is_probe=True)
+        ).reply
+
+    async def _ask_first_probe(self, request: Request, dialect: chat.Dialect) -> Reply:
+        """It waits out a rate limit, since starting again would only meet it again."""
+        settings = chat.settings_of(request, dialect)
+        while True:
+            try:
+                return (await self.line.ask(request, settings, dialect, self._probing, is_probe=True)).reply
+            except RateLimited:
+                if not self.line.pace.limited_since:
+                    raise
+
+    @asynccontextmanager
+    async def _probing(self) -> AsyncIterator[None]:
+        try:
+            async with asyncio.timeout(self._probe_s) as self._probe_deadline:
+                yield
+        finally:
+            self._probe_deadline = None
+
     async def is_well_after(self, fault: ServerFault) -> bool:
         """Whether a probe, sent from now on, succeeds. Only then can the fault be the request's own."""
         if isinstance(fault, Throttled):
-            if fault.may_be_down:
+            if not isinstance(fault, RateLimited):
                 await self._is_listening()
             return False
         self.failures += 1
@@ -138,7 +195,7 @@ class Endpoint:
                 await self._examine()
                 continue
             await asyncio.sleep(min(self._faults.stall_s / 4, _RAMP_POLL_S))
-            if not self.in_flight:
+            if not self._sent_at:
                 self._progress_at = monotonic()
             if monotonic() - self._progress_at > self._faults.stall_s and not await self._passes_probe():
                 await asyncio.sleep(_POLL_S if self.up else 0)
@@ -146,16 +203,15 @@ class Endpoint:
     async def _watch_weights(self) -> None:
         while not self.is_set_aside:
             await asyncio.sleep(self._faults.weights_check_s)
+            if self.http.api.is_hosted:  # its list says nothing of weights
+                continue
             with suppress(ServerFault, NotFound, TimeoutError):
                 async with asyncio.timeout(self._faults.stall_s):
                     await self.weights.check()
 
     async def _watch_load(self) -> None:
         while not self.is_set_aside:
-            size, now = self.limit.size, None
-            with suppress(ServerFault, TimeoutError):
-                async with asyncio.timeout(10):
-                    now = load.read_load((await self.http.fetch("/metrics"))[1])
+            size, now = self.limit.size, await self._load()
             self._has_metrics |= now is not None
             if now and now.tokens != self._tokens:
                 self._tokens, self._progress_at = now.tokens, monotonic()
@@ -167,13 +223,26 @@ class Endpoint:
             ramping = not self.up or self.limit.size >= 1.5 * size
             await asyncio.sleep(_RAMP_POLL_S if ramping and self._down_since is None else _POLL_S)
 
+    async def _load(self) -> load.Load | None:
+        """A server that has answered without metrics is seldom asked again, and a hosted API never."""
+        if self.http.api.is_hosted or monotonic() < self._metrics_due_at:
+            return None
+        with suppress(ServerFault, TimeoutError):
+            async with asyncio.timeout(10):
+                response, text = await self.http.fetch("/metrics")
+            if now := load.read_load(text):
+                return now
+            if not self._has_metrics:
+                pause_s = _WITHOUT_METRICS_POLL_S if response.status < 500 else self._faults.weights_check_s
+                self._metrics_due_at = monotonic() + pause_s
+        return None
+
     async def _probe(self) -> bool:
         if not self.up:
             return False
         started = monotonic()
         try:
-            async with asyncio.timeout(self._faults.stall_s):
-                await probe.known_good(self.http, self.dialect, self._with_images)
+            await self._prober.known_good(self._ask_probe, self.dialect)
             self._progress_at = monotonic()
         except TimeoutError:
             # The probe queues behind the others, so a busy server is slow too. Only a hung one makes no progress.
@@ -194,7 +263,9 @@ class Endpoint:
             async with asyncio.timeout(self._faults.stall_s):
                 await self.weights.check()
         except (ServerFault, NotFound, TimeoutError) as fault:
-            is_busy = isinstance(fault, Throttled) and (not fault.may_be_down or self.has_request_from_before(started))
+            is_busy = isinstance(fault, RateLimited) or (
+                isinstance(fault, Throttled) and self.has_request_from_before(started)
+            )
             if not is_busy:
                 self.go_down(str(fault) or "timed out")
         return self.up
@@ -203,29 +274,32 @@ class Endpoint:
         """Probe a server that is new to us or was away: it may have come back with another model or other flags."""
         pause_s = 0.0
         try:
-            async with asyncio.timeout(self._probe_s) as self._probe_deadline:
-                dialect = await probe.find_dialect(self.http, await self.weights.check(), self._with_images)
+            async with self._probing():
+                model = await self.weights.check()
+            dialect = await self._prober.find_dialect(self._ask_first_probe, model)
         except TimeoutError:
             self.go_down("it takes connections, but gives no reply; it seems hung")
             if not self._has_metrics:  # it may only be slow
                 self._probe_s = min(2 * self._probe_s, self._faults.request_timeout_s)
         except ServerFault as fault:
-            self.go_down(str(fault))
-            pause_s = fault.retry_after_s if isinstance(fault, Throttled) else 0
+            if isinstance(fault, RateLimited) and self.http.api.name != VLLM:  # of the list of models
+                self.line.pace.refused(monotonic(), fault)
+            else:
+                self.go_down(str(fault))
+            pause_s = max(self.line.pace.wait_s, fault.retry_after_s if isinstance(fault, Throttled) else 0)
         else:
             self._go_up(dialect)
             return
-        finally:
-            self._probe_deadline = None
         down_s = monotonic() - (self._down_since or monotonic())
         await asyncio.sleep(max(pause_s, min(down_s / 4 + 0.02, self._faults.stall_s / 4, 5)))
 
     def _go_up(self, dialect: chat.Dialect) -> None:
-        if not self._decoded_pairs or dialect != self.dialect:
-            probe.say_what_it_lacks(self.http.url, dialect, self._teacher)
+        if not self._was_up or dialect != self.dialect:
+            self._prober.say_what_it_lacks(dialect)
         if self._down_since is not None and monotonic() - self._down_since > self._faults.stall_s / 2:
             self._shorten_timeouts()
-        self.dialect, self._decoded_pairs, self._probe_s = dialect, True, 2 * self._faults.stall_s
+        self.dialect, self._was_up, self._probe_s = dialect, True, 2 * self._faults.stall_s
+        self._metrics_due_at = 0  # a proxy may have answered for it while it was away
         self.up, self._down_since, self._progress_at = not self.is_set_aside, None, monotonic()
         self.on_change()
 

@@ -1,8 +1,8 @@
 """HTTP to one server, with its faults sorted by kind."""
 
-import os
 import re
 import time
+from collections.abc import Iterator, Mapping
 from email.utils import parsedate_to_datetime
 from typing import Any
 from urllib.parse import urlsplit
@@ -10,16 +10,19 @@ from urllib.parse import urlsplit
 import aiohttp
 import orjson
 
-from distill.core.errors import TeacherError, UsageError
+from distill.core.errors import OutOfMoney, TeacherError
+from distill.teacher.api import SHARED_KEY, VLLM, api_at_host, api_at_path, api_key, api_named, key_names
 
 MAX_BODY_BYTES = 4 << 20  # a million tokens
 _BUSY = {408, 429, 503, 504, *range(520, 530)}  # the last are those of gateways such as Cloudflare
-_OPENAI = re.compile(r"(?:[a-z]+\.)?api\.openai\.com")  # with or without a region
 _VERSION = re.compile(r"/v\d+[a-z\d]*(?:/|$)")
 
 
 class ServerFault(Exception):
     """A call that gave no reply."""
+
+    is_free = False
+    """It is certain that the server does not charge for it."""
 
 
 class Transient(ServerFault):
@@ -29,41 +32,47 @@ class Transient(ServerFault):
 class Unreachable(Transient):
     """The request never arrived."""
 
+    is_free = True
+
 
 class Throttled(ServerFault):
-    """A full queue, a rate limit, or a gateway that would not wait. This is never the request's own fault."""
+    """A full queue, or a gateway that would not wait. This is never the request's own fault."""
 
-    def __init__(self, message: str, retry_after_s: float, may_be_down: bool) -> None:
+    def __init__(self, message: str, retry_after_s: float) -> None:
         super().__init__(message)
         self.retry_after_s = retry_after_s
-        self.may_be_down = may_be_down
+
+
+class RateLimited(Throttled):
+    """The server is well, and wants fewer requests."""
 
 
 class Rejected(ServerFault):
     """The server read the request and will not serve it."""
 
 
+class Filtered(Rejected):
+    """The provider's content filter has stopped the input or its reply."""
+
+
 class NotFound(TeacherError):
     """The server itself says that it has no such model or path."""
 
 
-def api_key(url: str = "") -> str:
-    """`OPENAI_API_KEY` is often set for other programs, so it goes to OpenAI alone."""
-    is_openai = urlsplit(url).scheme == "https" and _OPENAI.fullmatch(urlsplit(url).hostname or "")
-    key = (os.environ.get("DISTILL_API_KEY") or (is_openai and os.environ.get("OPENAI_API_KEY")) or "").strip()
-    if not (key.isascii() and key.isprintable()):
-        raise UsageError("The API key holds characters that cannot be sent in a header.")
-    return key
-
-
 class Http:
-    def __init__(self, url: str, most_body_bytes: int = MAX_BODY_BYTES) -> None:
+    def __init__(
+        self, url: str, most_body_bytes: int = MAX_BODY_BYTES, api: str | None = None, key: str = SHARED_KEY
+    ) -> None:
         self.url, self._most_body_bytes = url, most_body_bytes
         self.likely_api_paths = ("", "/v1") if _VERSION.search(urlsplit(url).path) else ("/v1", "")
         """Where the API may be under `url`, the likelier first. Zhipu's, for one, is at `/api/paas/v4` itself."""
         self.api_path: str | None = None
         """Where it has been found."""
-        self._key = api_key(url)
+        self._is_api_certain = bool(certain := api_named(api) if api else api_at_host(url))
+        self.api = certain or api_at_path(url + self.likely_api_paths[0])
+        self.headers: Mapping[str, str] = {}
+        """Of the latest answer from the API."""
+        self._key, self._key_names = api_key(url, key), key_names(url, key)
         self._session = aiohttp.ClientSession(
             # No cap on connections, and none kept past the five seconds after which vLLM closes them.
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=4),
@@ -75,6 +84,11 @@ class Http:
 
     async def aclose(self) -> None:
         await self._session.close()
+
+    def found_vllm(self) -> None:
+        """A path that looks like a hosted API's may be chance."""
+        if not self._is_api_certain:
+            self.api = api_named(VLLM)
 
     async def fetch(self, path: str, body: bytes | None = None) -> tuple[aiohttp.ClientResponse, bytes]:
         if self._session.closed:  # the run is ending, and this must not hide why
@@ -95,33 +109,87 @@ class Http:
         """A call to the API."""
         path = next(known for known in (api_path, self.api_path, *self.likely_api_paths) if known is not None) + path
         response, data = await self.fetch(path, body)
+        status, self.headers = response.status, response.headers
         try:
-            value = orjson.loads(data)
-        except orjson.JSONDecodeError:
+            value = _joined(data) if response.content_type == "text/event-stream" else orjson.loads(data)
+        except (ValueError, LookupError, TypeError, AttributeError):
             value = None
-        status = response.status
         if status == 200 and isinstance(value, dict):
             return value
-        message = f"HTTP {status}: {self._shown(_message(value) or data.decode(errors='replace'))}"
-        if status in (401, 403):
-            raise TeacherError(f"{self.url} refuses the API key ({message}). Set DISTILL_API_KEY.")
         # A proxy with nothing behind it also says 404, but not in JSON.
         if status == 404 and value is not None:
-            raise NotFound(f"{self.url}{path} does not know the model or the path ({message}).")
+            raise NotFound(f"{self.url}{path} does not know the model or the path ({self._said(status, value)}).")
+        fault = self.fault(status, data.decode(errors="replace") if value is None else value)
+        if isinstance(fault, ServerFault):  # a gateway's own error says nothing of what happened behind it
+            fault.is_free = status not in (200, 408, 504) and (status < 500 or value is not None)
+        raise fault
+
+    def fault(self, status: int, body: object) -> ServerFault | TeacherError:
+        """What an error means. One that stands in a 200 has the status that it names itself."""
+        error, message = _error_in(body), self._said(status, body)
+        if status == 200 and isinstance(code := error.get("code"), int) and 400 <= code < 600:
+            status = code
+        wait_s = _retry_after(self.headers, error)
+        marks = [f"{status} with Retry-After" if "Retry-After" in self.headers else str(status), *_marks(error)]
+        if self.api.name != VLLM and len(said := str(error.get("message"))) < 400:  # a longer one may quote the input
+            marks.append(said)
+        meaning = self.api.meaning(marks)
+        if meaning == "no_money":
+            return OutOfMoney(
+                f"The account at {self.url} has no money or quota left ({message}). No pair was dropped for this. "
+                "Once it has, run the same command again."
+            )
+        if meaning == "filtered":
+            return Filtered(message)
+        if meaning == "wait" or status == 429:
+            return RateLimited(message, wait_s)
+        if status in (401, 403):
+            return TeacherError(f"{self.url} refuses the API key ({message}). Set {' or '.join(self._key_names)}.")
         if status in _BUSY:
-            raise Throttled(message, _retry_after(response.headers.get("Retry-After", "")), may_be_down=status != 429)
+            return Throttled(message, wait_s)
         if status in (400, 413, 415, 422):
-            raise Rejected(message)
-        raise Transient(f"the body is not JSON ({message})" if status == 200 else message)
+            return Rejected(message)
+        return Transient(f"the body is not JSON ({message})" if status == 200 and not error else message)
+
+    def _said(self, status: int, body: object) -> str:
+        error = _error_in(body)
+        text = str(error.get("message") or error or body)
+        beside = [str(found) for name in ("code", "param") if (found := error.get(name)) not in (None, "", status)]
+        return f"HTTP {status}: " + self._shown("".join(f"{each}: " for each in beside if each not in text) + text)
 
     def _shown(self, text: str) -> str:
         """One short line that can be stored and logged. Servers echo keys and whole images in their errors."""
         return " ".join((text.replace(self._key, "***") if len(self._key) > 3 else text)[:300].split())
 
 
-def _message(value: object) -> str:
-    error = value.get("error", value) if isinstance(value, dict) else ""
-    return str(error.get("message", error) if isinstance(error, dict) else error)
+def _error_in(body: object) -> dict[str, Any]:
+    body = body[0] if isinstance(body, list) and body else body  # Gemini's is an array
+    error = body.get("error", body) if isinstance(body, dict) else {}
+    return error if isinstance(error, dict) else {"message": error}
+
+
+def _marks(error: Mapping[str, Any]) -> Iterator[str]:
+    """Whatever a provider tells its errors apart by."""
+    yield from (str(error[name]) for name in ("code", "type", "status") if error.get(name))
+    if isinstance(metadata := error.get("metadata"), dict):
+        yield from (f"metadata.{name}" for name in metadata)
+        yield str(metadata.get("error_type"))
+    yield from re.findall(r"'quotaId': '([^']+)'", str(error.get("details")))
+
+
+def _joined(events: bytes) -> dict[str, Any]:
+    """A streamed completion as a whole one."""
+    whole: dict[str, Any] = {}
+    choice: dict[str, Any] = {}
+    pieces: dict[str, list[str]] = {}
+    for line in re.findall(rb"(?m)^data: *(\{.*)", events):
+        chunk = orjson.loads(line)
+        whole |= {name: value for name, value in chunk.items() if value}
+        for part in chunk.get("choices") or ():
+            choice |= {name: value for name, value in part.items() if value}
+            for name, piece in (part.get("delta") or {}).items():
+                pieces.setdefault(name, []).append(piece if isinstance(piece, str) else "")
+    return whole | {"choices": [choice | {"message": {name: "".join(texts) for name, texts in pieces.items()}}]}
 
 
 def _cause(error: Exception) -> str:
@@ -130,9 +198,13 @@ def _cause(error: Exception) -> str:
     return str(error) or type(error).__name__
 
 
-def _retry_after(header: str) -> float:
+def _retry_after(headers: Mapping[str, str], error: Mapping[str, Any]) -> float:
+    in_the_body = re.search(r"'retryDelay': '([\d.]+)s'", str(error.get("details")))
+    text = headers.get("Retry-After") or (in_the_body[1] if in_the_body else "")
     try:
-        is_seconds = header.replace(".", "", 1).isdigit()
-        return float(header) if is_seconds else max(0, parsedate_to_datetime(header).timestamp() - time.time())
+        if (milliseconds := headers.get("retry-after-ms", "")).replace(".", "", 1).isdigit():
+            return float(milliseconds) / 1000
+        is_seconds = text.replace(".", "", 1).isdigit()
+        return float(text) if is_seconds else max(0, parsedate_to_datetime(text).timestamp() - time.time())
     except ValueError:
         return 0

@@ -10,6 +10,7 @@ from distill.teacher.vllm.faults import FaultSettings
 from distill.teacher.vllm.own_server import OwnServer
 
 _TICK_S = 0.1
+_LONGEST_WINDOW_S = 120  # a limit for each minute has cleared by then
 _QUIET_S = 0.5  # a shorter outage is not worth a message
 
 
@@ -22,7 +23,8 @@ class Outages:
 
     @property
     def status(self) -> str:
-        return "; ".join(f"{server.http.url}: {server.cause}" for server in self._servers if server in self._reported)
+        down = [f"{server.http.url}: {server.cause}" for server in self._servers if server in self._reported]
+        return "; ".join(down) or ("a rate limit" if all(s.line.pace.limited_since for s in self._servers) else "")
 
     async def watch(self) -> None:
         while True:
@@ -32,6 +34,7 @@ class Outages:
                 await self._restart_if_down(self._own_server, self._servers[0])
             else:
                 self._wait_out()
+                self._require_a_way_through()
 
     def _drop_those_set_aside(self) -> None:
         for server in [server for server in self._servers if server.is_set_aside]:
@@ -62,3 +65,15 @@ class Outages:
                 log.warning("%s is down (%s). Waiting for it, up to %g s.", server.http.url, server.cause, wait_s)
         if len(self._reported) == len(self._servers) and min(down_s.values()) > wait_s:
             raise TeacherError(f"No server has answered for {wait_s:g} s. {self.status}.")
+
+    def _require_a_way_through(self) -> None:
+        """A rate limit is no outage, but one that lets nothing through is a quota for the day or the month."""
+        paces, wait_s = (
+            [server.line.pace for server in self._servers],
+            max(self._faults.outage_wait_s, _LONGEST_WINDOW_S),
+        )
+        if all(pace.limited_since and monotonic() - pace.limited_since + pace.wait_s > wait_s for pace in paces):
+            raise TeacherError(
+                f"The rate limit of {self._servers[0].http.url} lets nothing through for over {wait_s:g} s "
+                f"({paces[0].cause}). --outage-wait sets how long to wait."
+            )

@@ -105,7 +105,8 @@ class Soundness:
     def _raise(self, record: _ServerRecord, doubt: Doubt) -> Doubt:
         record.streak += 1
         record.doubts.append(doubt)
-        doubt.urgent = doubt.symptom is Symptom.GARBLED or record.is_suspect or record.server.is_set_aside
+        is_grave = doubt.symptom in (Symptom.GARBLED, Symptom.SPACES_LOST)
+        doubt.urgent = is_grave or record.is_suspect or record.server.is_set_aside
         self._end(record, [] if record.server.up else [doubt], None, record.server.cause)
         return doubt
 

@@ -3,11 +3,11 @@
 from collections import deque
 from time import monotonic
 
-from distill.core.errors import TeacherError
+from distill.core.errors import TeacherError, log
 from distill.core.records import AttemptKey
 from distill.core.teacher_settings import TeacherConfig
 from distill.teacher.vllm.http import Http
-from distill.teacher.vllm.probe import ServedModel, served_models
+from distill.teacher.vllm.models import ServedModel, served_models
 
 
 class OtherWeights(TeacherError):
@@ -19,11 +19,26 @@ class Weights:
         self._http = http
         self._teacher = teacher
         self._seen: str | None = None
+        self._versions: list[str] = []
         self._answered: deque[tuple[float, AttemptKey]] = deque()
         self.change: OtherWeights | None = None
 
     def answered(self, attempt: AttemptKey) -> None:
-        self._answered.append((monotonic(), attempt))
+        if not self._http.api.is_hosted:
+            self._answered.append((monotonic(), attempt))
+
+    def named(self, version: str | None) -> None:
+        """A provider moves an alias to a new version when it likes. There is no way back, so the run goes on."""
+        if version and version not in self._versions:
+            if self._versions:
+                log.warning(
+                    "The model has changed in mid-run: %s now answers as %s, and before as %s. Each reply is stored "
+                    "with its version, and the summary counts them.",
+                    self._http.url,
+                    version,
+                    self._versions[-1],
+                )
+            self._versions.append(version)
 
     @property
     def unchecked(self) -> list[AttemptKey]:
