@@ -90,6 +90,7 @@ _SEEING = regex.compile(r"\b(?:I|[Ww]e) (?:can )?(?:also )?(?:see|observe|notice
 # Words of a title or a name, such as "Let Me In" or "World War I".
 _NAMED = regex.compile(
     r"(?<=\w,? )(?!I\b)\p{Lu}[\w']*(?: I\b(?!'))?|(?:^\w+|\bI)(?= (?!I\b)\p{Lu}\p{Ll})|(?<=letter |type )I\b"
+    r"|\bi(?= ?[-+*/%=<>\]);]| in\b)|(?<=[-+*/%=<>\[] ?)i\b"  # a variable in code
 )
 
 

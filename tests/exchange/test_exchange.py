@@ -135,7 +135,7 @@ def test_export_refuses_what_the_trainer_would_misread(run, teacher, out, tmp_pa
     with pytest.raises(UsageError, match="knows only the tokens"):
         distill.export(out, to)
     teacher.model, teacher.script = "another", lambda call: target(detail="🫖🍵☕🥄🧂🥛🍯🍋🫚🧁🍪🥐🍞🧈🥚")
-    run(schema="k5")
+    run(schema="k5", faults={"control_inputs": 0})
     with pytest.raises(UsageError, match="12 of 12 targets would get other ids"):
         distill.export(out, to, variant="semantic-distributed")
     assert distill.validate(out)["audit"]["passed"]

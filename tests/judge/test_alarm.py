@@ -20,7 +20,7 @@ def captions(tmp_path):
 
 
 def test_one_answer_for_all_inputs_sets_it_off(run, cli, teacher, source, out, caplog):
-    teacher.script = lambda call: target()
+    teacher.script = lambda call: target(entity="kettle", relation="on a hob", detail="a dent")  # too short for twins
     run()
     assert ALARM in caplog.text and "6 of 6 sampled targets for inputs of kind image are near-copies" in caplog.text
     assert ALARM in (out / "report.html").read_text()

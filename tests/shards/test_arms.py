@@ -47,7 +47,7 @@ clean = ThoughtCleaner(LABELS, TOKENS, ["[STOP]"]).clean
 def arms(run, teacher, out, tokenizer):
     """All eleven variants, from a teacher that thinks about every input but the first query."""
     teacher.script = lambda call: completion(target(), reasoning=None if "caption 0" in call.text else THINKING)
-    return run(build={"tokenizer": tokenizer, "variants": ALL_VARIANTS})
+    return run(build={"tokenizer": tokenizer, "variants": ALL_VARIANTS}, faults={"control_inputs": 0})
 
 
 def test_each_arm_meets_its_definition_and_is_matched_with_the_six(arms, out, tokenizer):
