@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from distill.core.errors import DiskError, DistillError, TeacherError, UsageError
 
 if TYPE_CHECKING:
-    from distill.api import build, calibrate, compare, import_records, run, status, validate, verify
+    from distill.api import build, calibrate, compare, draw_sample, import_records, label, run, status, validate, verify
     from distill.config import Config
     from distill.exchange.stage import export
     from distill.pipeline import ask, describe, mine, write_report, write_review
@@ -25,8 +25,10 @@ __all__ = [
     "check",
     "compare",
     "describe",
+    "draw_sample",
     "export",
     "import_records",
+    "label",
     "mine",
     "run",
     "status",

@@ -17,9 +17,11 @@ from distill.judge.claims import ClaimsReport, calibrate_judge, verify_claims
 from distill.judge.figures import SupportReport
 from distill.judge.settings import JudgeSettings
 from distill.judge.stage import VerifyRequest, verify_run
+from distill.labels.figures import LabelFigures
 from distill.report.comparison_page import COMPARISON, compare_runs
 from distill.report.comparison_table import Comparison
 from distill.report.run_page import report_run
+from distill.review.labelling import Sheet, draw_sheet, take_labels
 from distill.review.page import REVIEW, review_run
 from distill.shards.describing import described
 from distill.shards.reopen import reopen
@@ -123,8 +125,24 @@ def verify(
 def calibrate(
     claims: str | Path, to: str | Path, *, images: str | Path | None = None, progress: bool = True, **judge: Any
 ) -> ClaimsReport:
-    """Calibrate a judge on labelled claims, and write the calibration to `to`. It names the judge as `verify` does."""
+    """Calibrate a judge on a run's labels or a file of them, into `to`. It names the judge as `verify` does."""
     return calibrate_judge(_path(claims), _path(to), _judge_request(judge, images), progress)
+
+
+@file_errors()
+def draw_sample(
+    *folders: str | Path, sample: int, to: str | Path, sample_seed: int = 0, images: str | Path | None = None
+) -> Sheet:
+    """Write a blind sheet of `sample` units of each run to `to`, and the page for labelling it beside that."""
+    return draw_sheet(_distinct(folders, 1), sample, sample_seed, _path(to), image_root(images))
+
+
+@file_errors()
+def label(
+    *folders: str | Path, labels: str | Path | None = None, images: str | Path | None = None, progress: bool = True
+) -> list[LabelFigures]:
+    """Store the `labels` file, if given. Returns each run's share of false units, as `distill label --json` does."""
+    return take_labels(_distinct(folders, 1), given_path(labels), image_root(images), progress)
 
 
 @file_errors()
@@ -210,9 +228,7 @@ def compare(
 
     The page goes to `to`, by default `compare.html` in the first run's folder.
     """
-    paths = list(map(_path, folders))
-    if len(paths) < 2 or len({path.resolve() for path in paths}) < len(paths):
-        raise UsageError("Give two or more run folders, each once.")
+    paths = _distinct(folders, 2)
     page = _page(to, paths[0] / COMPARISON)
     return compare_runs(list(map(reopen, paths)), page, image_root(images), progress)
 
@@ -223,13 +239,21 @@ def write_review(
     *,
     to: str | Path | None = None,
     limit: int = 1000,
+    edits: str | Path | None = None,
     images: str | Path | None = None,
     progress: bool = True,
 ) -> Path:
     """Write the page for correcting the `limit` least supported pairs, by default `review.html` in the run folder."""
     page = _page(to, _path(folder) / REVIEW)
-    review_run(reopen(_path(folder)), page, limit, image_root(images), progress)
+    review_run(reopen(_path(folder)), page, limit, given_path(edits), image_root(images), progress)
     return page
+
+
+def _distinct(folders: Sequence[str | Path], least: int) -> list[Path]:
+    paths = list(map(_path, folders))
+    if len(paths) < least or len({path.resolve() for path in paths}) < len(paths):
+        raise UsageError(f"Give {'two' if least > 1 else 'one'} or more run folders, each once.")
+    return paths
 
 
 def _page(to: str | Path | None, default: Path) -> Path:

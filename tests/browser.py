@@ -11,10 +11,13 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
+from samples import wait_for
+
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 FLAGS = """--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --hide-scrollbars
 --disable-component-update --disable-sync --disable-dev-shm-usage --remote-debugging-pipe""".split()
 FLAGS.append("--host-resolver-rules=MAP * ~NOTFOUND")  # or it looks up its maker's hosts at every start
+CODES = {"Tab": 9, "Enter": 13, "Escape": 27, "End": 35}
 
 
 class Browser:
@@ -62,9 +65,21 @@ class Browser:
         }}""")
 
     def press(self, *keys):
-        for key in keys:
-            self.call("Input.dispatchKeyEvent", type="keyDown", key=key, **({"text": key} if len(key) == 1 else {}))
-            self.call("Input.dispatchKeyEvent", type="keyUp", key=key)
+        """Such as "a", "Enter" and "Control+Enter"."""
+        for name in keys:
+            key = name.removeprefix("Control+")
+            event = {"key": key, "modifiers": 2 * (key != name), "windowsVirtualKeyCode": CODES.get(key, 0)}
+            text = {"text": key} if len(key) == 1 else {"text": "\r"} if name == "Enter" else {}
+            self.call("Input.dispatchKeyEvent", type="keyDown", **event, **text)
+            self.call("Input.dispatchKeyEvent", type="keyUp", **event)
+
+    def download(self, key, path):
+        """Press the key that saves this file."""
+        path.unlink(missing_ok=True)
+        self.call("Page.setDownloadBehavior", behavior="allow", downloadPath=str(path.parent))
+        self.press(key)
+        wait_for(path.exists)
+        return path
 
     def requests(self):
         urls = (event["request"]["url"] for event in self._seen("Network.requestWillBeSent"))

@@ -15,9 +15,6 @@ from distill.store.rivals import Rivals, support_by
 
 REVISION_RUNGS = range(FIRST_REVISION, FIRST_REVISION + 2)
 
-# SmolVLM believes what it has written about an image: nearly all of its false units score over 0.5.
-_WHEN_JUDGING_ITSELF = 0.97
-
 _WHOLE_NOTE = (
     "A check doubts these lines of your last answer:\n{lines}\n"
     "Look at the input again, and write the whole answer anew. Keep what the input bears out, and be specific. "
@@ -57,20 +54,16 @@ class RevisionPolicy:
         rivals, support_of = Rivals(history, first, checker, text), support_by(self.judge, kind, raw_scores)
         if claims := [claim for claim in rivals.claims() if claim not in raw_scores]:
             return Unscored(claims)
+        least = THRESHOLD if self.revise_under is None else self.revise_under
         for rung in REVISION_RUNGS:
             best = rivals.best(support_of, max_rung=rung - 1)
             supports = ((unit, support_of(claim)) for unit, claim in enumerate(best.units) if claim)
-            doubted = [unit for unit, support in supports if (support or 0) < self._least_support(kind)]
+            doubted = [unit for unit, support in supports if (support or 0) < least]
             notes = _notes(doubted, best.units, checker.schema.labels, kind, by_unit=None not in best.replies)
             stored = history.attempts.get((first.attempt[0], rung), {})
             if lacking := {unit: note for unit, note in notes.items() if unit not in stored}:
                 return Revision(first.attempt[0], rung, lacking, best.replies)
         return None
-
-    def _least_support(self, kind: str) -> float:
-        if self.revise_under is not None:
-            return self.revise_under
-        return _WHEN_JUDGING_ITSELF if self.judges_itself and self.judge.embedded and kind != "text" else THRESHOLD
 
 
 def _notes(

@@ -1,4 +1,4 @@
-"""What defines a judge, the model that scores how well an input bears out a claim. A run records it in its manifest."""
+"""What defines a judge, the model that scores how well an input bears out a claim."""
 
 import math
 
@@ -34,6 +34,8 @@ class JudgeRecord(FrozenModel):
     embedded: bool = False
     scales: dict[str, Scale] = {}
     """Its calibration, by kind of input."""
+    items: dict[str, tuple[str, ...]] = {}
+    """By kind, some items of the label sheet that it was calibrated on. They tell whose evidence that was."""
 
     @property
     def name(self) -> str:

@@ -49,9 +49,11 @@ def short_share(hits: int | None, total: int) -> Figure:
     return Figure(percent(hits, total), numbers, f"{100 * low:.1f}–{100 * high:.1f}")
 
 
-def rate_text(hits: int, total: int) -> str:
+def rate_text(hits: int | None, total: int) -> str:
     """For a terminal."""
-    return "{} ({:.1%} to {:.1%})".format(percent(hits, total), *wilson(hits, total)) if total else NO_FIGURE.text
+    if hits is None or not total:
+        return NO_FIGURE.text
+    return "{} ({:.1%} to {:.1%})".format(percent(hits, total), *wilson(hits, total))
 
 
 def estimated(figure: Mapping[str, Any] | None, form: str = "z.3f", scale: int = 1, key: str = "value") -> Figure:

@@ -14,6 +14,7 @@ BUNDLED = Path(__file__).parent / "embedded/calibration.json"
 LEAST_OF_EACH = 20  # true claims, and false ones, of a kind of input
 
 _FLAGGED = 0.05
+_LEAST_FOR_A_SLOPE = 5  # false claims
 
 
 class CalibrationFile(FrozenModel):
@@ -32,7 +33,8 @@ def calibrated(judge: JudgeRecord, path: Path | None) -> JudgeRecord:
     bundled, given = read_calibration(BUNDLED), read_calibration(path) if path else judge
     if given.id != judge.id:
         raise UsageError(f"{path} calibrates another judge ({given.name}), or another version of it. Calibrate again.")
-    return judge.model_copy(update={"scales": (bundled.scales if bundled.id == judge.id else {}) | given.scales})
+    scales = (bundled.scales if bundled.id == judge.id else {}) | given.scales
+    return judge.model_copy(update={"scales": scales, "items": given.items})
 
 
 def fit_scale(true: Sequence[float], false: Sequence[float]) -> Scale:
@@ -40,6 +42,8 @@ def fit_scale(true: Sequence[float], false: Sequence[float]) -> Scale:
     threshold = float(np.quantile(true, _FLAGGED, method="lower")) - 1e-6  # so that ties with it are not flagged
     scores = np.array([*true, *false]) - threshold
     spread = float(scores.std()) or 1.0
+    if len(false) < _LEAST_FOR_A_SLOPE:  # a strong teacher's sample may hold none
+        return Scale(threshold=round(threshold, 7), slope=round(1 / spread, 7))
     features = np.stack([scores / spread, np.ones(len(scores))], axis=1)
     labels, weights = np.arange(len(scores)) < len(true), np.zeros(2)
     for _ in range(25):  # Newton's method. The penalty keeps the slope finite where the claims separate perfectly.
@@ -47,7 +51,9 @@ def fit_scale(true: Sequence[float], false: Sequence[float]) -> Scale:
         curvature = features.T * (chance * (1 - chance)) @ features + np.eye(2)
         weights -= np.linalg.solve(curvature, features.T @ (chance - labels) + weights)
     if not weights[0] > 0:
-        raise UsageError("The judge scores the false claims no lower than the true ones. Are the labels swapped?")
+        raise UsageError(
+            "The judge scores the false claims no lower than the true ones. Are the labels swapped? Or try another."
+        )
     return Scale(threshold=round(threshold, 7), slope=round(float(weights[0]) / spread, 7))
 
 

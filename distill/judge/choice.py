@@ -9,12 +9,14 @@ from distill.core.ids import digest
 from distill.core.judge_settings import JudgeRecord
 from distill.core.teacher_settings import TeacherConfig
 from distill.judge.calibration import calibrated, read_calibration
+from distill.judge.checking import require_checked
 from distill.judge.embedded.judge import DEFAULT_MODEL, EmbeddedJudge, embedded_record
 from distill.judge.interface import Judge
 from distill.judge.served import QUESTIONS, ServedJudge
 from distill.judge.settings import JudgeSettings
 from distill.runtime.event_loop import run_to_end
 from distill.store.finished import Scoring
+from distill.store.run import Run
 from distill.teacher.choice import TeacherChoice
 from distill.teacher.interface import Ledger
 from distill.teacher.vllm.client import VllmTeacher
@@ -41,6 +43,14 @@ def check_judge(settings: JudgeSettings) -> None:
         raise UsageError("The embedded judge needs PyTorch: install the extra `local`, or `pip install torch`.")
 
 
+def check_reviser(settings: JudgeSettings, run: Run | None) -> None:
+    """The same for `run --verify`, whose judge decides which evidence is kept."""
+    check_judge(settings)
+    if not settings.endpoints:
+        judge = choose_judge(settings, FaultSettings(), False, run.notes if run else {}).record
+        require_checked(judge, run, "--verify")
+
+
 def choose_judge(
     settings: JudgeSettings, faults: FaultSettings, with_images: bool, notes: Mapping[str, object] = {}
 ) -> ChosenJudge:
@@ -57,7 +67,8 @@ def choose_judge(
         return ChosenJudge(scaled(embedded_record(model)), lambda _: EmbeddedJudge(model))
     served = run_to_end(discover(settings.endpoints, choice, faults, None))
     weights = served.same_as or served.weights or served.model
-    record = JudgeRecord(id=digest("served judge", weights, QUESTIONS), model=weights)
+    reading = ["boxed"] if served.thinking == "tagged" else []  # a score that was read at another place is not reused
+    record = JudgeRecord(id=digest("served judge", weights, QUESTIONS, *reading), model=weights)
 
     def open_judge(ledger: Ledger) -> Judge:
         client = VllmTeacher(settings.endpoints, served, faults, settings.concurrency, with_images, None, ledger)
@@ -73,7 +84,7 @@ def say_what_limits(judge: JudgeRecord, teacher: TeacherConfig | None, language:
             "so the support will look better than it is.",
             judge.model,
         )
-    if not judge.scales:
+    if not judge.scales and not judge.embedded:
         log.info("This judge is not calibrated, so 0.5 may flag many true units or few. See `distill calibrate`.")
     if judge.embedded and language != "en":
         log.warning("The embedded judge reads English only, and this run's evidence is in another language.")

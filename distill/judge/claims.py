@@ -8,29 +8,25 @@ import orjson
 from pybase64 import b64encode
 from tqdm import tqdm
 
-from distill.core.errors import UsageError
+from distill.core.errors import UsageError, log
 from distill.core.files import replacing, write_json
 from distill.core.judge_settings import THRESHOLD, JudgeRecord
 from distill.core.settings import FrozenModel
-from distill.judge.calibration import LEAST_OF_EACH, CalibrationFile, auc, fit_scale
+from distill.judge.calibration import LEAST_OF_EACH, CalibrationFile, fit_scale
+from distill.judge.checking import Measurement
 from distill.judge.choice import choose_judge, say_what_limits
 from distill.judge.claims_file import Claim, jpeg_of, read_claims
 from distill.judge.interface import Subject
 from distill.judge.scorer import Task, score_all
-from distill.judge.stage import VerifyRequest
+from distill.judge.stage import VerifyRequest, score_subjects
+from distill.labels.counting import counted_labels
+from distill.labels.population import Population
 from distill.runtime.event_loop import run_to_end
-from distill.store.folder import require_outside_runs
+from distill.store.folder import SCORES, require_outside_runs
+from distill.store.opening import open_run
 from distill.store.scores import Scores
 
-
-class Measurement(FrozenModel):
-    """How well a judge tells the true claims about one kind of input from the false ones."""
-
-    true_claims: int
-    false_claims: int
-    auc: float
-    true_flagged: float
-    false_flagged: float
+_NOTED_ITEMS = 30
 
 
 class ClaimsReport(FrozenModel):
@@ -40,7 +36,7 @@ class ClaimsReport(FrozenModel):
     unscored: int
     new_scores: int
     kinds: dict[str, Measurement]
-    """For the kinds that have claims of both labels."""
+    """For the kinds that have labelled claims."""
 
 
 def verify_claims(path: Path, to: Path, request: VerifyRequest, visible: bool) -> ClaimsReport:
@@ -55,19 +51,56 @@ def verify_claims(path: Path, to: Path, request: VerifyRequest, visible: bool) -
 
 
 def calibrate_judge(path: Path, to: Path, request: VerifyRequest, visible: bool) -> ClaimsReport:
+    """On a file of labelled claims, or on the randomly drawn labels of a run."""
     _require_own_file(to, path)
-    claims = read_claims(path, request.images, labelled=True)
-    for kind, (true, false) in _by_label(claims, [0.0] * len(claims)).items():
-        if min(len(true), len(false)) < LEAST_OF_EACH:
-            raise UsageError(
-                f"{path} has {len(true)} true and {len(false)} false claims about inputs of kind {kind}. "
-                f"A calibration needs at least {LEAST_OF_EACH} of each; add some, or leave that kind out."
-            )
-    judge, raw_scores, new = _score(claims, to, request, visible)
-    scales = {kind: fit_scale(*scores) for kind, scores in _by_label(claims, raw_scores).items() if all(scores)}
-    judge = judge.model_copy(update={"scales": scales})
+    claims = _labelled_units(path) if path.is_dir() else read_claims(path, request.images, labelled=True)
+    claims = _enough_of_their_kind([claim for claim in claims if claim.label is not None], path)
+    judge, raw_scores, new = (
+        _score_in_run(path, claims, request, visible) if path.is_dir() else _score(claims, to, request, visible)
+    )
+    scales = {kind: fit_scale(*scores) for kind, scores in _by_label(claims, raw_scores).items() if scores[0]}
+    items = {kind: sorted({claim.item for claim in claims if claim.kind == kind and claim.item}) for kind in scales}
+    items = {kind: each[:_NOTED_ITEMS] for kind, each in items.items() if each}
+    judge = JudgeRecord.model_validate(dict(judge) | {"scales": scales, "items": items})
     write_json(to, CalibrationFile(judge=judge).model_dump())
     return _report(claims, raw_scores, judge, new)
+
+
+def _labelled_units(folder: Path) -> list[Claim]:
+    units = counted_labels(Population.of(open_run(folder))).units
+    return [
+        Claim(unit.drawn.claim, unit.drawn.subject, unit.drawn.kind, "", None, unit.is_true, unit.drawn.item)
+        for unit in units
+    ]
+
+
+def _enough_of_their_kind(claims: Sequence[Claim], path: Path) -> list[Claim]:
+    """A random sample needs no false claims, which a strong teacher seldom makes, and may be short of a rare kind."""
+    is_sample, short = all(claim.item for claim in claims), {}
+    for kind, (true, false) in _by_label(claims, [0.0] * len(claims)).items():
+        if len(true) < LEAST_OF_EACH or (len(false) < LEAST_OF_EACH and not is_sample):
+            short[kind] = f"{path} has {len(true)} true and {len(false)} false claims about inputs of kind {kind}."
+    enough = [claim for claim in claims if claim.kind not in short]
+    if short and not is_sample:
+        raise UsageError(
+            f"{next(iter(short.values()))} A calibration needs at least {LEAST_OF_EACH} of each; add some, "
+            "or leave that kind out."
+        )
+    problem = " ".join(short.values()) or f"{path} has no labels that count."
+    problem += f" A calibration needs {LEAST_OF_EACH} true ones of a kind: label a larger sample with `distill label`."
+    if not enough:
+        raise UsageError(problem)
+    if short:
+        log.warning("%s", problem)
+    return enough
+
+
+def _score_in_run(
+    folder: Path, claims: Sequence[Claim], request: VerifyRequest, visible: bool
+) -> tuple[JudgeRecord, list[float | None], int]:
+    judge, new = score_subjects(folder, {claim.subject for claim in claims}, request, visible)
+    with Scores(folder / SCORES, judge.id) as stored:
+        return judge, [stored.of(claim.subject).get(claim.claim) for claim in claims], new
 
 
 def _require_own_file(to: Path, claims: Path) -> None:
@@ -115,20 +148,8 @@ def _by_label(claims: Sequence[Claim], scores: Sequence[float | None]) -> dict[s
 
 
 def _report(claims: Sequence[Claim], raw_scores: Sequence[float | None], judge: JudgeRecord, new: int) -> ClaimsReport:
-    def flagged(supports: Sequence[float | None]) -> int:
-        return sum(support is not None and support < THRESHOLD for support in supports)
-
     supports = _supports(claims, raw_scores, judge)
-    kinds = {
-        kind: Measurement(
-            true_claims=len(true),
-            false_claims=len(false),
-            auc=round(auc(true, false), 4),
-            true_flagged=round(flagged(true) / len(true), 4),
-            false_flagged=round(flagged(false) / len(false), 4),
-        )
-        for kind, (true, false) in _by_label(claims, supports).items()
-        if true and false
-    }
-    counts = {"claims": len(claims), "unsupported": flagged(supports), "unscored": supports.count(None)}
+    kinds = {kind: Measurement.of(*both) for kind, both in _by_label(claims, supports).items()}
+    flagged = sum(support is not None and support < THRESHOLD for support in supports)
+    counts = {"claims": len(claims), "unsupported": flagged, "unscored": supports.count(None)}
     return ClaimsReport(judge=judge.name, new_scores=new, kinds=kinds, **counts)

@@ -1,5 +1,6 @@
 """Reading a file of claims. All of it is checked, its images too, before a judge is paid."""
 
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,13 +11,13 @@ from distill.core.ids import digest_bytes, subject_id
 from distill.core.records import KINDS
 from distill.images.fitting import ImageFault
 from distill.images.folder import ImageFolder
+from distill.labels.labels_file import label_value
 from distill.sources.inputs import MAX_TEXT_CHARACTERS
 from distill.sources.tables.values import plain_name
 
 MAX_CLAIM_CHARACTERS = 2000
 
-_FIELDS = ("claim", "image", "text", "kind", "label")
-_LABELS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_FIELDS = ("claim", "image", "text", "kind", "label", "item", "unit", "by")
 
 
 class Claim(NamedTuple):
@@ -26,26 +27,28 @@ class Claim(NamedTuple):
     text: str
     image: Path | None
     label: bool | None
+    item: str = ""
+    """If it is from a label sheet."""
 
 
 def read_claims(path: Path, image_root: Path | None, labelled: bool) -> list[Claim]:
-    """With `labelled`, every claim must say whether it is true."""
+    """With `labelled`, every claim must have a label, though that may be "cannot tell"."""
     image_digest = cache(lambda image: digest_bytes(jpeg_of(image)))
     claims, unused = [], set[str]()
     for line, record in json_lines(path):
         try:
             if not isinstance(record, dict):
                 raise ValueError('expected an object such as {"claim": "a red bus", "image": "bus.jpg"}')
-            fields = {plain_name(name): value for name, value in record.items() if value not in (None, "")}
+            given = {plain_name(name): value for name, value in record.items()}
+            fields = {name: value for name, value in given.items() if value not in (None, "")}
             unused |= fields.keys() - _FIELDS
             claim, text, name = (_text(fields, name) for name in ("claim", "text", "image"))
             if not claim or not (text or name):
                 raise ValueError('it needs a "claim", and an "image" or a "text" or both')
             image = (image_root or path.parent) / Path(name.replace("\\", "/")).expanduser() if name else None
-            kind, label = _kind(fields, bool(text), bool(image)), _label(fields, labelled)
-            claims.append(
-                Claim(claim, subject_id(kind, text, image_digest(image) if image else None), kind, text, image, label)
-            )
+            kind, label = _kind(fields, bool(text), bool(image)), _label(given, labelled)
+            subject = subject_id(kind, text, image_digest(image) if image else None)
+            claims.append(Claim(claim, subject, kind, text, image, label, str(fields.get("item", ""))))
         except ImageFault as fault:
             raise UsageError(f"{path}, line {line}: {fault.reason.replace('_', ' ')} {image} ({fault}).") from None
         except ValueError as error:
@@ -79,7 +82,6 @@ def _kind(fields: dict[str, Any], has_text: bool, has_image: bool) -> str:
 
 
 def _label(fields: dict[str, Any], needed: bool) -> bool | None:
-    label = _LABELS.get(str(fields.get("label")).strip().lower())
-    if label is None and needed:
-        raise ValueError('"label" must be true or false')
-    return label
+    with suppress(*() if needed else (ValueError,)):
+        return label_value(fields)
+    return None

@@ -1,21 +1,24 @@
 """Support summed up over inputs: by unit, by kind of input, and by subset."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from distill.core.judge_settings import THRESHOLD, JudgeRecord
 from distill.core.settings import FrozenModel
 from distill.core.shares import wilson
-from distill.core.teacher_settings import TeacherConfig
-from distill.store.run import ResolvedInput
+from distill.judge.checking import Measurement, measured, why_no_rates
+from distill.labels.counting import Counted
+from distill.store.run import ResolvedInput, Run
 
 
 class SupportRate(FrozenModel):
+    """The judge's opinion, and no rate of false units. All but the count are None where the report says `withheld`."""
+
     scored: int
-    unsupported: int
+    unsupported: int | None
     unsupported_rate: float | None
-    interval: tuple[float, float]
+    interval: tuple[float, float] | None
     """Of that rate, at 95%."""
     mean_support: float | None
 
@@ -31,6 +34,10 @@ class SupportReport(FrozenModel):
     """By label. Empty units are not scored."""
     kinds: dict[str, SupportRate]
     subsets: dict[str, SupportRate]
+    withheld: str | None
+    """Why the scores are not summed up."""
+    on_labels: dict[str, Measurement]
+    """How the judge does on the run's randomly drawn labels: under "all", and by kind."""
     new_scores: int | None = None
     """The claims that this command has paid for."""
 
@@ -46,8 +53,10 @@ class _Tally:
         self.unsupported += support < THRESHOLD
         self.total += support
 
-    def rate(self) -> SupportRate:
+    def rate(self, withheld: bool) -> SupportRate:
         scored = self.scored
+        if withheld:
+            return SupportRate(scored=scored, unsupported=None, unsupported_rate=None, interval=None, mean_support=None)
         return SupportRate(
             scored=scored,
             unsupported=self.unsupported,
@@ -58,9 +67,9 @@ class _Tally:
 
 
 class SupportFigures:
-    def __init__(self, labels: Sequence[str]) -> None:
-        self._inputs, self._unscored = _Tally(), 0
-        self._units = {label: _Tally() for label in labels}
+    def __init__(self, run: Run) -> None:
+        self._run, self._inputs, self._unscored = run, _Tally(), 0
+        self._units = {label: _Tally() for label in run.manifest.unit_schema.labels}
         self._kinds: defaultdict[str, _Tally] = defaultdict(_Tally)
         self._subsets: defaultdict[str, _Tally] = defaultdict(_Tally)
 
@@ -75,18 +84,21 @@ class SupportFigures:
             if of_unit is not None:
                 tally.add(of_unit)
 
-    def report(self, judge: JudgeRecord, teacher: TeacherConfig | None) -> SupportReport:
+    def report(self, judge: JudgeRecord, counted: Counted) -> SupportReport:
+        withheld = why_no_rates(self._run, self._kinds)
+
+        def rates(tallies: Mapping[str, _Tally]) -> dict[str, SupportRate]:
+            return {name: tally.rate(bool(withheld)) for name, tally in tallies.items()}
+
         return SupportReport(
             judge=judge.name,
             calibrated=self._kinds.keys() <= judge.scales.keys(),
-            judge_is_teacher=judge.is_model_of(teacher),
-            inputs=self._inputs.rate(),
+            judge_is_teacher=judge.is_model_of(self._run.manifest.teacher),
+            inputs=self._inputs.rate(bool(withheld)),
             unscored_inputs=self._unscored,
-            units=_rates(self._units),
-            kinds=_rates(self._kinds),
-            subsets=_rates(self._subsets),
+            units=rates(self._units),
+            kinds=rates(self._kinds),
+            subsets=rates(self._subsets),
+            withheld=withheld,
+            on_labels=measured(self._run, counted),
         )
-
-
-def _rates(tallies: Mapping[str, _Tally]) -> dict[str, SupportRate]:
-    return {name: tally.rate() for name, tally in tallies.items()}

@@ -1,9 +1,12 @@
 """The served judge: one yes-or-no question for each claim, sent through the teacher's client."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from io import BytesIO
 
 import regex
+from PIL import Image
+from pybase64 import b64encode
 
 from distill.core.errors import TeacherError
 from distill.core.records import AttemptKey, Reply
@@ -34,7 +37,7 @@ QUESTIONS = {
     ),
 }
 
-_LEAST_MASS = 1e-3  # of yes and no together. Under it, the model is doing something other than answering.
+_LEAST_MASS = 0.1  # of yes and no together. Under it, the model is doing something other than answering.
 _YES_OR_NO = regex.compile(r"\b(?:yes|no)\b", regex.IGNORECASE)
 _UNUSED_SAMPLING = Sampling()
 
@@ -44,6 +47,8 @@ class ServedJudge:
         self._id = judge_id
         self._client = client
         self.work_in_background, self.close = client.work_in_background, client.close
+        for subject in _controls():
+            client.learn(Trial([_request(subject, "something grey")], _all_say_yes_or_no), proven=False)
 
     @property
     def capacity(self) -> int:
@@ -52,7 +57,6 @@ class ServedJudge:
     async def score(self, subject: Subject, claims: Sequence[str], keep: Keep) -> None:
         key = AttemptKey(self._id, subject.id, 0, 0)
         trial = Trial([_request(subject, claim) for claim in claims], _all_say_yes_or_no)
-        self._client.learn(trial, proven=False)
 
         async def ask(index: int, after: Answer | None = None) -> Answer:
             answer = await self._client.ask(key, trial.requests[index], after)
@@ -86,10 +90,18 @@ def log_odds(first_tokens: Sequence[tuple[str, float]]) -> float | None:
     return math.log((yes or unlisted) / (no or unlisted))
 
 
+def _controls() -> Iterator[Subject]:
+    """For a judge that has answered nothing yet. An input of the run may be just the one that it refuses."""
+    Image.new("RGB", (224, 224), "grey").save(jpeg := BytesIO(), "JPEG")
+    yield Subject("", "image", "", b64encode(jpeg.getvalue()))
+    yield Subject("", "text", "A grey wall.", None)
+
+
 def _request(subject: Subject, claim: str) -> Request:
     question = QUESTIONS[subject.kind].format(text=subject.text, claim=claim)
     return Request("", escape_tokens(question, ()), subject.jpeg_base64, _UNUSED_SAMPLING, seed=0, logprobs=True)
 
 
 def _all_say_yes_or_no(replies: Sequence[Reply]) -> bool:
-    return all(_YES_OR_NO.search(reply.answer) for reply in replies)
+    """A server may report the word after a closed thought as thinking."""
+    return all(_YES_OR_NO.search(reply.answer or reply.thinking) for reply in replies)

@@ -1,8 +1,9 @@
 """`verify DIR`: score each unit of a run that has no score yet, and sum up the scores."""
 
 import heapq
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Set
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Never
 
@@ -12,15 +13,18 @@ from tqdm import tqdm
 from distill.core.errors import UsageError, log
 from distill.core.files import allow_many_files
 from distill.core.ids import digest
+from distill.core.judge_settings import JudgeRecord
 from distill.core.records import Input, Pair
 from distill.core.teacher_settings import ImageSettings
 from distill.images.fitting import ImageFault
 from distill.images.folder import ImageFolder
-from distill.judge.choice import choose_judge, say_what_limits
+from distill.judge.choice import ChosenJudge, choose_judge, say_what_limits
 from distill.judge.figures import SupportFigures, SupportReport
 from distill.judge.interface import Subject
 from distill.judge.scorer import Task, score_all
 from distill.judge.settings import JudgeSettings
+from distill.labels.counting import counted_labels
+from distill.labels.population import Population
 from distill.runtime.event_loop import run_to_end
 from distill.runtime.scratch import IdCounter
 from distill.sources.texts import shown_text
@@ -46,37 +50,58 @@ class VerifyRequest:
 
 
 def verify_run(folder: Path, request: VerifyRequest, visible: bool) -> SupportReport:
+    """Inputs that have labels are scored beside a sample, so that the labels can check the judge."""
     run, store = open_to_write(folder), folder / SCORES
-    manifest, is_whole = run.manifest, not request.limit and request.partition == WHOLE
-    allow_many_files()
-    with locked(folder, "verify", request.partition):
-        chosen = choose_judge(request.judge, request.faults, any(map(_has_an_image, run.listed())), run.notes)
+    is_whole, counted = not request.limit and request.partition == WHOLE, counted_labels(Population.of(run))
+    with _judging(run, request) as chosen:
         judge = chosen.record
-        say_what_limits(judge, manifest.teacher, run.spec.checks.language)
-        if not is_held(folder, "run"):  # a preview that is at work holds that lock
-            adopt_from_preview(folder, SCORES)
+        say_what_limits(judge, run.manifest.teacher, run.spec.checks.language)
         in_force = (each for each in (run.spec.support, run.spec.revision) if each and each.judge.id == judge.id)
-        if (
-            damaged := [each for each in in_force if Scores(store, judge.id, only=each.scores).damaged]
-        ) and not is_whole:
+        damaged = [each for each in in_force if Scores(store, judge.id, only=each.scores).damaged]
+        if damaged and not is_whole:
             raise UsageError(f"Scores in {store} are damaged. Make up for them first, without --limit or --partition.")
-        selection = _Selection(run, request)
-        reader = _TaskReader(run, selection, request.images, Scores(store, judge.id))
-        with tqdm(desc="scoring", total=selection.size, unit="input", disable=None if visible else True) as bar:
-            new = run_to_end(score_all(reader.tasks(bar), chosen, store, request.partition.label, bar))
-            bar.total = bar.n
+        selection = _Selection(run, request, {unit.drawn.subject for unit in counted.units})
+        new = _score(run, chosen, selection, request, visible)
         scores = dict(Scores(store, judge.id).counts)
-        reader.say_what_was_unreadable(is_error=not scores)
         if (revision := run.spec.revision) and revision in damaged:
             write_note(folder, revision.model_copy(update={"scores": scores, "whole": False}))
         write_note(folder, Scoring(judge=judge, whole=is_whole, scores=scores))
-    figures = SupportFigures(manifest.unit_schema.labels)
-    for subset, side in selection.inputs(open_run(folder)):
+    figures = SupportFigures(run := open_run(folder))
+    for subset, side in selection.inputs(run):
         figures.add(subset, side)
-    return figures.report(judge, manifest.teacher).model_copy(update={"new_scores": new})
+    return figures.report(judge, counted).model_copy(update={"new_scores": new})
 
 
-def sample_order(subject: str, seed: int = 0) -> str:
+def score_subjects(folder: Path, subjects: Set[str], request: VerifyRequest, visible: bool) -> tuple[JudgeRecord, int]:
+    """The judge, and the number of new scores. They are stored, but no build learns of them."""
+    run = open_to_write(folder)
+    with _judging(run, request) as chosen:
+        return chosen.record, _score(
+            run, chosen, _Selection(run, replace(request, limit=0), subjects), request, visible
+        )
+
+
+@contextmanager
+def _judging(run: Run, request: VerifyRequest) -> Iterator[ChosenJudge]:
+    allow_many_files()
+    with locked(run.folder, "verify", request.partition):
+        chosen = choose_judge(request.judge, request.faults, any(map(_has_an_image, run.listed())), run.notes)
+        if not is_held(run.folder, "run"):  # a preview that is at work holds that lock
+            adopt_from_preview(run.folder, SCORES)
+        yield chosen
+
+
+def _score(run: Run, chosen: ChosenJudge, selection: "_Selection", request: VerifyRequest, visible: bool) -> int:
+    store = run.folder / SCORES
+    reader = _TaskReader(run, selection, request.images, Scores(store, chosen.record.id))
+    with tqdm(desc="scoring", total=selection.size, unit="input", disable=None if visible else True) as bar:
+        new = run_to_end(score_all(reader.tasks(bar), chosen, store, request.partition.label, bar))
+        bar.total = bar.n
+    reader.say_what_was_unreadable(is_error=not new and not reader.stored.counts)
+    return new
+
+
+def _sample_order(subject: str, seed: int = 0) -> str:
     """A sample takes the subjects that come first in this order, so two runs of one source get the same sample."""
     return digest("judged sample", seed, subject)
 
@@ -84,17 +109,17 @@ def sample_order(subject: str, seed: int = 0) -> str:
 class _Selection:
     """The inputs that this command is about: those that have evidence, and lie in the sample and the partition."""
 
-    def __init__(self, run: Run, request: VerifyRequest) -> None:
-        self._seed, self._partition = request.sample_seed, request.partition
+    def __init__(self, run: Run, request: VerifyRequest, besides: Set[str]) -> None:
+        self._seed, self._partition, self._besides = request.sample_seed, request.partition, besides
         self._last: str | None = None
         """In the order of the sample."""
         self._pairs: set[str] | None = None
         self.size = 2 * run.size // request.partition.of
-        if request.limit:
+        if request.limit is not None:
             seen = IdCounter()
             orders = (self._order(side) for pair, _ in run.listed() for side in _asked_sides(pair))
             first = heapq.nsmallest(request.limit, (order for order in orders if not seen.add(order)))
-            self._last, self.size = max(first, default=""), len(first) // request.partition.of
+            self._last, self.size = max(first, default=""), (len(first) + len(besides)) // request.partition.of
             self._pairs = {pair.id for pair, _ in run.listed() if any(map(self._takes, _asked_sides(pair)))}
 
     def inputs(self, run: Run) -> Iterator[tuple[str, ResolvedInput]]:
@@ -107,12 +132,12 @@ class _Selection:
                     yield resolved.pair.subset, side
 
     def _takes(self, side: Input) -> bool:
-        if self._last is not None and self._order(side) > self._last:
+        if self._last is not None and self._order(side) > self._last and subject_of(side) not in self._besides:
             return False
         return self._partition.of == 1 or self._partition.owns(subject_of(side))
 
     def _order(self, side: Input) -> str:
-        return sample_order(subject_of(side), self._seed)
+        return _sample_order(subject_of(side), self._seed)
 
 
 @dataclass

@@ -1,6 +1,5 @@
 """Support scores, for a person at a terminal."""
 
-from distill.core.shares import percent
 from distill.core.tables import estimated, formatted, labelled, rate_text
 from distill.judge.claims import ClaimsReport
 from distill.judge.figures import SupportReport
@@ -24,9 +23,17 @@ def support_text(report: SupportReport) -> str:
         ("judge", f"{report.judge}; {report.new_scores:,} new scores"),
         ("unscored", report.unscored_inputs and f"{report.unscored_inputs:,} inputs"),
     ]
-    table = formatted([("", "scored", "unsupported (95% interval)", "mean support"), *rows])
-    note = "A unit is unsupported under 0.5, and an input is as well supported as its weakest unit."
-    return f"{labelled(lines)}\n\n{table}\n{note}"
+    if report.withheld:
+        lines.append(("scored", f"{report.inputs.scored:,} inputs. The scores order the review, and give no rate."))
+        opinion = report.withheld
+    else:
+        notes = ["A unit is unsupported under 0.5, and an input is as well supported as its weakest unit."]
+        notes += ["This is the judge's opinion, and no rate of false units."]
+        opinion = formatted([("", "scored", "unsupported (95% interval)", "mean support"), *rows], notes=notes)
+    checked = labelled((name, found.text()) for name, found in report.on_labels.items())
+    checked = checked and f"The judge, on the units of this run that have labels:\n{checked}"
+    unchecked = "No labels have checked this judge on this run. `distill label` draws a sample to label."
+    return "\n\n".join([labelled(lines), opinion, checked or unchecked])
 
 
 def claims_text(report: ClaimsReport) -> str:
@@ -35,9 +42,4 @@ def claims_text(report: ClaimsReport) -> str:
         f"judge      {report.judge}; {report.new_scores:,} new scores",
         f"claims     {report.claims:,}, of which {report.unsupported:,} unsupported{unscored}",
     ]
-    for kind, found in report.kinds.items():
-        lines.append(
-            f"{kind:10} AUC {found.auc:.3f}; 0.5 flags {percent(found.true_flagged)} of {found.true_claims:,} true "
-            f"claims and {percent(found.false_flagged)} of {found.false_claims:,} false ones"
-        )
-    return "\n".join(lines)
+    return "\n".join([*lines, *(f"{kind:10} {found.text()}" for kind, found in report.kinds.items())])

@@ -7,14 +7,15 @@ from typing import Any, NamedTuple
 
 from distill.core.errors import UsageError
 from distill.core.records import Pair
-from distill.report.comparison_table import Comparison, comparison_rows
+from distill.labels.population import teachers_own
+from distill.report.comparison_table import Comparison, comparison_rows, label_notes
 from distill.report.differences import differences, prompt_changes
 from distill.report.figures import Figures, axis_end, subset_groups
 from distill.report.gallery import GALLERY_PAIRS, pictures, stratum_size
 from distill.report.html import write_page
 from distill.report.recall import Recall
 from distill.report.samples import StratifiedSample
-from distill.report.verdict import ScoredInputs, verdict
+from distill.report.verdict import Contender, verdict
 from distill.runtime.scratch import IdCounter
 from distill.shards.matching import listed_by_all
 from distill.shards.origin import origin_of
@@ -32,7 +33,7 @@ class _RunView(NamedTuple):
 
     figures: Figures
     recall: Recall
-    scored: ScoredInputs
+    contender: Contender
     shown: dict[str, ResolvedPair]
 
 
@@ -40,20 +41,18 @@ def compare_runs(runs: Sequence[Run], to: Path, images: Path | None, visible: bo
     shared, written = _shared(runs, visible)
     groups = subset_groups(runs[0].manifest.sizes)
     by_all, shown = _choose_pairs(runs[0], shared, written, groups)
-    views = [_view(run, shared, by_all, {pair.id for pair, _ in shown}, visible) for run in runs]
-    names = _names(runs)
+    names, shown_ids = short_names([run.folder for run in runs]), {pair.id for pair, _ in shown}
+    views = [_view(name, run, shared, by_all, shown_ids, visible) for name, run in zip(names, runs, strict=True)]
     kinds = [kind for kind in runs[0].manifest.recipes if kind in views[0].figures.kinds]
     kinds = [kind for kind in kinds if all(kind in run.manifest.recipes for run in runs)]
-    verdicts = [
-        verdict((names[0], name), (runs[0], run), (views[0].scored, view.scored))
-        for name, run, view in zip(names[1:], runs[1:], views[1:], strict=True)
-    ]
+    verdicts = [verdict(views[0].contender, view.contender) for view in views[1:]]
     result = Comparison(
         shared=len(shared),
         written_by_all=len(by_all),
         runs=list(map(_run_as_json, names, runs, views)),
         differences=differences(runs, kinds),
         page=str(to),
+        labels=[view.contender.labels for view in views],
         verdicts=verdicts,
     )
     subsets = list(dict.fromkeys(groups[pair.subset] for pair, _ in shown))
@@ -61,6 +60,7 @@ def compare_runs(runs: Sequence[Run], to: Path, images: Path | None, visible: bo
         "names": names,
         "teachers": [origin_of(run).teacher for run in runs],
         "rows": comparison_rows(result),
+        "label_notes": label_notes(result),
         "views": views,
         "top": axis_end(lengths for view in views for lengths in view.figures.words.values()),
         "labels": list(dict.fromkeys(label for view in views for label in view.figures.words)),
@@ -107,12 +107,16 @@ def _choose_pairs(
     return by_all, list(islice(strata, GALLERY_PAIRS))
 
 
-def _view(run: Run, shared: IdCounter, by_all: IdCounter, shown: Container[str], visible: bool) -> _RunView:
+def _view(name: str, run: Run, shared: IdCounter, by_all: IdCounter, shown: Container[str], visible: bool) -> _RunView:
     labels = run.manifest.unit_schema.labels
-    view = _RunView(Figures(labels, subset_groups(run.manifest.sizes)), Recall(labels), ScoredInputs(), {})
+    view = _RunView(Figures(labels, subset_groups(run.manifest.sizes)), Recall(labels), Contender(name, run), {})
+    own = teachers_own(run)
+    for resolved in pairs_with_progress(own, visible, shared) if own.spec != run.spec else ():
+        view.contender.add(resolved)
     for resolved in pairs_with_progress(run, visible, shared):
         view.figures.add(resolved)
-        view.scored.add(resolved)
+        if own.spec == run.spec:
+            view.contender.add(resolved)
         if resolved.written and resolved.pair.id in by_all:
             view.recall.add(resolved)
         if resolved.pair.id in shown:
@@ -120,9 +124,9 @@ def _view(run: Run, shared: IdCounter, by_all: IdCounter, shown: Container[str],
     return view
 
 
-def _names(runs: Sequence[Run]) -> list[str]:
+def short_names(folders: Sequence[Path]) -> list[str]:
     """The shortest ends of the folders' paths that tell them apart."""
-    paths = [run.folder.resolve().parts for run in runs]
+    paths = [folder.resolve().parts for folder in folders]
     length = next(n for n in range(1, max(map(len, paths)) + 1) if len({path[-n:] for path in paths}) == len(paths))
     return [str(Path(*path[-length:])) for path in paths]
 

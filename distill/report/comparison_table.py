@@ -1,14 +1,16 @@
 """The rows of a comparison, which the terminal and the page both show."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from distill.core.settings import FrozenModel
-from distill.core.tables import NO_FIGURE, Figure, Table, estimated, formatted, short_share
+from distill.core.tables import NO_FIGURE, Figure, estimated, formatted, short_share
+from distill.labels.figures import LabelFigures, label_rows
 from distill.report.verdict import Verdict
 from distill.shards.origin import setting_text
 
 _Run = Mapping[str, Any]
+_RATES, _COST = "Rates (95% interval)", "Cost of a pair"
 
 
 class Comparison(FrozenModel):
@@ -17,23 +19,46 @@ class Comparison(FrozenModel):
     runs: list[dict[str, Any]]
     differences: dict[str, list[Any]]
     page: str
+    labels: list[LabelFigures]
     verdicts: list[Verdict]
 
     def as_dict(self) -> dict[str, Any]:
-        return super().as_dict() | self.model_dump(mode="json", include={"verdicts"})
+        return super().as_dict() | self.model_dump(mode="json", include={"labels", "verdicts"})
 
 
-def comparison_table(comparison: Comparison) -> Table:
+def paper_table(comparison: Comparison, format: str) -> str:
+    """The few rows that a verdict rests on, with all that must be read beside them."""
+    verdicts, sections = comparison.verdicts, comparison_rows(comparison)
+    rows = {name: cells for title in (_RATES, _COST) for name, cells in sections.get(title, ())}
+    said = [verdict.specific_words for verdict in verdicts]
+    first_said = next((_number(each.first, ".1f") for each in said if each), NO_FIGURE)
+    differences = (dict(verdict.false_share) if verdict.false_share else None for verdict in verdicts)
+    figures: dict[str, Sequence[Figure]] = {
+        "False units": [labels.figure() for labels in comparison.labels],
+        "Less the first run's, in points": [
+            NO_FIGURE,
+            *(estimated(d, "+z.1f", 100, "difference") for d in differences),
+        ],
+        "Specific words for an input": [first_said, *(_number(d.other, ".1f") if d else NO_FIGURE for d in said)],
+        "Pairs written": rows["pairs written"],
+        "First tries well-formed": rows.get("first tries well-formed", ()),
+        "First tries usable": rows.get("first tries usable", ()),
+        "Generated tokens for a pair": rows.get("generated tokens", ()),
+    }
     table: list[list[str | Figure]] = [["Measure", *(run["name"] for run in comparison.runs)]]
-    for title, rows in comparison_rows(comparison).items():
-        table += [[f"{title.removesuffix(' (95% interval)')}: {name}", *cells] for name, cells in rows]
-    for measures in zip(*(verdict.measures() for verdict in comparison.verdicts), strict=True):
-        differences = [estimated(found and dict(found), f"+{form}", key="difference") for _, found, form in measures]
-        if any(figure != NO_FIGURE for figure in differences):
-            table.append([f"Difference from the first run: {measures[0][0]}", NO_FIGURE, *differences])
-    if any(verdict.inputs for verdict in comparison.verdicts):
-        table.append(["Verdict", NO_FIGURE, *(verdict.short() for verdict in comparison.verdicts)])
-    return table
+    table += [[name, *cells] for name, cells in figures.items() if any(cell.numbers for cell in cells)]
+    table.append(["Verdict", "", *(verdict.short() for verdict in verdicts)])
+    notes = [f"On {comparison.shared:,} shared pairs, with 95% intervals in brackets.", *label_notes(comparison)]
+    if any(verdict.false_share for verdict in verdicts):
+        notes.append("False units are the teachers' own. Their difference is paired, on the inputs drawn for both.")
+    notes += [f"Verdict: {verdict.text}" for verdict in verdicts]
+    if others := [name for name in comparison.differences if name != "teacher"]:
+        notes.append(f"The runs differ in {', '.join(others)}.")
+    return formatted(table, format, notes)
+
+
+def label_notes(comparison: Comparison) -> list[str]:
+    return [f"{labels.run}: {text}" for labels in comparison.labels if (text := " ".join(labels.notes()))]
 
 
 def comparison_text(comparison: Comparison) -> str:
@@ -47,10 +72,10 @@ def comparison_text(comparison: Comparison) -> str:
         f"{comparison.shared:,} shared pairs; {comparison.written_by_all:,} are written by all, and give the recall."
     ]
     parts += [formatted(table), f"Evidence side by side: {comparison.page}"]
+    parts += filter(None, ["\n".join(label_notes(comparison))])
     for verdict in comparison.verdicts:
-        heading = f"{verdict.other} less {verdict.first}, on {verdict.inputs:,} inputs", verdict.first, verdict.other
-        lines = [formatted([(*heading, "difference (95% interval)"), *verdict.rows()])] if verdict.rows() else []
-        parts.append("\n".join([*lines, *verdict.notes, f"Verdict: {verdict.text}"]))
+        heading = "", verdict.first, verdict.other, f"{verdict.other} less {verdict.first} (95% interval)"
+        parts.append(formatted([heading, *verdict.rows()], notes=[f"Verdict: {verdict.text}"]))
     return "\n\n".join(parts)
 
 
@@ -72,7 +97,8 @@ def comparison_rows(comparison: Comparison) -> dict[str, list[tuple[str, list[Fi
 
     thinks = any(run["tokens"]["thinking"] for run in runs)
     sections = {
-        "Rates (95% interval)": [
+        "False units (95% interval, labels)": label_rows(comparison.labels),
+        _RATES: [
             row("pairs written", lambda run: short_share(run["pairs"]["written"], shared)),
             row("first tries well-formed", _of_first_tries, "well_formed_first_try"),
             row("first tries usable", _of_first_tries, "usable_first_try"),
@@ -85,7 +111,7 @@ def comparison_rows(comparison: Comparison) -> dict[str, list[tuple[str, list[Fi
             row("chance", lambda run: _number(run["recall"]["chance"], ".1%") if run["recall"] else NO_FIGURE),
         ],
         "Words, median (95th percentile)": [row(label, _words, label) for label in labels],
-        "Cost of a pair": [
+        _COST: [
             row(
                 "replies",
                 lambda run: _number(run["requests"] / shared, ",.2f") if run["tokens"]["prompt"] else NO_FIGURE,

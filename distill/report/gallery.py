@@ -22,7 +22,7 @@ from distill.targets.variants import ORGANIZATIONS, READOUTS, split_variant, tar
 
 GALLERY_PAIRS = 120
 
-_THUMBNAIL_PX = 320
+THUMBNAIL_PX = 320
 _SPAN_CHARS = 1500  # the default checks allow 1,000
 
 
@@ -43,7 +43,7 @@ def stratum_size(groups: Iterable[str]) -> int:
     return max(2, GALLERY_PAIRS // max(1, len(set(groups))))
 
 
-def pictures(pairs: Iterable[Pair], roots: Iterable[str | Path | None]) -> dict[str, Picture]:
+def pictures(pairs: Iterable[Pair], roots: Iterable[str | Path | None], size: int = THUMBNAIL_PX) -> dict[str, Picture]:
     """By path, each from the first root that has it as the teacher saw it."""
     folders = [ImageFolder(Path(root)) for root in dict.fromkeys(roots) if root]
     found: dict[str, Picture] = {}
@@ -52,7 +52,7 @@ def pictures(pairs: Iterable[Pair], roots: Iterable[str | Path | None]) -> dict[
             if side.image_path and side.image_path not in found:
                 found[side.image_path] = Picture(None, "no image folder")
                 for folder in folders:
-                    found[side.image_path] = _picture(folder, side.image_path, side)
+                    found[side.image_path] = _picture(folder, side.image_path, side, size)
                     if found[side.image_path].url:
                         break
         for folder in folders:
@@ -60,12 +60,10 @@ def pictures(pairs: Iterable[Pair], roots: Iterable[str | Path | None]) -> dict[
     return found
 
 
-def _picture(folder: ImageFolder, path: str, side: Input) -> Picture:
+def _picture(folder: ImageFolder, path: str, side: Input, size: int) -> Picture:
     try:
-        image = Image.open(
-            BytesIO(folder.fitted(path, side.image_digest, ImageSettings(max_pixels=4 * _THUMBNAIL_PX**2))[0])
-        )
-        image.thumbnail((_THUMBNAIL_PX, _THUMBNAIL_PX))
+        image = Image.open(BytesIO(folder.fitted(path, side.image_digest, ImageSettings(max_pixels=4 * size**2))[0]))
+        image.thumbnail((size, size))
         buffer = BytesIO()
         image.save(buffer, "WEBP", quality=72)
     except ImageFault as fault:

@@ -9,6 +9,9 @@ from typing import Any
 from distill.core.errors import log
 from distill.core.records import ROLES
 from distill.judge.alarm import alarm_text
+from distill.labels.counting import counted_labels
+from distill.labels.figures import label_figures
+from distill.labels.population import Population
 from distill.report.figures import OUTCOMES, Figures, axis_end, outcome_of, subset_groups
 from distill.report.gallery import GALLERY_PAIRS, marked_targets, pictures, shown_variants, stratum_size
 from distill.report.html import write_page
@@ -65,6 +68,7 @@ def report_run(run: Run, images: Path | None, visible: bool) -> Path:
         if resolved.written:
             recall.add(resolved)
             orders.add(resolved)
+    counted = counted_labels(population := Population.of(run))
     shown = list(islice(strata, GALLERY_PAIRS))
     recall_figures, weakest = recall.as_json(), support.least_supported()
     if alarm := (signs := support.alarms(recall_figures)) and alarm_text(signs):
@@ -85,7 +89,8 @@ def report_run(run: Run, images: Path | None, visible: bool) -> Path:
         "refusals": sorted(figures.refusals.items(), key=lambda item: (-item[1].pairs, -item[1].first_tries)),
         "recall": recall_figures,
         "alarm": alarm,
-        "support": support.report(),
+        "false_units": label_figures(population, counted),
+        "support": support.report(counted),
         "weakest": weakest,
         "orders": orders,
         "variants": shown_variants(run),

@@ -1,66 +1,66 @@
-"""The verdict of a comparison: which of two runs has the better evidence, input by input."""
+"""The verdict of a comparison: which of two teachers writes the truer evidence. Only labels can decide that."""
 
+import math
+import shlex
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from distill.core.judge_settings import THRESHOLD
 from distill.core.settings import FrozenModel
-from distill.core.shares import mean_interval
+from distill.core.shares import mean_interval, percent
 from distill.judge.alarm import words
-from distill.judge.stage import sample_order
+from distill.labels.counting import counted_labels, observed
+from distill.labels.figures import label_figures
+from distill.labels.intervals import Observed, difference_interval, false_share
+from distill.labels.population import Population, input_key
 from distill.report.samples import LowestIds
+from distill.runtime.scratch import IdCounter
 from distill.store.run import ResolvedPair, Run
-from distill.store.scores import subject_of
 
 _SAMPLE_INPUTS = 20_000
-_LEAST_INPUTS = 5
-_SAYS_LESS = 0.9  # of the other run's specific words
+_FIRST_SHEET = 100
+_SAYS_LESS = 0.8  # of the other's specific words
+_WRITES_FEWER = 0.9  # of the other's pairs
+_WORTH_FINDING = 0.05  # a difference in the share of false units
+_FOR_POWER = (1.96 + 0.84) / 1.96  # to find a difference four times in five, its interval must be so much narrower
 
 
-class _Scored(NamedTuple):
-    key: str
-    support: float
-    tokens: int
-    units: Sequence[str]
-    supported_units: Sequence[str]
+class Contender:
+    """One teacher's own evidence on the shared pairs: without edits, and without `--min-support`."""
+
+    def __init__(self, name: str, run: Run) -> None:
+        self.name, self.run, self.written = name, run, 0
+        self._population, self._seen = Population.of(run), IdCounter()
+        self._sample: LowestIds[tuple[str, Sequence[str], int]] = LowestIds(_SAMPLE_INPUTS)
+        self.counted = counted_labels(self._population)
+        self.labels = label_figures(self._population, self.counted, name)
+
+    def add(self, resolved: ResolvedPair) -> None:
+        self.written += resolved.written
+        for side in resolved.inputs:
+            if (claims := self._population.claims(side)) and not self._seen.add(key := input_key(side.input)):
+                tokens = sum(paid.reply.completion_tokens for paid in side.history.paid)
+                self._sample.offer(key, (key, tuple(claims.values()), tokens))
+
+    def measures(self) -> dict[str, "_Measures"]:
+        """By input. A specific word is one that at most half of the run's targets have."""
+        sample = [(key, set(words(claims)), len(claims), tokens) for key, claims, tokens in self._sample]
+        targets_with = Counter(word for _, own, _, _ in sample for word in own)
+        return {
+            key: _Measures(sum(2 * targets_with[word] <= len(sample) for word in own), tokens, units)
+            for key, own, units, tokens in sample
+        }
 
 
 class _Measures(NamedTuple):
-    support: float
-    specific_words: float
-    tokens: float
-
-
-class ScoredInputs:
-    """A sample of one run's scored inputs. Every run takes the same ones, where it has scored them."""
-
-    def __init__(self) -> None:
-        self._sample: LowestIds[_Scored] = LowestIds(_SAMPLE_INPUTS)
-
-    def add(self, resolved: ResolvedPair) -> None:
-        for side in resolved.inputs:
-            if (support := side.ruling.support) and not side.repeated:
-                subject, scored = subject_of(side.input), zip(side.units, support.units, strict=True)
-                supported = [text for text, of_unit in scored if of_unit is None or of_unit >= THRESHOLD]
-                tokens = sum(paid.reply.completion_tokens for paid in side.history.paid)
-                found = _Scored(f"{subject} {side.role}", support.weakest, tokens, side.units, tuple(supported))
-                self._sample.offer(sample_order(subject), found)
-
-    def measures(self) -> dict[str, _Measures]:
-        """A specific word is one in a supported unit that at most half of the run's targets have."""
-        sample = list(self._sample)
-        targets_with = Counter(word for scored in sample for word in set(words(scored.units)))
-
-        def specific_words(scored: _Scored) -> int:
-            return sum(2 * targets_with[word] <= len(sample) for word in set(words(scored.supported_units)))
-
-        return {scored.key: _Measures(scored.support, specific_words(scored), scored.tokens) for scored in sample}
+    specific_words: int
+    tokens: int
+    units: int
 
 
 class Difference(FrozenModel):
-    """The mean for an input in each run, and the mean of the other run less the first."""
+    """A figure of each run, and that of the other run less that of the first."""
 
     first: float
     other: float
@@ -72,105 +72,133 @@ class Difference(FrozenModel):
         """0 unless the interval leaves out 0."""
         return (self.interval[0] > 0) - (self.interval[1] < 0)
 
-    def text(self, form: str, sign: int = 1) -> str:
-        low, high = sorted(sign * end + 0.0 for end in self.interval)
-        return f"{sign * self.difference:+{form}} ({low:+{form}} to {high:+{form}})"
+    def text(self, form: str) -> str:
+        return "{} ({} to {})".format(*(f"{value:+z{form}}" for value in (self.difference, *self.interval)))
 
 
 class Verdict(FrozenModel):
     first: str
     other: str
-    text: str
+    text: str = ""
     better: str | None = None
+    labels: tuple[int, int] = (0, 0)
+    """Of each run, on the inputs that were drawn for both."""
+    false_share: Difference | None = None
+    pairs_written: tuple[int, int]
+    """By each teacher, of the shared pairs."""
     inputs: int = 0
-    support: Difference | None = None
+    """That both have evidence for. The next two are means over these."""
     specific_words: Difference | None = None
     tokens: Difference | None = None
-    notes: list[str] = []
+    more_labels: int | None = None
+    """For each run: about how many more it would take to decide."""
 
     def short(self) -> str:
         """Of the other run, against the first."""
         if self.better:
             return "better" if self.better == self.other else "worse"
-        return "none" if not self.support else "no winner" if self.support.sign else "no clear difference"
-
-    def measures(self) -> tuple[tuple[str, Difference | None, str], ...]:
-        """Each with its name and its number format."""
-        return (
-            ("support of the weakest unit", self.support, ".3f"),
-            ("specific words, supported", self.specific_words, ".1f"),
-            ("generated tokens", self.tokens, ",.1f"),
-        )
+        return "no labels" if not self.false_share else "no winner" if self.false_share.sign else "no clear difference"
 
     def rows(self) -> list[tuple[str, str, str, str]]:
-        return [(name, f"{d.first:{f}}", f"{d.other:{f}}", d.text(f)) for name, d, f in self.measures() if d]
+        def row(name: str, found: Difference | None, form: str) -> list[tuple[str, str, str, str]]:
+            return [(name, f"{found.first:{form}}", f"{found.other:{form}}", found.text(form))] if found else []
+
+        def counts(name: str, both: tuple[int, int]) -> list[tuple[str, str, str, str]]:
+            return [(name, f"{both[0]:,}", f"{both[1]:,}", "")] if any(both) else []
+
+        return [
+            *row("false units", self.false_share, ".1%"),
+            *counts("labels", self.labels),
+            *row("specific words for an input", self.specific_words, ".1f"),
+            *counts("pairs written", self.pairs_written),
+            *row("generated tokens for an input", self.tokens, ",.1f"),
+        ]
 
 
-def verdict(names: Sequence[str], runs: Sequence[Run], inputs: Sequence[ScoredInputs]) -> Verdict:
-    """Each argument has two items: the first run's, and the other's."""
-    first, other = (scored.measures() for scored in inputs)
-    shared = sorted(first.keys() & other.keys())
-    if why_not := _why_no_verdict(dict(zip(names, runs, strict=True)), len(shared)):
-        return Verdict(first=names[0], other=names[1], text=f"none yet. {why_not}")
-    support, specific, tokens = (
-        _difference([first[key][at] for key in shared], [other[key][at] for key in shared])
-        for at in range(len(_Measures._fields))
-    )
-    better, text = _in_words(names, support, specific, tokens)
-    return Verdict(
-        first=names[0],
-        other=names[1],
-        text=text,
-        better=better,
+def verdict(first: Contender, other: Contender) -> Verdict:
+    both = first, other
+    ours, theirs = (each.measures() for each in both)
+    shared = [(ours[key], theirs[key]) for key in sorted(ours.keys() & theirs.keys())]
+    drawn_for_both = first.counted.inputs & other.counted.inputs
+    told = [
+        observed(unit for unit in (*each.counted.units, *each.counted.others) if unit.drawn.input in drawn_for_both)
+        for each in both
+    ]
+    tokens = _mean_difference([(one.tokens, two.tokens) for one, two in shared])
+    found = Verdict(
+        first=first.name,
+        other=other.name,
+        labels=(len(told[0]), len(told[1])),
+        false_share=_false_difference(*told) if all(told) else None,
+        pairs_written=(first.written, other.written),
         inputs=len(shared),
-        support=support,
-        specific_words=specific,
-        tokens=tokens if tokens.first and tokens.other else None,  # imported targets have no cost
-        notes=[note for name, run in zip(names, runs, strict=True) for note in _biases(name, run)],
+        specific_words=_mean_difference([(one.specific_words, two.specific_words) for one, two in shared]),
+        tokens=tokens if tokens and tokens.first and tokens.other else None,  # imported targets have no cost
     )
+    if not (false := found.false_share):
+        lacking = "none without labels, since neither form nor a judge can tell which evidence is truer."
+        return found.model_copy(update={"text": f"{lacking} To decide: {_command(both, _FIRST_SHEET)}"})
+    if not false.sign:
+        units = math.inf if len(ours) >= _SAMPLE_INPUTS else sum(min(one.units, two.units) for one, two in shared)
+        return _undecided(found, false, both, units)
+    return _decided(found, false, both)
 
 
-def _why_no_verdict(runs: Mapping[str, Run], shared_inputs: int) -> str | None:
-    if unscored := [name for name, run in runs.items() if not run.scoring]:
-        return f"Form cannot tell which evidence is truer. Run `distill verify` on {' and on '.join(unscored)}."
-    one, another = (run.scoring and run.scoring.judge for run in runs.values())
-    if one != another:
-        return "The runs have different judges or calibrations. Run `distill verify` on both with the same one."
-    if shared_inputs < _LEAST_INPUTS:
-        return f"It takes {_LEAST_INPUTS} inputs that have scores in both runs, and there are {shared_inputs}."
-    return None
+def _false_difference(first: Sequence[Observed], other: Sequence[Observed]) -> Difference:
+    ours, theirs = false_share(first), false_share(other)
+    figures = {"first": ours, "other": theirs, "difference": theirs - ours}
+    return Difference(**{name: round(x, 6) for name, x in figures.items()}, interval=difference_interval(first, other))
 
 
-def _difference(first: Sequence[float], other: Sequence[float]) -> Difference:
-    paired = [theirs - ours for ours, theirs in zip(first, other, strict=True)]
-    figures = (fmean(first), fmean(other), fmean(paired), *mean_interval(paired))
+def _mean_difference(paired: Sequence[tuple[int, int]]) -> Difference | None:
+    if len(paired) < 2:
+        return None
+    differences = [theirs - ours for ours, theirs in paired]
+    figures = (*map(fmean, zip(*paired, strict=True)), fmean(differences), *mean_interval(differences))
     of_first, of_other, mean, low, high = (round(figure, 4) for figure in figures)
     return Difference(first=of_first, other=of_other, difference=mean, interval=(low, high))
 
 
-def _in_words(
-    names: Sequence[str], support: Difference, specific: Difference, tokens: Difference
-) -> tuple[str | None, str]:
-    if not (sign := support.sign):
-        return None, f"no clear difference in support between {names[0]} and {names[1]}: {support.text('.3f')}."
-    ahead, behind = names[::-sign]
-    ours, theirs = (specific.first, specific.other)[::-sign]
-    gain = f"its support differs by {support.text('.3f', sign)}"
-    if specific.sign == -sign and ours < _SAYS_LESS * theirs:
-        less = f"{ours:.1f} specific words for an input, against {theirs:.1f}"
-        return None, f"no winner. {ahead} is safer than {behind}, as {gain}; but it says less, with {less}."
-    cost = f", and its tokens for an input by {tokens.text(',.1f', sign)}" if tokens.first and tokens.other else ""
-    return ahead, f"{ahead} is better than {behind}: {gain}{cost}."
+def _undecided(found: Verdict, false: Difference, both: Sequence[Contender], units: float) -> Verdict:
+    half, labels = (false.interval[1] - false.interval[0]) / 2, min(found.labels)
+    sought = max(abs(false.difference), min(_WORTH_FINDING, half / 2))
+    more = max(10, int(float(f"{labels * ((_FOR_POWER * half / sought) ** 2 - 1):.2g}")))
+    more = 10 * math.ceil(more / 10)
+    then = (
+        f"Run both on more pairs, since they share only {units:,} units. Then"
+        if labels + more > units
+        else "To draw them"
+    )
+    text = (
+        f"no clear difference: {percent(false.first)} of the units of {found.first} are false, and "
+        f"{percent(false.other)} of those of {found.other}. About {more:,} more labels for each would show a "
+        f"difference of {100 * sought:.1f} points. {then}: {_command(both, labels + more)}"
+    )
+    return found.model_copy(update={"text": text, "more_labels": more})
 
 
-def _biases(name: str, run: Run) -> list[str]:
-    if not run.scoring:
-        return []
-    judge, revision = run.scoring.judge, run.spec.revision
-    biases = {
-        f"The judge is the model that wrote {name}, and may favour it.": judge.is_model_of(run.manifest.teacher),
-        f"This judge also chose among the attempts of {name}, which favours it.": (
-            revision and revision.judge.id == judge.id
+def _decided(found: Verdict, false: Difference, both: Sequence[Contender]) -> Verdict:
+    """Evidence that says little, or only where that is easy, is seldom false. So that does not win."""
+    ahead, behind = both[:: false.sign]
+    ours, theirs = (false.first, false.other)[:: false.sign]
+    truer = f"{percent(ours)} of its units are false, against {percent(theirs)}"
+    said = (found.specific_words.first, found.specific_words.other)[:: false.sign] if found.specific_words else (0, 0)
+    units = [len(each.run.manifest.unit_schema.labels) for each in (ahead, behind)]
+    objections = {
+        f"it wrote {ahead.written:,} pairs, against {behind.written:,}": ahead.written < _WRITES_FEWER * behind.written,
+        f"it has {units[0]} unit(s), against {units[1]}": units[0] < units[1],
+        f"it says less, with {said[0]:.1f} specific words for an input, against {said[1]:.1f}": (
+            said[0] * (1 - ours) < _SAYS_LESS * said[1] * (1 - theirs)  # only what is true counts
         ),
     }
-    return [note for note, holds in biases.items() if holds]
+    if against := [text for text, holds in objections.items() if holds]:
+        text = f"no winner. {ahead.name} errs less than {behind.name}: {truer}. But {', and '.join(against)}."
+        return found.model_copy(update={"text": text})
+    return found.model_copy(
+        update={"better": ahead.name, "text": f"{ahead.name} is better than {behind.name}: {truer}."}
+    )
+
+
+def _command(both: Sequence[Contender], size: int) -> str:
+    folders = (str(each.run.folder) for each in both)
+    return shlex.join(["distill", "label", *folders, "--sample", str(size), "--to", "sheet.jsonl"])

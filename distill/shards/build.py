@@ -67,7 +67,7 @@ class _Output:
         for variant, rows in batches:
             self._writers[variant].write(pa.record_batch([*rows.columns, *joined], self._columns))
 
-    def finish(self, books: Books, matched_with: list[str], thoughts: ThoughtCounts | None) -> Summary:
+    def finish(self, books: Books, matched_with: list[str], labels: str, thoughts: ThoughtCounts | None) -> Summary:
         run, draft = self._run, self._draft
         summary = books.summary(list(self._writers))
         if summary.pairs.pending and not summary.pairs.written and _has_pairs(self._out):
@@ -92,7 +92,7 @@ class _Output:
         self.rejects.close()
         write_json(draft / SUMMARY, summary.as_dict())
         methods = methods_text(run, summary, books.total(), self._schema, matched_with)
-        origin = origin_of(run)._replace(matched_with=matched_with, methods=methods)
+        origin = origin_of(run)._replace(matched_with=matched_with, methods=methods, labels=labels)
         write_json(draft / ORIGIN, origin._asdict())
         spec = run.spec if is_run(self._out) else run.spec.public()
         write_json(draft / SPEC, spec.model_dump(mode="json"))
@@ -115,7 +115,7 @@ class _Output:
                 copy_file(kept, out / LICENCES / place)
 
 
-def build_shards(run: Run, out: Path, schema: Schema, others: Sequence[Run], visible: bool) -> Summary:
+def build_shards(run: Run, out: Path, schema: Schema, others: Sequence[Run], labels: str, visible: bool) -> Summary:
     """Write the units of `schema` to `out`, for the pairs that the `others` would write too, and the replicates."""
     if not run.tokenizer and not run.options.variants:
         log.info("Without --tokenizer, only the four variants that need none are built.")
@@ -151,7 +151,7 @@ def build_shards(run: Run, out: Path, schema: Schema, others: Sequence[Run], vis
                 arrays = joined.arrays([pair for pair, _ in batches.popleft()])
             output.write(made, arrays)
         matched_with = [other.folder.resolve().name for other in others]
-        summary, *_ = [output.finish(books, matched_with, thoughts.counts()) for output in outputs]
+        summary, *_ = [output.finish(books, matched_with, labels, thoughts.counts()) for output in outputs]
         for output in outputs:
             output.publish()
     return summary

@@ -23,7 +23,12 @@ class Origin(NamedTuple):
     licences: Sequence[str] = ()
     """The source's licence files, in `licences/`."""
     methods: str = ""
-    """What `describe` prints."""
+    labels: str = ""
+    """The share of false units, in words. It is renewed when labels arrive."""
+
+    @property
+    def described(self) -> str:
+        return f"{self.methods} {self.labels}".strip()
 
 
 def origin_of(run: Run) -> Origin:

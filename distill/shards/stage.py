@@ -8,12 +8,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from distill.core.errors import UsageError
+from distill.core.errors import UsageError, log
 from distill.core.versions import installed
 from distill.evidence.schema import Schema, load_schema
+from distill.judge.checking import likely_loss, why_not_to_decide
+from distill.labels.counting import counted_labels
+from distill.labels.figures import label_figures
+from distill.labels.population import Population
 from distill.shards.build import build_shards
 from distill.shards.dataset_card import may_write
-from distill.shards.edits import with_edits
+from distill.shards.edits import require_none, with_edits
 from distill.shards.notices import say_what_is_left_out, say_what_is_new
 from distill.shards.reopen import built_tokenizer
 from distill.shards.rows import unit_indices
@@ -84,21 +88,28 @@ def build_run(folder: Path, request: BuildRequest, visible: bool) -> Summary:
         others = [_chosen(open_run(other), schema, for_others) for other in request.match]
         if not in_place:
             stack.enter_context(locked(out, "build"))
-        summary = build_shards(run, out, schema, others, visible)
+        counted = counted_labels(population := Population(run, schema.labels))
+        summary = build_shards(run, out, schema, others, label_figures(population, counted).sentence(), visible)
         for replicate in replicates_of(out).values() if request.seeds == "none" else ():
             _remove(replicate)
     say_what_is_left_out(run, summary)
+    if run.spec.support:
+        log.info("%s", likely_loss(run, run.spec.support, counted))
     return summary
 
 
 def _chosen(run: Run, schema: Schema, request: BuildRequest) -> Run:
     """The edits come first, since they are for what the run has shown so far."""
-    edits, require_usable = Edits() if request.edits else bound(run), None
+    edits, refusals = Edits() if request.edits else bound(run), None
     if isinstance(request.edits, Path):
-        edits, require_usable = with_edits(run, request.edits)
+        edits, refusals = with_edits(run, request.edits)
     spec = run.spec.choosing(request.options, request.checks, run.notes)
     if spec.options.min_support and not spec.support:
         raise UsageError(f"--min-support needs scores, and {run.folder} has none. Run `distill verify` on it first.")
+    if spec.support and (why_not := why_not_to_decide(spec.support.judge, run)):
+        if "min_support" in request.options or not run.last_spec.support:
+            raise UsageError(f"--min-support cannot go by this judge yet. {why_not}")
+        log.warning("--min-support stays in force, and is likely to drop true pairs; 0 turns it off. %s", why_not)
     if spec.options.keep_brackets and not run.manifest.imported:
         raise UsageError("--keep-brackets is for imported targets.")
     tokenizer = _tokenizer(run, spec.options.tokenizer, schema, "tokenizer" in request.options)
@@ -110,8 +121,8 @@ def _chosen(run: Run, schema: Schema, request: BuildRequest) -> Run:
         versions=installed("pyarrow", "regex", *(["tokenizers", "transformers"] if tokenizer else [])),
         basis=run.basis(),
     )
-    if require_usable:
-        require_usable(run)
+    if refusals and isinstance(request.edits, Path):
+        require_none(refusals(run), run, request.edits)
     return run
 
 

@@ -8,6 +8,7 @@ from distill.core.judge_settings import THRESHOLD
 from distill.core.settings import FORMAT_VERSION, FrozenModel
 from distill.evidence.checks import word_overlap
 from distill.evidence.think_tags import without_thinking
+from distill.judge.checking import why_no_rates
 from distill.store.history import PaidReply
 from distill.store.run import ResolvedInput, ResolvedPair, Run
 from distill.store.spec import Edits
@@ -50,8 +51,8 @@ class ThoughtCounts(FrozenModel):
 class SupportCounts(FrozenModel):
     judge: str
     scored_inputs: int
-    unsupported_inputs: int
-    """Those with a unit under 0.5, whether their pairs are written or not."""
+    unsupported_inputs: int | None
+    """Those with a unit under 0.5, written or not. None where the judge's scores must not be summed up."""
     unscored_pairs: int
     """Those that `--min-support` leaves pending."""
 
@@ -176,7 +177,8 @@ class Counters:
         counts, found, labels = self._counts, dict[str, Any](), run.manifest.unit_schema.labels
         if run.scoring:
             figures = {name: counts[name] for name in ("scored_inputs", "unsupported_inputs", "unscored_pairs")}
-            found["support"] = SupportCounts(judge=run.scoring.judge.name, **figures)
+            withheld = {"unsupported_inputs": None} if why_no_rates(run, self.kinds) else {}
+            found["support"] = SupportCounts(judge=run.scoring.judge.name, **figures | withheld)
         if run.spec.edits != Edits():
             units, excluded = sum(map(len, self._edited.values())), self._reasons[EXCLUDED]
             found["edits"] = EditCounts(inputs=len(self._edited), units=units, excluded_pairs=excluded)

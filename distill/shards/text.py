@@ -11,7 +11,7 @@ def summary_text(summary: Summary) -> str:
     lines = [("pairs", ", ".join(f"{count:,} {name}" for name, count in summary.pairs)), *input_lines(summary.inputs)]
     if summary.reasons:
         lines.append(("dropped", f"{counts(summary.reasons)} (see rejects.jsonl)"))
-    if support and support.scored_inputs:
+    if support and support.scored_inputs and support.unsupported_inputs is not None:
         unsupported = _share(support.unsupported_inputs, support.scored_inputs)
         lines.append(("support", f"{unsupported} of {support.scored_inputs:,} scored inputs have an unsupported unit"))
     if edits:

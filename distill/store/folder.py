@@ -17,10 +17,10 @@ REPORT = "report.html"
 PREVIEW = "preview.json"
 VARIANT_CARD = "variant.json"
 PAIRS, REPLIES, SCORES, NEGATIVES, STATUS, LICENCES = "pairs", "replies", "scores", "negatives", "status", "licences"
-FINISHED, LABELS, NESTED_PREVIEW = "finished", "labels", "preview"
+FINISHED, LABELS, SPENDING, NESTED_PREVIEW = "finished", "labels", "spending", "preview"
 
 _OF_A_BUILD = {SPEC, SUMMARY, REJECTS, ORIGIN, README, LICENCES, "shards", "replicates"}
-_OF_A_RUN = {MANIFEST, REPORT, PREVIEW, PAIRS, REPLIES, SCORES, NEGATIVES, STATUS, FINISHED, LABELS}
+_OF_A_RUN = {MANIFEST, REPORT, PREVIEW, PAIRS, REPLIES, SCORES, NEGATIVES, STATUS, FINISHED, LABELS, SPENDING}
 _OF_A_RUN |= {"columns", "crashes", "vectors"}
 
 

@@ -25,7 +25,7 @@ app = typer.Typer(
 _BY_TASK = {
     "Make targets": "demo check preview serve run status build",
     "Measure them": "validate report compare describe",
-    "Find false evidence": "verify review calibrate",
+    "Find false evidence": "label verify review calibrate",
     "Import and export": "import export",
     "Train a student": "mine train evaluate embed study",
 }

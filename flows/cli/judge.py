@@ -1,4 +1,4 @@
-"""The commands that ask a judge whether evidence is true."""
+"""The commands that ask whether evidence is true: of labellers, of a judge, and of the user."""
 
 import shlex
 from pathlib import Path
@@ -22,6 +22,35 @@ _JUDGE_FLAGS: flag.SharedFlags = {
     "outage_wait": (float, Option(metavar="SECONDS", help="Before exit 3. By default 900.")),
     "images": (Path, Option(metavar="ROOT", help="Where the images are, if not where the run or the claims say.")),
 }
+
+
+@app.command()
+def label(
+    folders: Annotated[list[Path], Argument(metavar="DIR...", help="Runs, previews, imports or builds.")],
+    sample: Annotated[int | None, Option(metavar="N", help="Draw N units of each run.")] = None,
+    to: Annotated[Path | None, Option(metavar="SHEET.jsonl", help="The sheet. Its page goes beside it.")] = None,
+    sample_seed: flag.SampleSeed = None,
+    labels: Annotated[Path | None, Option("--from", metavar="LABELS.jsonl", help="Store these labels.")] = None,
+    images: Annotated[Path | None, Option(metavar="ROOT", help="Where the images are now.")] = None,
+    format: flag.TableFormat = "text",
+    as_json: AsJson = False,
+) -> None:
+    """Draw a blind random sample of units to label, or take its labels and print the share of false units."""
+    with stopping():
+        from distill import pipeline
+        from distill.labels.figures import labels_table
+
+        flag.require_one_form(as_json, format)
+        if (sample, to, sample_seed) == (None, None, None):
+            figures = pipeline.label(*folders, labels=labels, images=images)
+            return print_json(figures) if as_json else print(labels_table(figures, format))
+        if sample is None or not to or labels:
+            raise distill.UsageError("Give --sample N and --to SHEET.jsonl to draw a sheet, or --from LABELS.jsonl.")
+        sheet = pipeline.draw_sample(*folders, sample=sample, to=to, sample_seed=sample_seed or 0, images=images)
+    if as_json:
+        return print_json(sheet)
+    print(f"sheet      {sheet.sheet}, with {sheet.lines:,} claims\nlabel it   open {sheet.page} in a browser")
+    print(f"then       {shlex.join(['distill', 'label', *map(str, folders)])} --from LABELS.jsonl")
 
 
 @app.command()
@@ -58,7 +87,7 @@ def verify(
 @app.command()
 @flag.with_flags(_JUDGE_FLAGS)
 def calibrate(
-    claims: Annotated[Path, Argument(metavar="CLAIMS.jsonl", help="Claims, each with a label: true or false.")],
+    claims: Annotated[Path, Argument(metavar="DIR|CLAIMS.jsonl", help="A run that has labels, or labelled claims.")],
     to: Annotated[Path, Option(metavar="FILE.json", help="The calibration to write, for --calibration.")],
     as_json: AsJson = False,
     **shared: Any,
@@ -77,11 +106,12 @@ def review(
     folder: Annotated[Path, Argument(metavar="DIR", help="A run folder, finished or not.")],
     to: Annotated[Path | None, Option(metavar="FILE.html", help="By default review.html in DIR.")] = None,
     limit: Annotated[int, Option(metavar="N", help="How many pairs the page holds.")] = 1000,
+    edits: Annotated[Path | None, Option(metavar="FILE", help="Start from these edits, and check them all.")] = None,
     images: Annotated[Path | None, Option(metavar="ROOT", help="Where the images are now.")] = None,
 ) -> None:
     """Write an offline page for correcting evidence, least supported first."""
     with stopping():
-        print(distill.write_review(folder, to=to, limit=limit, images=images))
+        print(distill.write_review(folder, to=to, limit=limit, edits=edits, images=images))
 
 
 def _judge(flags: dict[str, Any]) -> dict[str, Any]:

@@ -8,7 +8,6 @@ from typer import Argument, Option
 
 import distill
 from distill.core.errors import file_errors
-from distill.core.tables import formatted
 
 from .options import AsJson, TableFormat, require_one_form
 from .terminal import print_json, stopping
@@ -38,13 +37,13 @@ def compare(
     """Set teachers or prompts side by side, on the pairs that their runs share."""
     with stopping():
         from distill import pipeline
-        from distill.report.comparison_table import comparison_table, comparison_text
+        from distill.report.comparison_table import comparison_text, paper_table
 
         require_one_form(as_json, format)
         comparison = pipeline.compare(*folders, to=to, images=images)
     if as_json:
         return print_json(comparison)
-    print(comparison_text(comparison) if format == "text" else formatted(comparison_table(comparison), format))
+    print(comparison_text(comparison) if format == "text" else paper_table(comparison, format))
 
 
 @app.command()

@@ -25,7 +25,7 @@ def details(*texts):
 def test_an_unsupported_unit_is_asked_for_again_with_the_doubt_named(run_verified, teacher, judge, out):
     teacher.script = details("a unicorn", "a plain mug")
     summary = run_verified()
-    assert summary["inputs"]["usable_by_rung"] == {"0": 11, "4": 1} and summary["support"]["unsupported_inputs"] == 0
+    assert summary["inputs"]["usable_by_rung"] == {"0": 11, "4": 1}
     assert [call.text.count("- Detail: a unicorn") for call in teacher.calls if DOUBT in call.text] == [1]
     assert "a plain mug" in shard_rows(out)[2]["qry_target"]
     assert distill.validate(out)["audit"]["passed"]

@@ -96,8 +96,8 @@ def test_validate_and_compare_print_one_table(sloppy, cli, tmp_path):
         row["Measure"]: row
         for row in csv.DictReader(io.StringIO(cli("compare", "run", "=copy", "--format", "csv").stdout))
     }
-    assert rows["Rates: first tries well-formed"]["'=copy: count"] == "9"
-    assert rows["Cost of a pair: generated tokens"]["run"] == "120.0"
+    assert rows["First tries well-formed"]["'=copy: count"] == "9"
+    assert rows["Generated tokens for a pair"]["run"] == "120.0"
 
 
 def test_names_stay_text_in_every_format():

@@ -86,7 +86,7 @@ def test_a_calibration_flags_one_true_claim_in_twenty(verify, judge, claims, tmp
     [
         (labelled(0.9, 0.8, count=5), "at least 20 of each"),
         (labelled(0.8, 0.9, count=20), "labels swapped"),
-        ([{"claim": "a dog", "text": "A dog.", "label": "maybe"}], 'line 1: "label" must be true or false'),
+        ([{"claim": "a dog", "text": "A dog.", "label": "maybe"}], 'line 1: "label" must be true, false, or null'),
     ],
 )
 def test_claims_that_cannot_calibrate_are_refused(judge, claims, tmp_path, lines, said):

@@ -6,6 +6,7 @@ import subprocess
 from collections import Counter
 
 import pytest
+from aiohttp import web
 from samples import DISTILL, LABELS, ROOT, all_kinds, caption_rows, contents, read_lines, shard_rows, snapshot, wait_for
 from standins.judge import claim_of, judge_script, logprobs, says
 from standins.server import HANG, completion, error, evidence_for
@@ -148,7 +149,6 @@ def test_a_server_without_log_probabilities_is_refused(run, verify, judge):
     [
         ("Qwen/Qwen3-VL-8B-Thinking", "honoured", "<think>\n\n</think>\n\n"),
         ("zai-org/GLM-4.1V-9B-Thinking", "honoured", None),
-        ("zai-org/GLM-4.1V-9B-Thinking", "refused", "<think></think><answer>"),
     ],
 )
 def test_a_thinking_judge_is_kept_from_thinking(run, verify, judge, model, budget, prefill):
@@ -164,6 +164,42 @@ def test_a_thinking_judge_is_kept_from_thinking(run, verify, judge, model, budge
         assert body["continue_final_message"] and not body["add_generation_prompt"]
     else:
         assert len(body["messages"]) == 1 and body["thinking_token_budget"] == 0
+
+
+@pytest.mark.parametrize("budget", ["honoured", "refused"])
+def test_a_boxed_verdict_is_read_in_its_box(run, verify, judge, budget):
+    run(limit=1)
+    judge.model, judge.budget = "zai-org/GLM-4.1V-9B-Thinking", budget
+    thought = ["Is", " it", " <|begin_of_box|>", "yes", "?"] if budget == "refused" else []
+    before = ["<think>", *thought, "</think>", "<answer>", "The", " answer", " is", " <|begin_of_box|>"]
+    places = [
+        *({token: 0.7, "Yes": 0.27, "No": 0.03} for token in before),
+        {"no": 0.8, "yes": 0.2},
+        {"<|end_of_box|>": 1},
+    ]
+    judge.script = lambda call: logprobs(*places[: call.body["max_tokens"]])
+    assert verify()["inputs"]["mean_support"] == 0.2 and len(judge.calls[0].body["messages"]) == 1
+
+
+def test_an_input_that_the_judge_refuses_is_not_held_against_it(run, verify, judge):
+    run(limit=2)
+    judge.script = lambda call: error(400, "too long") if 'Text: "caption' in call.text else judge_script(call)
+    for _ in range(2):
+        found = verify()
+        assert (found["inputs"]["scored"], found["unscored_inputs"]) == (2, 2)
+
+
+def test_a_verdict_that_arrives_as_reasoning_passes_as_a_control(run, verify, judge):
+    def script(call):
+        response = says(0.9) if "caption 1 " not in call.text else logprobs({"Hm": 1})
+        body = json.loads(response.body)
+        message = body["choices"][0]["message"]
+        message["reasoning"], message["content"] = message["content"], None
+        return web.json_response(body)
+
+    run()
+    judge.model, judge.script = "Qwen/Qwen3-VL-8B-Thinking", script
+    assert [verify()["unscored_inputs"] for _ in range(2)] == [1, 1]
 
 
 def test_it_says_so_when_judge_and_teacher_are_one_model(run, verify, judge, out, caplog):

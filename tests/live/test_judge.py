@@ -29,7 +29,7 @@ def test_it_tells_true_from_false_for_every_kind_of_input(tmp_path):
     assert [line["support"] >= 0.5 for line in read_lines(tmp_path / "scores.jsonl")] == [True, False] * len(CLAIMS)
 
 
-def test_evidence_that_ignores_its_input_is_dropped(run, teacher, out):
+def test_it_gives_no_rate_and_drops_nothing_without_labels(run, teacher, out):
     def unrelated(call):
         one, other = random.Random(call.key).sample("tractor violin sheep kite bridge pumpkin canoe".split(), 2)
         relation = f"the {one} stands beside the {other}"
@@ -37,5 +37,8 @@ def test_evidence_that_ignores_its_input_is_dropped(run, teacher, out):
 
     teacher.script = unrelated
     assert run(source=demo_config(out).source, subsets=["text_to_image"], limit=3)["pairs"]["written"] == 3
-    assert distill.verify(out)["inputs"]["unsupported"] == 6
-    assert distill.build(out, min_support=0.5)["reasons"] == {"unsupported": 3}
+    found = distill.verify(out)["inputs"]
+    assert (found["scored"], found["unsupported"]) == (6, None)
+    for refused in (lambda: distill.build(out, min_support=0.5), lambda: run(source=None, verify=True)):
+        with pytest.raises(distill.UsageError, match="distill label"):
+            refused()
