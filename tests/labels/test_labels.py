@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from PIL import Image
-from samples import LABELS, all_kinds, caption_rows, read_lines, shard_rows, snapshot, wait_for, write_lines
+from samples import LABELS, ROOT, all_kinds, caption_rows, read_lines, shard_rows, snapshot, wait_for, write_lines
 from standins.labeller import label_sample, labels_of
 from standins.server import evidence_for
 
@@ -218,3 +218,12 @@ def test_the_page_takes_labels_by_keyboard_and_outlives_a_reload(run, teacher, b
     browser.press(*"b" * at)
     assert Path(lines[-at]["image"]).name in browser.each("#picture", "e.src")[0]
     wait_for(lambda: browser.each("#picture", "e.naturalWidth") == [64])
+
+
+def test_stored_labels_still_count_and_a_released_folder_takes_some(tmp_path):
+    assert distill.label(ROOT / "tests/data/run-v3")[0]["labels"] == 30
+    old = shutil.copytree(ROOT / "tests/data/run-v2-full", tmp_path / "old")
+    rows = shard_rows(old)
+    assert label_sample(old, sample=9, images=old / "source")[0]["labels"] == 9
+    assert "9 of the teacher's own" in distill.describe(old) and "9 of the" in (old / "README.md").read_text()
+    assert distill.build(old, progress=False) and shard_rows(old) == rows

@@ -1,5 +1,6 @@
 """Random sequences of commands, failing ones among them, against the rules that a build must keep."""
 
+from standins.labeller import label_sample
 import json
 import shutil
 import tempfile
@@ -144,6 +145,11 @@ class Commands(RuleBasedStateMachine):
         self.judge.script = judge_script
         with suppress(DistillError):
             preview(self.config(verify, **flags), 3, visible=False)
+
+    @rule(sample=st.sampled_from([3, 40]))
+    def label(self, sample):
+        with suppress(DistillError):
+            label_sample(self.out, sample=sample)
 
     @rule()
     def look(self):
