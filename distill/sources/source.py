@@ -13,8 +13,9 @@ from distill.core.ids import digest
 from distill.core.settings import FrozenModel
 from distill.images.folder import IMAGE_FOLDERS, ImageFolder, is_in_table
 from distill.sources.hashes import TableHash
+from distill.sources.split_names import ALL, HELD_OUT, Purpose, choose_rows, role_of
 from distill.sources.splits import TableFile, choose_files, matching, table_files
-from distill.sources.tables.columns import KEPT, Columns, nearest
+from distill.sources.tables.columns import EVERY_SPLIT, KEPT, Columns, nearest
 from distill.sources.tables.findings import listed
 from distill.sources.tables.formats import SUFFIXES, TAR, count_rows, is_table, read_rows, stem_and_suffix
 from distill.sources.tables.rows import Row
@@ -34,6 +35,8 @@ class Source(FrozenModel):
     columns: dict[str, str] = {}
     split: str | None = None
     """What a row's column `split` must say, where the tables have one."""
+    split_name: str | None = None
+    """The split that is read, by its rows' column or by its files' names. None where nothing names one."""
     qry_kind: str | None = None
     """Of the rows that name none."""
     unused_columns: tuple[str, ...] = ()
@@ -79,19 +82,23 @@ def open_source(
     images: Path | None,
     columns: Mapping[str, str] | None = None,
     *,
+    purpose: Purpose = "any",
     qry_kind: str | None = None,
     require_images: bool = True,
     kept: Sequence[str] = (),
     recognise: Callable[[Source], Source] = lambda source: source,
 ) -> Source:
     """`recognise` may change the source once its files are found, before its rows are counted."""
-    reader = Columns(columns, split, kept)
+    picks = split if split and plain_name(split) != ALL else EVERY_SPLIT if split or purpose != "any" else None
+    reader = Columns(columns, picks, kept)
     if images and not (images := images.expanduser().absolute()).is_dir():
         raise UsageError(f"--images takes the folder that holds the images or their archives, and {images} is none.")
-    source, has_split_files = _locate(name, subsets, split, images)
+    source, has_split_files = _locate(name, subsets, split or (HELD_OUT if purpose == "evaluation" else None), images)
     source = recognise(source).model_copy(update={"columns": dict(columns or {}), "qry_kind": qry_kind})
     sizes, samples = _count(source, reader)
     findings = reader.findings
+    if picks == EVERY_SPLIT and (picks := choose_rows(findings.splits, split, purpose, name)):
+        sizes, samples = _count(source, Columns(columns, picks, kept))
     if absent := [column for column in kept if KEPT + column not in findings.kept_columns]:
         spare = f" Its other columns are {listed(findings.unused_columns)}." if findings.unused_columns else ""
         raise UsageError(
@@ -102,8 +109,16 @@ def open_source(
         raise UsageError(f"No row of {name} has the split {split!r}. The splits are {listed(findings.splits)}.")
     if split and not findings.splits and not has_split_files:
         log.warning("%s has no splits, so --split is not used.", name)
-    changes = {"split": split if findings.splits else None, "unused_columns": tuple(findings.unused_columns)}
+    changes: dict[str, object] = {"unused_columns": tuple(findings.unused_columns)}
+    if findings.splits:  # without a name, Karpathy's file would give its training rows
+        changes |= {
+            "split": picks or EVERY_SPLIT,
+            "split_name": picks or ",".join(findings.splits) or source.split_name,
+        }
     source = source.model_copy(update=changes)
+    roles = set() if split or purpose == "any" else set(map(role_of, (source.split_name or "").split(",")))
+    if roles & ({"test", "validation"} if purpose == "training" else {"train"}):
+        log.warning("The split %s of %s is read for %s.", source.split_name, name, purpose)
     chosen = matching(subsets, list(sizes), name) if subsets else sizes
     sizes = {subset: size for subset, size in sizes.items() if size and subset in chosen}
     if not sizes:
@@ -198,7 +213,9 @@ def _locate(name: str, subsets: Sequence[str] | None, split: str | None, images:
     if files[0].subset is None and _is_a_snapshots_subset(root, files[0].name):
         unnamed, image_root = root.name, root.parent
     tables = [(root / file.name, file.subset) for file in files]
-    return Source(files=tables, name=unnamed, image_root=images or image_root), bool(files[0].split)
+    splits = ",".join(dict.fromkeys(file.split for file in files if file.split))
+    named = splits or next((file.split for file in table_files([path.name]) if role_of(file.split or "")), None)
+    return Source(files=tables, name=unnamed, image_root=images or image_root, split_name=named), bool(splits)
 
 
 def _names_under(root: Path, depth: int = 3, prefix: str = "") -> Iterator[str]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from distill.core.errors import UsageError, log
 from distill.sources.mmeb import IN_DOMAIN, OUT_OF_DOMAIN
+from distill.sources.split_names import HELD_OUT, is_all, preferred, role_of
 from distill.sources.tables.columns import nearest
 from distill.sources.tables.formats import SUFFIXES, TAR, stem_and_suffix
 from distill.sources.tables.values import plain_name
@@ -86,21 +87,30 @@ def choose_files(
     elif present:
         log.warning("Reading the tables at the top of %s. For those in %s, use --subsets.", where, ", ".join(present))
     splits = sorted({str(file.split) for file in files if file.subset in chosen})
-    wanted = split or next((name for name in _SPLITS if name in splits), splits[0] if len(splits) == 1 else None)
+    named = None if split == HELD_OUT else split
+    held_out = (
+        [name for name in preferred(splits, "evaluation") if role_of(name) != "train"] if split == HELD_OUT else []
+    )
+    wanted = named or _usual(held_out or splits)
     if wanted is None:
         raise UsageError(f"{where} has the splits {', '.join(splits)}. Choose one with --split.")
     if beside := [file.name for file in found if not file.split and file.subset in chosen]:
-        if not split and wanted not in _SPLITS[:2]:  # targets made from a test set would go unnoticed
+        # Targets made from a test set would go unnoticed, and so would an evaluation on the training set.
+        if not named and (role_of(wanted) == "train") == (split == HELD_OUT):
             raise UsageError(f"{where} holds {beside[0]} beside the split {wanted}. Name one table, or give --split.")
         log.warning("Reading the split %s of %s, and not %s.", wanted, where, ", ".join(beside[:8]))
-    if not split and len(splits) > 1 and wanted != "original":
+    if not named and len(splits) > 1 and wanted != "original":
         log.info("Reading the split %s, of %s. Choose another with --split.", wanted, ", ".join(splits))
-    place = f"{where}/"
-    return [
-        file
-        for subset in chosen
-        for file in _whole_split([table for table in files if table.subset == subset], wanted, place + (subset or ""))
-    ]
+    tables = []
+    for subset in chosen:
+        own = [table for table in files if table.subset == subset]
+        for each in sorted({str(table.split) for table in own}) if is_all(wanted, splits) else [wanted]:
+            tables += _whole_split(own, each, f"{where}/{subset or ''}")
+    return tables
+
+
+def _usual(splits: Sequence[str]) -> str | None:
+    return next((name for name in _SPLITS if name in splits), splits[0] if len(splits) == 1 else None)
 
 
 def matching(wanted: Sequence[str], present: Sequence[str], where: object) -> list[str]:

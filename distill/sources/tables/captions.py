@@ -35,15 +35,15 @@ def _coco(images: list[dict[str, Any]], annotations: list[Any], columns: Columns
 def _karpathy(images: list[dict[str, Any]], columns: Columns) -> Iterator[Record]:
     """Targets made from its test images would spoil the usual benchmark, so only `train` is read by default."""
     splits = {str(image.get("split")) for image in images}
-    only_train = not columns.split and bool(splits & {"train", "restval"})
+    only_train = not columns.splits and bool(splits & {"train", "restval"})
     if only_train and splits - {"train", "restval"}:
         columns.findings.say("Reading the split train. Choose another with --split.")
     for image in images:
         split, sentences = image.get("split"), image.get("sentences")
-        if split == "restval" and columns.split != "restval":  # by custom, these are trained on too
+        if split == "restval" and "restval" not in columns.splits:  # by custom, these are trained on too
             split = "train"
         if split == "train" or not only_train:
             path = posixpath.join(str(image.get("filepath") or ""), str(image.get("filename") or ""))
             listed = sentences if isinstance(sentences, list) else [sentences]
             captions = [sentence.get("raw") if isinstance(sentence, dict) else sentence for sentence in listed]
-            yield columns.captioned(path, captions) | ({"split": split} if columns.split else {})
+            yield columns.captioned(path, captions) | ({"split": split} if columns.splits else {})

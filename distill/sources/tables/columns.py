@@ -24,6 +24,7 @@ NAMES = {
 }
 SIDES = (("qry", "qry_image_path"), ("pos_text", "pos_image_path"))
 KEPT = "kept:"  # with the name of a column of the user's own, a field that is only carried along
+EVERY_SPLIT = "*"
 _SIDE_FIELDS = frozenset(field for side in SIDES for field in side)
 # Those of chat rows, which count only in a table that has no column for a side's text or a positive.
 _CHAT = {"turns": ("messages", "conversations", "conversation"), "turn_image_path": ("images", "image", "image_path")}
@@ -55,8 +56,9 @@ class Columns:
     def __init__(
         self, named: Mapping[str, str] | None = None, split: str | None = None, kept: Sequence[str] = ()
     ) -> None:
+        """`split` picks rows, with commas between several names. `EVERY_SPLIT` picks all, and notes their splits."""
         self.kept = [KEPT + name for name in kept]
-        self.split = split and plain_name(split)
+        self.splits = set(map(plain_name, (split, *split.split(",")))) if split else set()
         self.findings = Findings()
         self._picks_rows = False
         self._named: dict[str, str] = {}
@@ -89,7 +91,7 @@ class Columns:
         if not self._picks_rows:
             return True
         self.findings.note_split(name := "" if value is None else str(value))
-        return plain_name(name) == self.split
+        return plain_name(name) in self.splits or EVERY_SPLIT in self.splits
 
     def captioned(self, image: object, caption: object) -> dict[str, Any]:
         """Make a record of an image and its caption. The image is the query, unless --columns says otherwise."""

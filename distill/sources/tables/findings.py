@@ -43,4 +43,4 @@ class Findings:
 
 def listed(names: Iterable[str]) -> str:
     """Names from a user's file, fit for one line of a terminal."""
-    return ", ".join(name[:60] if name.isprintable() else repr(name[:60]) for name in names)
+    return ", ".join(name[:60] if name and name.isprintable() else repr(name[:60]) for name in names)
