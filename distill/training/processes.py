@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar
 
 from distill.core.errors import UsageError
@@ -28,6 +29,12 @@ def count() -> int:
 def owns(key: str) -> bool:
     """Whether the work with this hash is this process's."""
     return int(key, 16) % count() == rank()
+
+
+def use_huge_pages() -> None:
+    """For a command, before PyTorch has made a tensor. On a CPU, page faults would take a fifth of a step."""
+    if Path("/sys/kernel/mm/transparent_hugepage").is_dir():
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 
 def device() -> str:
@@ -79,4 +86,17 @@ def _group() -> Any:
             torch.cuda.set_device(device())
         dist.init_process_group("nccl" if torch.cuda.is_available() else "gloo", timeout=_WHILE_ONE_SAVES)
         atexit.register(dist.destroy_process_group)
+    atexit.register(_end_group)
     return dist.new_group(backend="gloo", timeout=_PATIENCE)
+
+
+def _end_group() -> None:
+    """Its threads end only with its last reference, and must end before the interpreter does.
+
+    A thread that is late to free the last barrier's tensors would ask a dying interpreter for its lock, and abort.
+    """
+    import torch.distributed as dist
+
+    if dist.is_initialized():
+        dist.destroy_process_group(_group())
+    _group.cache_clear()

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -44,3 +46,8 @@ def test_two_sharded_processes_train_save_resume_and_give_what_one_plain_process
         assert logged(out, name) == pytest.approx(logged(plain, name), rel=2e-3)
     weights = [Embedder.from_pretrained(folder).model.state_dict() for folder in (out, plain)]
     torch.testing.assert_close(*weights, rtol=0, atol=2e-3)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_no_thread_of_the_last_barrier_is_left_to_abort_a_process_that_shuts_down():
+    assert launched(2, sys.executable, Path(__file__).with_name("shutdown.py")).stdout.count("0 left") == 2
