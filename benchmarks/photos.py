@@ -13,18 +13,17 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import numpy as np
 import torch
-from harness import DISTILL, ENVIRONMENT, HERE
+from harness import DISTILL, ENVIRONMENT
 from huggingface_hub import snapshot_download
 
 from distill.core.ids import digest_bytes
+from distill.core.tables import estimated
 from distill.encoders.frozen import load_encoder
 from distill.encoders.stored import Picture, StoredVectors
 from distill.images.folder import ImageFolder
-from distill.metrics.estimates import bootstrap
-from distill.metrics.recall import ranks, unit
-from distill.sources.retrieval_tasks import read_tasks
+from distill.metrics.estimates import estimate
+from distill.metrics.recall import measures, unit
 from distill.sources.source import open_source
 from distill.student.evaluation.evaluation_set import EvaluationSet
 from distill.student.evaluation.stage import Evaluation
@@ -40,7 +39,7 @@ TRAINING = (
 CONFIG = "checks.max_unit_words = 20"  # from long lists of objects, a small student learns to write endless ones
 BF16 = torch.cuda.is_available() or torch.cpu._is_avx512_bf16_supported()  # other processors only emulate it, slowly
 PRECISION = "--bf16" if BF16 else "--no-bf16"
-ALWAYS = f"--mask-equal {PRECISION} --no-gradient-checkpointing --save-steps 50"
+ALWAYS = f"--mask-equal {PRECISION} --save-steps 50"
 INSTRUCTION = "Write the evidence."  # the default is a fifth of all tokens here
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -63,7 +62,6 @@ BESIDE = {
 
 
 def write_tables():
-    """Returns the test as a task."""
     photos = [json.loads(line) for line in (options.photos / "captions.jsonl").read_text().splitlines()]
     train, test = ([photo for photo in photos if photo["split"] == split] for split in ("train", "test"))
     if options.validate:
@@ -72,7 +70,6 @@ def write_tables():
         pairs = [(caption, photo["image"]) for photo in some for caption in photo["captions"][: options.captions]]
         rows = (json.dumps({"qry": caption, "pos_image_path": image, "subset": "photos"}) for caption, image in pairs)
         path.write_text("\n".join(rows))
-    return next(read_tasks(open_source(str(TEST), None, None, options.photos), None, 0))
 
 
 def model_copy(name):
@@ -87,13 +84,12 @@ def model_copy(name):
 
 
 def distill(*arguments, log=None):
-    """With a `log`, it is one of the jobs that share the cores and the vision encoder's features."""
+    """With a `log`, it is one of the jobs that share the cores."""
     if not log:
         subprocess.run([DISTILL, *map(str, arguments)], env=ENVIRONMENT, check=True)
         return
     print(f"{arguments[0]}: see {(path := out / f'{log}.log')}", flush=True)
-    features = out / ("features-teacher" if arguments[0] == "run" else "features-student")
-    command = [sys.executable, HERE / "faster_smolvlm.py", features, *map(str, arguments)]
+    command = [DISTILL, *map(str, arguments)]
     threads = {"OMP_NUM_THREADS": str(max(1, os.cpu_count() // options.jobs))}
     with path.open("a") as file:
         if status := subprocess.run(command, env=ENVIRONMENT | threads, stdout=file, stderr=file).returncode:
@@ -118,8 +114,7 @@ def make_shards():
 
 
 def training():
-    base = model_copy(STUDENT)
-    return [RUN, "--model", base, "--instruction", out / "instruction.j2", *f"{options.training} {ALWAYS}".split()]
+    return [RUN, "--model", STUDENT, "--instruction", out / "instruction.j2", *f"{options.training} {ALWAYS}".split()]
 
 
 def study():
@@ -134,12 +129,12 @@ def make_student(name):
         distill("evaluate", out / name, TEST, "--images", options.photos, "--batch-size", AT_ONCE, PRECISION, log=name)
 
 
-def student_result(name, task):
+def student_result(name, test):
     """Its hits, and the share of its generations that are well-formed. Both come from the stored encodings."""
     folder = out / "study" / "seed-0" / name if name in VARIANTS else out / name
-    evaluation = Evaluation(folder, EvaluationSet([task], options.photos), EncodeSettings(bf16=BF16))
+    evaluation = Evaluation(folder, test, EncodeSettings(bf16=BF16))
     tokens = evaluation.record.read_tokens
-    return evaluation.hits(tokens)[task.name], evaluation.report(tokens)["well_formed_rate"]
+    return evaluation.measured(tokens)["photos"]["recall_at_1"], evaluation.report(tokens)["well_formed_rate"]
 
 
 def encoder_result(task):
@@ -149,32 +144,30 @@ def encoder_result(task):
     with StoredVectors(out, load_encoder(ENCODER), images) as stored:
         stored.make([*queries, *pictures])
         vectors = unit(stored.read(queries)), unit(stored.read(pictures))
-    return ranks(*vectors, task.right()) == 1, None
+    return measures(*vectors, task.right)["recall_at_1"], None
 
 
-def shown(values, task, sign=""):
-    """The mean in percent. The interval draws photographs, since the captions of one succeed or fail together."""
-    by_photo = np.bincount(task.positives, values) / np.bincount(task.positives)
-    interval = " to ".join(f"{100 * end:{sign}.1f}" for end in bootstrap([by_photo]) or ())
-    return f"{100 * by_photo.mean():{sign}.1f}" + (f" ({interval})" if interval else "")
+def shown(values, test, sign=""):
+    found = estimate(values, test.queries(test.tasks), is_difference=bool(sign))
+    return str(estimated(found, f"{sign}.1f", 100))
 
 
 def main():
     out.mkdir(parents=True, exist_ok=True)
-    task = write_tables()
+    write_tables()
+    (task,) = (test := EvaluationSet(open_source(str(TEST), None, None, options.photos))).tasks
     make_shards()
-    model_copy(STUDENT)
     (out / "instruction.j2").write_text(INSTRUCTION)
     cells = [variant for variant in VARIANTS if options.study and variant != HEADLINE]
     in_jobs(make_student, [HEADLINE, *BESIDE, *cells])
     if options.study:
         distill(*study())
-    results = {name: student_result(name, task) for name in (HEADLINE, *BESIDE)} | {ENCODER: encoder_result(task)}
+    results = {name: student_result(name, test) for name in (HEADLINE, *BESIDE)} | {ENCODER: encoder_result(task)}
     own_hits, own_formed = results[HEADLINE]
     print(f"\n{len(task.queries):,} captions, {len(task.candidates)} photographs")
     print("| Model | Recall@1, % | Less the first row's | Well-formed |\n|---|---|---|---|")
     for name, (found, formed) in results.items():
-        figures = shown(found, task), shown(1.0 * found - own_hits, task, "+")
+        figures = shown(found, test), shown(found - own_hits, test, "+")
         print(f"| {name} | {' | '.join(figures)} | {'-' if formed is None else f'{formed:.1%}'} |")
     if own_hits.mean() < 0.25 or own_formed < 0.95:
         sys.exit("The student misses its goal: a Recall@1 of 25%, with 95% well-formed.")

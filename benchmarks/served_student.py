@@ -13,7 +13,7 @@ from distill.runtime.tether import free_port, tethered, wait_until_healthy
 from distill.student.served import POOLING_FLAGS
 from distill.teacher.vllm.command import ENVIRONMENT
 
-LIMITS = '--max-model-len 4096 --limit-mm-per-prompt {"image":1} --gpu-memory-utilization 0.4'
+LIMITS = '--max-model-len 4096 --dtype bfloat16 --limit-mm-per-prompt {"image":1} --gpu-memory-utilization 0.4'
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("vllm", help="the executable")

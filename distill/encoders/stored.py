@@ -13,6 +13,7 @@ from tqdm import tqdm
 from distill.core.errors import UsageError
 from distill.core.ids import digest
 from distill.images.folder import ImageFolder, images_required
+from distill.metrics.recall import require_finite
 from distill.runtime.workers import batched
 from distill.store.keyed import KeyedStore, floats_as_text, floats_of_text
 
@@ -51,9 +52,12 @@ class StoredVectors(KeyedStore):
         return total
 
     def read(self, contents: Sequence[Content]) -> NDArray[np.float32]:
-        return np.stack([floats_of_text(self.all(_key(content))[0]["vector"]) for content in contents])
+        vectors = np.stack([floats_of_text(self.all(_key(content))[0]["vector"]) for content in contents])
+        require_finite(vectors, f"The stored vectors of {self._encoder.name}", "Delete the folder `vectors`.")
+        return vectors
 
     def _store(self, contents: Sequence[Content], vectors: NDArray[np.float32], count: Callable[[int], object]) -> None:
+        require_finite(vectors, f"The vectors of {self._encoder.name}")
         for content, vector in zip(contents, vectors, strict=True):
             self.add(_key(content), vector=floats_as_text(vector))
         count(len(contents))

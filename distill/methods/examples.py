@@ -1,18 +1,24 @@
 """A source's pairs as these methods need them: texts and an image. Part of them is held out."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from itertools import compress
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import numpy as np
 
 from distill.core.errors import UsageError, log
-from distill.core.ids import digest
+from distill.core.ids import digest, digest_bytes
 from distill.encoders.stored import Picture
 from distill.images.fitting import ImageFault
 from distill.images.folder import ImageFolder
 from distill.methods.settings import MethodSettings
+from distill.metrics.estimates import linked
 from distill.sources.inputs import sides_of
 from distill.sources.pairs import read_pairs
 from distill.sources.source import Source
+from distill.training.seen import Keys, keys_of, read_seen
 
 
 class Example(NamedTuple):
@@ -26,20 +32,24 @@ class Example(NamedTuple):
         return self.candidate or self.query
 
 
-def read_examples(source: Source, with_images: bool) -> list[Example]:
-    """Each distinct one once. Rows that cannot be read, or that hold no text, are counted in a warning."""
+def read_examples(source: Source, pictures_are: Literal["needed", "optional"]) -> list[Example]:
+    """Each distinct one once. Rows that cannot be read, or that hold no text, are counted in a warning.
+
+    An optional picture is not shown to a model. It only says which captions belong together.
+    """
+    with_images = pictures_are == "needed"
     images, pictures = ImageFolder(source.image_root), dict[str, Picture]()
     examples, faults, first = dict[Example, None](), Counter[str](), ""
     for pair in read_pairs(source, None, 0):
         qry, pos = sides_of(pair)
-        path = (qry.image_path or pos.image_path or "") if with_images else ""
+        path = qry.image_path or pos.image_path or ""
         try:
             if fault := qry.fault or pos.fault:
                 raise ImageFault(fault.reason, fault.detail)
             if not (qry.shown_text or pos.shown_text) or (with_images and not path):
                 raise ImageFault("bad_row", "it needs a text and an image" if with_images else "it has no text")
             if path and path not in pictures:
-                pictures[path] = Picture(path, images.fitted(path)[1])
+                pictures[path] = Picture(path, images.fitted(path)[1] if with_images else _identity(images, path))
             examples[Example(qry.shown_text, pos.shown_text, pictures.get(path))] = None
         except ImageFault as error:
             faults[error.reason] += 1
@@ -51,21 +61,50 @@ def read_examples(source: Source, with_images: bool) -> list[Example]:
     return list(examples)
 
 
+def _identity(images: ImageFolder, path: str) -> str:
+    try:
+        return digest_bytes(images.read(path))
+    except (ImageFault, UsageError):
+        return path
+
+
 def split(
-    examples: Sequence[Example], settings: MethodSettings, group: Callable[[Example], str]
+    examples: Sequence[Example], settings: MethodSettings, seen: Keys | None = None
 ) -> tuple[list[Example], list[Example]]:
-    """(training, held out). A group stays on one side. The seed has no part in it, so all runs hold out the same."""
-    groups = sorted(set(map(group, examples)), key=lambda name: digest("held out", name))
-    count = min(settings.held_out, len(groups) // 10)
-    held_out, training = set(groups[:count]), set(groups[count:][: settings.limit])
-    if len(training) < settings.batch_size:
+    """(training, held out). An image stays on one side. The seed has no part in it, so all runs hold out the same.
+
+    No caption is held out that training has, or that an earlier stage has `seen`.
+    """
+    groups = sorted(set(map(by_image, examples)), key=lambda name: digest("held out", name))
+    unseen = _unseen(examples, seen)
+    eligible = set(map(by_image, unseen))
+    held_out = set([group for group in groups if group in eligible][: min(settings.held_out, len(groups) // 10)])
+    trained = set([group for group in groups if group not in held_out][: settings.limit])
+    if len(trained) < settings.batch_size:
         raise UsageError(
-            f"A batch takes {settings.batch_size} examples, and training has {len(training)}. Lower --batch-size."
+            f"A batch takes {settings.batch_size} examples, and training has {len(trained)}. Lower --batch-size."
         )
-    return [each for each in examples if group(each) in training], [
-        each for each in examples if group(each) in held_out
-    ]
+    training = [each for each in examples if by_image(each) in trained]
+    return training, _unseen([each for each in unseen if by_image(each) in held_out], caption_keys(training))
+
+
+def caption_keys(examples: Iterable[Example]) -> Keys:
+    return keys_of(digest("caption", each.caption) for each in examples)
+
+
+def warn_of_seen(model: Path, examples: Sequence[Example]) -> None:
+    if count := len(examples) - len(_unseen(examples, read_seen(model) if model.is_dir() else None)):
+        log.warning("%s was trained on %d of these %d captions, which may flatter it.", model, count, len(examples))
+
+
+def _unseen(examples: Sequence[Example], seen: Keys | None) -> list[Example]:
+    return list(examples if seen is None else compress(examples, ~np.isin(caption_keys(examples), seen)))
 
 
 def by_image(example: Example) -> str:
     return example.picture.digest if example.picture else example.caption
+
+
+def groups_of(examples: Sequence[Example]) -> list[int]:
+    """Those that share an image or a text are not independent."""
+    return linked((by_image(each), each.caption, each.query or each.caption) for each in examples)

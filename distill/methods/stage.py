@@ -15,14 +15,16 @@ from distill.methods.dalr.model import sentence_encoder
 from distill.methods.dalr.sts import Sts, read_sts
 from distill.methods.dasd import experiment as dasd
 from distill.methods.dasd.translation import translate
-from distill.methods.examples import Example, read_examples
+from distill.methods.examples import Example, read_examples, warn_of_seen
+from distill.methods.searches import among_captions
 from distill.methods.settings import PRESETS, DalrSettings, DasdSettings
 from distill.methods.study import MethodStudy
 from distill.methods.training import claim, read_method
 from distill.metrics.estimates import estimate
 from distill.sources.source import Source, open_source
+from distill.sources.split_names import Purpose
 from distill.teacher.vllm.urls import base_urls
-from distill.training.folder import METHOD_RECORD
+from distill.training.folder import METHOD_RECORD, cache_beside
 
 Flags = Mapping[str, Any]
 Models = dict[str, dict[str, Any]]  # by model, then by measure: its `value` and `interval`
@@ -36,29 +38,34 @@ def dalr_train(source: str, out: Path, preset: str, sts: Sequence[Path], flags: 
 
 
 def dalr_evaluate(model: str, source: str | None, sts: Sequence[Path], flags: Flags) -> Models:
-    examples, tests = read_examples(_source(source, flags), with_images=True) if source else [], _tests(sts)
+    examples, tests = read_examples(_source(source, flags, "evaluation"), "needed") if source else [], _tests(sts)
+    warn_of_seen(Path(model), examples)
     return {model: _dalr_figures(dalr.load_sentence_model(model), examples, tests)}
 
 
 def dalr_study(source: str, out: Path, preset: str, seeds: list[int], sts: Sequence[Path], flags: Flags) -> MethodStudy:
     settings = DalrSettings.parse(_settings("dalr", preset, flags), "Wrong option")
     experiment = _dalr(source, out, settings, _tests(sts), flags)
-    if len({each.picture for each in experiment.held_out}) == len(experiment.held_out):
+    if not experiment.search.asked:
         raise UsageError("A study needs held-out images that have several captions each.")
     return MethodStudy(out, list(dalr.ARMS), seeds, experiment, dalr.ARMS)
 
 
 def dasd_train(source: str, out: Path, preset: str, flags: Flags) -> Models:
     (experiment := _dasd(source, out, preset, flags)).train(out, {})
+    if not experiment.held_out:
+        log.warning("There is no recall, since no pair is held out: the source is small, or was trained on already.")
     return experiment.evaluation(out) if experiment.held_out else {}
 
 
 def dasd_evaluate(model: Path, source: str, flags: Flags) -> Models:
-    frozen, examples = load_encoder(_of_dasd(model)["model"]), _parallel(read_examples(_source(source, flags), False))
+    frozen = load_encoder(_of_dasd(model)["model"])
+    examples = _parallel(read_examples(_source(source, flags, "evaluation", require_images=False), "optional"))
+    warn_of_seen(model, examples)
     queries, english = [each.query for each in examples], [each.candidate for each in examples]
-    with StoredVectors(model, frozen) as stored:
+    with StoredVectors(cache_beside(model), frozen) as stored:
         stored.make(queries + english, visible=True)
-        return dasd.compare(model, queries, stored.read(queries), {"English": (english, stored.read(english))})
+        return dasd.compare(model, examples, stored.read(queries), {"English": (english, stored.read(english))})
 
 
 def dasd_study(source: str, out: Path, preset: str, seeds: list[int], flags: Flags) -> MethodStudy:
@@ -68,18 +75,16 @@ def dasd_study(source: str, out: Path, preset: str, seeds: list[int], flags: Fla
 
 
 def _dalr(name: str, out: Path, settings: DalrSettings, tests: Mapping[str, Sts], flags: Flags) -> dalr.DalrExperiment:
-    source, texts, column = _source(name, flags), list[str](), flags["text_column"]
+    source, texts, column = _source(name, flags, "training"), list[str](), flags["text_column"]
     if flags["text"] and Path(flags["text"]).suffix.lower() == ".txt" and not column:
         texts = [line.strip() for line in read_text(Path(flags["text"])).split("\n")]
     elif flags["text"]:
         columns = {"qry": column, "pos_text": column, "qry_image_path": "", "pos_image_path": ""} if column else None
-        plain = open_source(flags["text"], None, None, None, columns, require_images=False)
-        texts = [
-            text for example in read_examples(plain, with_images=False) for text in example[:2] if isinstance(text, str)
-        ]
+        plain = open_source(flags["text"], None, None, None, columns, purpose="training", require_images=False)
+        texts = [text for example in read_examples(plain, "optional") for text in example[:2] if isinstance(text, str)]
     if not (texts := list(dict.fromkeys(filter(None, texts)))) and (flags["text"] or column):
         raise UsageError("--text holds no text." if flags["text"] else "--text-column needs --text.")
-    dev, examples = flags["dev"] and read_sts(flags["dev"]), read_examples(source, with_images=True)
+    dev, examples = flags["dev"] and read_sts(flags["dev"]), read_examples(source, "needed")
     experiment = dalr.DalrExperiment(settings, examples, ImageFolder(source.image_root), out, texts, dev, tests)
     claim(out)
     return experiment
@@ -104,10 +109,10 @@ def _dasd(name: str, out: Path, preset: str, flags: Flags) -> dasd.DasdExperimen
         raise UsageError(f"--endpoint: {error}.") from None
     settings, source = (
         DasdSettings.parse(values, "Wrong option"),
-        _source(name, flags, require_images=bool(start or language)),
+        _source(name, flags, "training", require_images=bool(start or language)),
     )
     # Captions of one image are held out together in both stages, so that stage 2 is tested on none of stage 1's.
-    examples = read_examples(source, with_images=bool(start or (language and source.has_images)))
+    examples = read_examples(source, "needed" if start or (language and source.has_images) else "optional")
     examples = examples if language else _parallel(examples)
     claim(out)
     if language:
@@ -142,9 +147,9 @@ def _settings(method: str, preset: str, flags: Flags) -> dict[str, Any]:
     return values | ({"model": str(Path(values["model"]).expanduser().resolve())} if is_folder else {})
 
 
-def _source(name: str, flags: Flags, require_images: bool = True) -> Source:
+def _source(name: str, flags: Flags, purpose: Purpose, require_images: bool = True) -> Source:
     options = flags["subsets"], flags["split"], flags["images"], flags["columns"]
-    return open_source(name, *options, require_images=require_images)
+    return open_source(name, *options, purpose=purpose, require_images=require_images)
 
 
 def _tests(paths: Sequence[Path]) -> dict[str, Sts]:
@@ -153,7 +158,7 @@ def _tests(paths: Sequence[Path]) -> dict[str, Sts]:
 
 def _dalr_figures(model: Any, examples: Sequence[Example], tests: Mapping[str, Sts]) -> dict[str, Any]:
     hits, figures = dalr.measure(model, examples, tests)
-    if examples and not hits:
+    if examples and not len(hits):
         log.warning("There is no Recall@1, which needs images with several captions each.")
-    recall = {"recall_at_1": estimate(hits)} if hits else {}
+    recall = {"recall_at_1": estimate(hits, among_captions(examples).queries)} if len(hits) else {}
     return recall | {name: {"value": value, "interval": None} for name, value in figures.items()}

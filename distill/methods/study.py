@@ -1,6 +1,6 @@
 """A study: one method and its ablations, each trained with every seed, and compared on the same held-out queries."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -8,8 +8,9 @@ from typing import Any, Protocol
 import numpy as np
 
 from distill.core.errors import UsageError
-from distill.methods.examples import Example
+from distill.methods.searches import Search
 from distill.metrics.estimates import estimate, over_seeds
+from distill.metrics.recall import Floats
 from distill.training.study import Cell, Study
 
 FULL = "full"
@@ -18,14 +19,15 @@ FULL = "full"
 class Experiment(Protocol):
     """A method with its data. `changes` are laid over its settings."""
 
-    held_out: list[Example]
+    search: Search
+    """Among the held-out examples."""
     evaluation_id: str
 
     def check(self, out: Path, changes: Mapping[str, Any]) -> object: ...
 
     def train(self, out: Path, changes: Mapping[str, Any]) -> None: ...
 
-    def measure(self, folder: Path) -> tuple[Sequence[bool], dict[str, float]]:
+    def measure(self, folder: Path) -> tuple[Floats, dict[str, float]]:
         """Whether each held-out query is answered right, and further figures."""
 
 
@@ -36,7 +38,7 @@ class MethodStudy(Study):
     """Of each arm."""
 
     def check(self) -> None:
-        if not self.experiment.held_out:
+        if not self.experiment.search.asked:
             raise UsageError("A study needs held-out examples, and this source is too small to have any.")
         for cell in self.cells:
             self.experiment.check(self.out / str(cell), {**self.changes[cell.arm], "seed": cell.seed})
@@ -53,10 +55,11 @@ class MethodStudy(Study):
 
     def summed_up(self, results: dict[str, list[dict[str, Any]]]) -> dict[str, Any]:
         hits = {arm: np.array([result["hits"] for result in by_seed]) for arm, by_seed in results.items()}
+        queries = self.experiment.search.queries
         arms = {
             arm: {
-                "recall_at_1": estimate(hits[arm]),
-                "less_full": None if arm == FULL else estimate((hits[arm] - hits[FULL]).mean(axis=0)),
+                "recall_at_1": estimate(hits[arm], queries),
+                "less_full": None if arm == FULL else estimate(hits[arm] - hits[FULL], queries, is_difference=True),
                 "figures": {
                     name: over_seeds([each["figures"][name] for each in found]) for name in found[0]["figures"]
                 },

@@ -10,7 +10,7 @@ from distill.core.tables import Table, estimated
 def models_table(models: Mapping[str, Mapping[str, Any]]) -> Table:
     measures = dict.fromkeys(name for figures in models.values() for name in figures)
     titles = {name: re.sub(r"^(to|from)_", r"\1 them: ", name).replace("recall_at_", "Recall@") for name in measures}
-    rows: Table = [[titles[name], *(estimated(each[name]) for each in models.values())] for name in measures]
+    rows: Table = [[titles[name], *(estimated(each.get(name)) for each in models.values())] for name in measures]
     return [["", *models], *rows]
 
 

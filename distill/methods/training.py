@@ -1,6 +1,6 @@
 """What DALR and DASD share of training: a table of terms, a folder that resumes, and their part of the loop."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -16,6 +16,7 @@ from distill.store.lock import locked
 from distill.training import processes
 from distill.training.folder import METHOD_RECORD, TRAINING, last_saved, require_own, require_same_terms
 from distill.training.loop import Loop
+from distill.training.seen import Keys, write_seen
 
 Step = TypeVar("Step")
 
@@ -43,14 +44,22 @@ def claim(out: Path) -> None:
 
 
 class Training:
-    """One model's folder. `data` is a hash of all that it is trained on."""
+    """One model's folder. `data` is a hash of all that it is trained on, and `seen` the keys of the captions."""
 
-    def __init__(self, method: str, settings: MethodSettings, data: str, out: Path, terms: Collection[str]) -> None:
+    def __init__(
+        self,
+        method: str,
+        settings: MethodSettings,
+        data: str,
+        out: Path,
+        terms: Collection[str],
+        seen: Sequence[Keys | None],
+    ) -> None:
         if unknown := set(settings.without) - set(terms):
             raise UsageError(f"No term {min(unknown)!r} to go without. The terms are {', '.join(terms)}.")
         if processes.count() > 1:
             raise UsageError(f"{method.upper()} trains in one process. Start it without a launcher.")
-        self.settings, self.out, self.first_step = settings, out, 0
+        self.settings, self.out, self.first_step, self._seen = settings, out, 0, seen
         self._record = {"method": method, "data": data, **settings.model_dump(mode="json", exclude={"save_steps"})}
         self.saved = self._progress()
 
@@ -65,6 +74,7 @@ class Training:
             yield
 
     def write_record(self, folder: Path, step: int) -> None:
+        write_seen(folder, *self._seen)
         write_json(folder / METHOD_RECORD, {"format_version": FORMAT_VERSION, **self._record, "step": step})
 
     def _progress(self) -> Path | None:

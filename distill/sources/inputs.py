@@ -1,9 +1,10 @@
 """A pair's two inputs, as far as they are known before any image is opened."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from distill.core.ids import digest, input_id
-from distill.core.records import Fault
+from distill.core.records import KINDS, Fault
 from distill.sources.pairs import SourcePair
 from distill.sources.texts import kind_of, shown_text, without_placeholder
 
@@ -28,6 +29,13 @@ class SourceInput(NamedTuple):
     @property
     def address(self) -> str:
         return address(self.role, self.text, self.image_path)
+
+
+def possible_ids(roles: Iterable[str], text: str, image_digest: str | None) -> list[str]:
+    """Those that an input may have in a run, whatever kind its user has named."""
+    return [
+        input_id(role, text, image_digest, kind) for role in roles for kind in (None, *(KINDS if image_digest else ()))
+    ]
 
 
 def address(role: str, text: str, image_path: str | None) -> str:

@@ -1,8 +1,7 @@
-"""A source as retrieval tasks: queries, their distinct candidates, and which of those each query ranks."""
+"""A source as retrieval tasks: its distinct queries and candidates, and which of those each query ranks."""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from itertools import repeat
+from collections.abc import Callable, Hashable, Iterator
 from statistics import fmean
 from typing import NamedTuple
 
@@ -11,7 +10,7 @@ from numpy.typing import NDArray
 
 from distill.core.errors import log
 from distill.sources.inputs import sides_of
-from distill.sources.pairs import read_pairs
+from distill.sources.pairs import SourcePair, read_pairs
 from distill.sources.source import Source
 from distill.sources.texts import without_placeholder
 
@@ -25,62 +24,89 @@ class Item(NamedTuple):
 class Task(NamedTuple):
     name: str
     queries: list[Item]
+    """Distinct, unless one comes with several lists."""
     candidates: list[Item]
     """Distinct."""
     pools: list[NDArray[np.int32]] | None
     """For each query, distinct indices into the candidates. None where every query ranks them all."""
-    positives: list[int]
-    """For each query, an index into the candidates."""
+    right: list[list[int]]
+    """For each query, indices into the candidates."""
+    unreadable: int = 0
+    """Further queries, which are misses: their row has a fault. VLM2Vec keeps those in the denominator too."""
+    without_rival: int = 0
+    """Queries that are left out, since they could not miss."""
 
-    def also_right(self) -> list[list[int]]:
-        """For each query, the positives of its other rows. Empty if no query has any, or each has its own list."""
-        by_query = defaultdict[Item, set[int]](set)
-        for query, positive in zip(self.queries, self.positives, strict=True):
-            by_query[query].add(positive)
-        others = [sorted(by_query[query] - {own}) for query, own in zip(self.queries, self.positives, strict=True)]
-        return others if any(others) and not self.pools else []
-
-    def right(self) -> list[list[int]]:
-        """For each query, all its right candidates."""
-        return [[own, *others] for own, others in zip(self.positives, self.also_right() or repeat([]), strict=False)]
+    @property
+    def size(self) -> int:
+        return len(self.queries) + self.unreadable
 
     def chance(self) -> float:
-        if self.pools:
-            return fmean(1 / len(pool) for pool in self.pools)
-        return fmean(map(len, self.right())) / len(self.candidates)
+        sizes = map(len, self.pools) if self.pools else [len(self.candidates)] * len(self.queries)
+        return fmean(
+            [*(len(right) / size for right, size in zip(self.right, sizes, strict=True)), *[0] * self.unreadable]
+        )
+
+
+def read_tasks(source: Source, limit: int | None, seed: int, identity: Callable[[Item], Hashable]) -> Iterator[Task]:
+    """One for each subset. MMEB-eval's rows bring their own lists; other rows share their candidates as one pool.
+
+    Inputs with the same `identity` are one.
+    """
+    tasks = defaultdict[str, _Gathering](lambda: _Gathering(identity))
+    for pair in read_pairs(source, limit, seed, with_negatives=True):
+        tasks[pair.subset].add(pair)
+    return (task.finished(name) for name, task in tasks.items())
 
 
 class _Gathering:
-    def __init__(self) -> None:
-        self.queries: list[Item] = []
-        self.pools: list[NDArray[np.int32]] = []
-        self.candidates: dict[Item, int] = {}
-        self.has_lists = False
-        self.left_out: list[str] = []
+    def __init__(self, identity: Callable[[Item], Hashable]) -> None:
+        self._identity, self._has_lists = identity, False
+        self._items: dict[Hashable, Item] = {}
+        self._rows: list[tuple[Item, NDArray[np.int32]]] = []
+        self._candidates: dict[Item, int] = {}
         self._by_raw: dict[tuple[str, str], int] = {}  # a million slots hold a few thousand candidates
+        self._faults: dict[Item | int, str] = {}  # by query, or by row where that has none
 
-    def index(self, raw: tuple[str, str]) -> int:
-        if raw not in self._by_raw:
-            item = Item(without_placeholder(raw[0], bool(raw[1])), raw[1] or None)
-            self._by_raw[raw] = self.candidates.setdefault(item, len(self.candidates))
-        return self._by_raw[raw]
-
-
-def read_tasks(source: Source, limit: int | None, seed: int) -> Iterator[Task]:
-    """One for each subset. MMEB-eval's rows bring their own lists; other pairs share their positives as one pool."""
-    tasks = {name: _Gathering() for name in source.sizes}
-    for pair in read_pairs(source, limit, seed, with_negatives=True):
-        task, row, (query, positive) = tasks[pair.subset], pair.fields, sides_of(pair)
+    def add(self, pair: SourcePair) -> None:
+        row, (query, positive) = pair.fields, sides_of(pair)
+        listed = () if positive.fault else [(row.pos_text, row.pos_image_path), *(row.negatives or ())]
+        pool = np.fromiter(dict.fromkeys(map(self._index, listed)), np.int32)
+        asked = None if query.fault else self._first(Item(query.text, query.image_path))
+        self._has_lists |= row.negatives is not None
+        if query.fault and query.fault.reason == "empty_side" and not row.negatives:
+            return  # a candidate for the other queries, as ViDoRe's pages without a question are
         if fault := query.fault or positive.fault:
-            task.left_out.append(f"row {pair.row}, {fault.reason}: {fault.detail}")
-            continue
-        listed = [(row.pos_text, row.pos_image_path), *(row.negatives or ())]
-        task.queries.append(Item(query.text, query.image_path))
-        task.pools.append(np.fromiter(dict.fromkeys(map(task.index, listed)), np.int32))
-        task.has_lists |= row.negatives is not None
-    for name, task in tasks.items():
-        if task.left_out:
-            log.warning("%s: %d row(s) are left out, the first being %s.", name, len(task.left_out), task.left_out[0])
-        if task.queries:
-            positives = [int(pool[0]) for pool in task.pools]
-            yield Task(name, task.queries, list(task.candidates), task.pools if task.has_lists else None, positives)
+            self._faults[asked or pair.row] = f"row {pair.row}, {fault.reason}: {fault.detail}"
+        elif asked:
+            self._rows.append((asked, pool))
+
+    def finished(self, name: str) -> Task:
+        asked = {query for query, _ in self._rows}
+        if faults := [why for query, why in self._faults.items() if query not in asked]:
+            log.warning(
+                "%s: %d row(s) cannot be read, and count as misses. The first is %s.", name, len(faults), faults[0]
+            )
+        # Rows that agree in these are one query.
+        found: dict[Hashable, tuple[Item, NDArray[np.int32], dict[int, None]]] = {}
+        for query, pool in self._rows:
+            key = (query, int(pool[0]), np.sort(pool).tobytes()) if self._has_lists else query
+            found.setdefault(key, (query, pool, {}))[2][int(pool[0])] = None
+        kept = [
+            (query, pool, list(right))
+            for query, pool, right in found.values()
+            if len(right) < len(pool if self._has_lists else self._candidates)
+        ]
+        if left_out := len(found) - len(kept):
+            log.warning("%s: %d queries have no wrong candidate to rank, and are left out.", name, left_out)
+        queries, answers = [query for query, _, _ in kept], [right for _, _, right in kept]
+        pools = [pool for _, pool, _ in kept] if self._has_lists else None
+        return Task(name, queries, list(self._candidates), pools, answers, len(faults), left_out)
+
+    def _first(self, item: Item) -> Item:
+        return self._items.setdefault(self._identity(item), item)
+
+    def _index(self, raw: tuple[str, str]) -> int:
+        if raw not in self._by_raw:
+            item = self._first(Item(without_placeholder(raw[0], bool(raw[1])), raw[1] or None))
+            self._by_raw[raw] = self._candidates.setdefault(item, len(self._candidates))
+        return self._by_raw[raw]

@@ -1,7 +1,8 @@
 """What runs a student for `evaluate` and `embed`: transformers in this process, or vLLM's servers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
 from functools import cached_property
+from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,6 +14,7 @@ from distill.training import processes
 
 if TYPE_CHECKING:
     from distill.student.data.prompts import NamedInput
+    from distill.student.decoding import Tag
     from distill.student.embedder import Embedder
     from distill.student.served import ServedStudent
 
@@ -32,8 +34,10 @@ class Backend:
         )
         """A hash of all that shapes an encoding."""
 
-    def encode(self, inputs: Sequence["NamedInput"]) -> list[Generation]:
-        return self.load().generate_batch(inputs, self._limit)
+    def encode(self, inputs: Iterable[tuple["Tag", "NamedInput"]]) -> Iterator[tuple["Tag", Generation]]:
+        """Each with its input's tag, in the order in which they end."""
+        if first := list(islice(inputs := iter(inputs), 1)):
+            yield from self.load().generate_each(chain(first, inputs), self.at_once, self._limit)
 
     def load(self) -> "Embedder | ServedStudent":
         return self._served or self._embedder

@@ -1,29 +1,36 @@
 """Generation: the student writes its evidence greedily, and is read at the boundary tokens that it wrote."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import islice
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import torch
 from PIL import Image
-from transformers import GenerationConfig
 
 from distill.core.errors import UsageError, file_errors
 from distill.metrics.recall import Floats
+from distill.runtime.workers import batched
 from distill.sources.texts import without_placeholder
 from distill.student.cards import write_cards
 from distill.student.data.prompts import NamedInput, Prompt, Prompter
+from distill.student.decoding import Decoded, Tag, decode
 from distill.student.evaluation.scoring import vectors
 from distill.student.generations import Generation
 from distill.student.model import final_states, load_trained
+from distill.student.packing import each_alone, packed, with_attention
 from distill.student.processor import load_processor
 from distill.student.record import StudentRecord, read_record, write_record
 from distill.student.written import Written
 from distill.training import processes
+from distill.training.seen import Keys, read_seen, write_seen
 
 Input = str | Image.Image | Mapping[str, Any]
+
+_PREPARING = 4  # threads
 
 
 class Embedder:
@@ -32,14 +39,11 @@ class Embedder:
     In a dict the image may also be a path or bytes.
     """
 
-    def __init__(self, model: Any, processor: Any, record: StudentRecord) -> None:
-        self.model, self.record = model.eval(), record
+    def __init__(self, model: Any, processor: Any, record: StudentRecord, seen: Keys | None = None) -> None:
+        self.model, self.record, self._seen = model.eval(), record, seen
         limits = record.settings.max_text_tokens, record.settings.max_pixels
         self._prompter = Prompter(processor, record.instruction, *limits)
         self.tokenizer = processor.tokenizer
-        self._own_generation = model.generation_config
-        # The model's own settings may sample or penalise, and would stop before the last token has its state.
-        model.generation_config = GenerationConfig(do_sample=False, pad_token_id=self.tokenizer.eos_token_id)
 
     @classmethod
     @file_errors()
@@ -52,7 +56,7 @@ class Embedder:
             bf16 = torch.device(device).type == "cuda" and processes.has_bf16()
         processor = load_processor(str(folder), record.model if record.settings.lora_rank else None)
         model = load_trained(folder, record, processor.tokenizer, torch.bfloat16 if bf16 else torch.float32)
-        return cls(model.to(device), processor, record)
+        return cls(model.to(device), processor, record, read_seen(folder))
 
     @file_errors()
     def save_pretrained(self, folder: str | Path) -> None:
@@ -68,12 +72,12 @@ class Embedder:
 
     def write_whole(self, folder: Path) -> None:
         self.model.save_pretrained(folder)
-        self._own_generation.to_json_file(folder / "generation_config.json")
         self._prompter.processor.save_pretrained(folder)
         no_adapters = {"lora_rank": None, "dora": False, "token_learning_rate": None}
         settings = self.record.settings.model_copy(update=no_adapters)
         record = self.record.model_copy(update={"settings": settings, "base_digest": None})
         write_cards(folder, record)
+        write_seen(folder, self._seen)
         write_record(folder, record, record.step)
 
     def encode(
@@ -99,43 +103,63 @@ class Embedder:
         limit = self.record.max_new_tokens if max_new_tokens is None else max_new_tokens
         if min(batch_size, limit) < 1:
             raise UsageError("batch_size and max_new_tokens must be at least 1.")
-        numbered = enumerate(inputs)
-        while batch := list(islice(numbered, batch_size)):
-            yield from self.generate_batch(
-                [(*_parts(encoded, number), f"input {number}") for number, encoded in batch], limit
+        named = ((number, (*_parts(given, number), f"input {number}")) for number, given in enumerate(inputs))
+        early, due = {}, 0
+        for number, generation in self.generate_each(named, batch_size, limit):
+            early[number] = generation
+            while due in early:
+                yield early.pop(due)
+                due += 1
+
+    def generate_each(
+        self, inputs: Iterable[tuple[Tag, NamedInput]], at_once: int, limit: int
+    ) -> Iterator[tuple[Tag, Generation]]:
+        """As each ends. If an input is at fault, those before it are finished first."""
+        fixed, faults = self.record.fixed_ids, list[Exception]()
+        prompts = self._prompts(inputs, len(fixed) if fixed else limit, at_once, faults)
+        if fixed:
+            made: Iterator[Decoded[tuple[Tag, str]]] = chain.from_iterable(
+                self._append(some, fixed) for some in batched(prompts, at_once)
             )
+        else:
+            made = decode(self.model, prompts, self._batch, at_once, limit, self.tokenizer.eos_token_id)
+        for each in made:
+            (tag, name), written = each.tag, Written(self.record, self.tokenizer, each.ids)
+            states = torch.stack([each.states[place] for place in written.places(written.ids)])
+            yield tag, written.generation(states.float().cpu().numpy(), name)
+        if faults:
+            raise faults[0]
+
+    def _prompts(
+        self, inputs: Iterable[tuple[Tag, NamedInput]], room: int, ahead: int, faults: list[Exception]
+    ) -> Iterator[tuple[tuple[Tag, str], Prompt]]:
+        """Threads prepare them ahead, so that the model does not wait for an image. They end at the first fault."""
+        waiting = deque[tuple[tuple[Tag, str], Future[Prompt]]]()
+        with ThreadPoolExecutor(_PREPARING) as threads:
+            coming = (((tag, one[2]), threads.submit(self._prompter.prompt, *one, room)) for tag, one in inputs)
+            while True:
+                try:
+                    waiting.extend(islice(coming, ahead - len(waiting)))
+                except UsageError as fault:
+                    faults.append(fault)
+                if not waiting:
+                    return
+                tag, prompt = waiting.popleft()
+                if isinstance(error := prompt.exception(), UsageError):
+                    return faults.insert(0, error)
+                yield tag, prompt.result()
 
     @torch.inference_mode()  # type: ignore[untyped-decorator]
-    def generate_batch(self, inputs: Sequence[NamedInput], limit: int) -> list[Generation]:
-        fixed = self.record.fixed_ids
-        prompts = [self._prompter.prompt(*one, room=len(fixed) if fixed else limit) for one in inputs]
-        ids, states = self._append(prompts, fixed) if fixed else self._generate(prompts, limit)
-        generations = []
-        for new_ids, its_states in zip(ids, states, strict=True):
-            written = Written(self.record, self.tokenizer, new_ids)
-            generations.append(written.generation(its_states[written.places(written.ids)].float().cpu().numpy()))
-        return generations
-
-    def _generate(self, prompts: Sequence[Prompt], limit: int) -> tuple[list[list[int]], torch.Tensor]:
-        """The new ids, and the state of each. A token gets its state when it is fed back, so one more step is run."""
-        batch = self._on_device(prompts, ())
-        start, end = batch["input_ids"].shape[1], self.tokenizer.eos_token_id
-
-        def ended(ids: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
-            return (ids[:, start:-1] == end).any(dim=1)
-
+    def _append(self, prompts: Sequence[tuple[Tag, Prompt]], ids: Sequence[int]) -> list[Decoded[Tag]]:
+        inputs, lengths = packed(self.model, self._batch([prompt for _, prompt in prompts], ids))
+        row = {name: value.to(self.model.device) for name, value in inputs.items()}
         with final_states(self.model, lambda states: states[:, -1:]) as seen:
-            ids = self.model.generate(**batch, max_new_tokens=limit + 1, stopping_criteria=[ended], use_cache=True)
-        return ids[:, start:-1].tolist(), torch.cat(seen[1:], dim=1)  # the first pass is over the prompt
+            self.model(**row, **with_attention(self.model, each_alone(lengths)))
+        ends = (states[-len(ids) :] for states in seen[0][0].split(lengths))
+        return [Decoded(tag, ids=list(ids), states=list(end)) for (tag, _), end in zip(prompts, ends, strict=True)]
 
-    def _append(self, prompts: Sequence[Prompt], ids: Sequence[int]) -> tuple[list[list[int]], torch.Tensor]:
-        with final_states(self.model, lambda states: states[:, -1:]) as seen:
-            self.model(**self._on_device(prompts, ids), use_cache=False)
-        return [list(ids)] * len(prompts), seen[0][:, -len(ids) :]
-
-    def _on_device(self, prompts: Sequence[Prompt], ending: Sequence[int]) -> dict[str, torch.Tensor]:
-        batch = self._prompter.batch(prompts, [ending] * len(prompts), "left")
-        return {name: value.to(self.model.device) for name, value in batch.items()}
+    def _batch(self, prompts: Sequence[Prompt], ending: Sequence[int] = ()) -> dict[str, torch.Tensor]:
+        return self._prompter.batch(prompts, [ending] * len(prompts), "right")
 
 
 @file_errors()

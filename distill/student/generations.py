@@ -1,5 +1,6 @@
 """What a student makes of an input. Once stored, it can be read at other tokens without generating again."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,12 +22,16 @@ class Generation(NamedTuple):
     """The tokens that were not written, and so have the last token's state."""
     states: dict[str, npt.NDArray[np.float32]]
 
+    def falls_back(self, tokens: Iterable[str]) -> bool:
+        return any(token in self.missing for token in tokens)
+
 
 class StoredGenerations(KeyedStore):
     def __init__(self, folder: Path) -> None:
         super().__init__(folder)
         for record in generations_of_format_2(folder):
-            if (key := record.pop("key")) not in self and processes.owns(key):
+            is_sound = all(np.isfinite(state).all() for state in record["states"].values())
+            if (key := record.pop("key")) not in self and processes.owns(key) and is_sound:
                 self.keep(key, record)
 
     def keep(self, key: str, fields: dict[str, Any]) -> None:

@@ -7,9 +7,20 @@ import transformers
 from distill.core.errors import UsageError
 from distill.encoders.loading import loading
 
+_CUTTING = ("max_length", "truncation", "truncation_strategy", "stride", "padding", "pad_to_multiple_of")
+_SHARED_WITH_VIDEO = ("patch_size", "temporal_patch_size", "merge_size", "image_mean", "image_std")
+
 
 class _WithoutVideo:
     """Qwen's video processors need torchvision, and nothing else here does."""
+
+    image_processor: Any
+
+    def to_dict(self) -> dict[str, Any]:
+        """What is saved. The stock processor, which vLLM loads, does not open without settings for video."""
+        video = {name: getattr(self.image_processor, name) for name in _SHARED_WITH_VIDEO}
+        video["video_processor_type"] = type(self).__name__.replace("Processor", "VideoProcessor")
+        return {**super().to_dict(), "video_processor": video}  # type: ignore[misc]
 
     @classmethod
     def get_attributes(cls) -> list[str]:
@@ -36,4 +47,10 @@ def load_processor(name: str, base: str | None = None) -> Any:
         raise UsageError(f"{name} is not a chat model for images and text, such as Qwen3-VL, Qwen2-VL or SmolVLM.")
     if getattr(processor.image_processor, "do_image_splitting", False):
         processor.image_processor.do_image_splitting = False  # SmolVLM would blow each image up to 17 tiles
+    if hasattr(processor.image_processor, "max_image_size"):
+        processor.image_processor.do_resize = False  # it would reach its one tile by way of 2,048 pixels
+    processor.tokenizer.backend_tokenizer.no_truncation()
+    processor.tokenizer.backend_tokenizer.no_padding()
+    for name in _CUTTING:  # saved with the student, they would cut a server's prompts
+        processor.tokenizer.init_kwargs.pop(name, None)
     return processor

@@ -1,16 +1,20 @@
 """A student's record: how it was trained, and how it is prompted and read. It is written last, after the weights."""
 
+import re
 import secrets
 from pathlib import Path
 from typing import Any
 
 from distill.core.errors import UsageError
-from distill.core.files import write_json
+from distill.core.files import replacing, write_json
 from distill.core.settings import FrozenModel, read_versioned
 from distill.student.settings import TrainSettings
 from distill.training.folder import STUDENT_RECORD, last_saved, require_same_terms
 
-_STUDENT_FORMAT = 2
+ASK_WEIGHTS = "evialign_weights"  # given this variable, a student's chat template starts with its `weights_id`
+
+_SIGNATURE = re.compile(rf"\{{\{{ '\w+' if {ASK_WEIGHTS} is defined else '' }}}}")
+_STUDENT_FORMAT = 3
 _FREE = {"batch_size", "pool", "gradient_checkpointing", "save_steps"}  # given the pool's size, they change no update
 
 
@@ -74,7 +78,12 @@ def read_record(folder: Path) -> StudentRecord:
 
 
 def write_record(folder: Path, record: StudentRecord, step: int) -> None:
+    """The chat template learns the id too. A server loads it with the weights, and so can say which it has."""
     saved = record.model_copy(
         update={"format_version": _STUDENT_FORMAT, "step": step, "weights_id": secrets.token_hex(16)}
     )
+    if (path := folder / "chat_template.jinja").is_file():
+        template = _SIGNATURE.sub("", path.read_bytes().decode())
+        with replacing(path) as file:
+            file.write(f"{{{{ '{saved.weights_id}' if {ASK_WEIGHTS} is defined else '' }}}}{template}".encode())
     write_json(folder / STUDENT_RECORD, saved.model_dump(mode="json"))

@@ -4,7 +4,7 @@ It takes both, since a vLLM server either generates or pools.
 """
 
 import asyncio
-from collections.abc import Coroutine, Sequence
+from collections.abc import Coroutine, Iterable, Iterator, Sequence
 from contextlib import AsyncExitStack
 from io import BytesIO
 from itertools import cycle
@@ -18,16 +18,20 @@ from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_ex
 
 from distill.core.errors import TeacherError, UsageError, log
 from distill.runtime.event_loop import run_to_end
+from distill.runtime.workers import batched
 from distill.student.data.images import fitted
 from distill.student.data.prompts import NamedInput, Prompter
 from distill.student.generations import Generation
 from distill.student.processor import load_processor
-from distill.student.record import StudentRecord
+from distill.student.record import ASK_WEIGHTS, StudentRecord, read_record
 from distill.student.written import Written
 from distill.teacher.vllm.http import Http, NotFound, Rejected, ServerFault, Throttled, Transient
+from distill.training.folder import STUDENT_RECORD
 
 T = TypeVar("T")
 
+# Left to itself, vLLM wants memory for the model's whole context, and pools in float16, where Qwen2-VL overflows.
+SERVING_FLAGS = "--max-model-len 8192 --dtype bfloat16"
 POOLING_FLAGS = "--runner pooling --convert embed --pooler-config.task token_embed"
 
 _MOST_BODY_BYTES = 1 << 30  # the pooling server sends a state for every token
@@ -51,21 +55,55 @@ class ServedStudent:
         self._record, self._servers = record, [_in_vllms_form(_discover(url), [url]) for url in urls]
         self.weights = sorted({server.weights for server in self._servers})
         if not any(server.pools for server in self._servers):
-            raise UsageError(f"No endpoint gives hidden states. Add one: vllm serve {folder} {POOLING_FLAGS}")
-        if not record.fixed_ids and all(server.pools for server in self._servers):
-            raise UsageError(f"No endpoint generates. Add one: vllm serve {folder}")
-        if others := [name for name in self.weights if Path(name).name != folder.resolve().name]:
-            log.warning(
-                "A server has loaded %s. Unless that is a copy of %s, the vectors are wrong.", others[0], folder
+            raise UsageError(
+                f"No endpoint gives hidden states. Add one: vllm serve {folder} {SERVING_FLAGS} {POOLING_FLAGS}"
             )
+        if not record.fixed_ids and all(server.pools for server in self._servers):
+            raise UsageError(f"No endpoint generates. Add one: vllm serve {folder} {SERVING_FLAGS}")
         limits = record.settings.max_text_tokens, record.settings.max_pixels
         self._prompter = Prompter(load_processor(str(folder)), record.instruction, *limits)
         self._tokenizer = self._prompter.tokenizer
         self._after_words = self._prompter.rendered(_MARK, False).partition(_MARK)[2]
         self._compared: set[bool] = set()
+        self._folder, self._is_signed = folder, record.weights_id in str(self._prompter.processor.chat_template)
+        for server in self._unconfirmed():
+            self._compare_folders(server)
 
-    def generate_batch(self, inputs: Sequence[NamedInput], limit: int) -> list[Generation]:
-        return _in_vllms_form(self._encode_all(inputs, limit), [server.url for server in self._servers])
+    def generate_each(
+        self, inputs: Iterable[tuple[T, NamedInput]], at_once: int, limit: int
+    ) -> Iterator[tuple[T, Generation]]:
+        for batch in batched(inputs, at_once):
+            tags, given = zip(*batch, strict=True)
+            made = _in_vllms_form(self._encode_all(given, limit), [server.url for server in self._servers])
+            self._unconfirmed()  # a server may have been started anew
+            yield from zip(tags, made, strict=True)
+
+    def _unconfirmed(self) -> list[_Server]:
+        """The servers that cannot say which weights they have loaded. One that has other weights is refused."""
+        unconfirmed = []
+        for server in self._servers:
+            if (ids := _in_vllms_form(_signature(server), [server.url])) is None or not self._is_signed:
+                unconfirmed.append(server)
+            elif self._record.weights_id not in self._tokenizer.decode(ids):
+                raise self._other_weights(server)
+        return unconfirmed
+
+    def _compare_folders(self, server: _Server) -> None:
+        if not ((loaded := Path(server.weights)) / STUDENT_RECORD).is_file():
+            log.warning(
+                "%s has loaded %s. Unless that is a copy of %s, the vectors are wrong.",
+                server.url,
+                loaded,
+                self._folder,
+            )
+        elif read_record(loaded).weights_id != self._record.weights_id:
+            raise self._other_weights(server)
+
+    def _other_weights(self, server: _Server) -> UsageError:
+        return UsageError(
+            f"{server.url} has loaded other weights, from {server.weights}, than those now in {self._folder}. "
+            "Serve that folder, with its own chat template."
+        )
 
     async def _encode_all(self, inputs: Sequence[NamedInput], limit: int) -> list[Generation]:
         async with AsyncExitStack() as stack:
@@ -123,7 +161,7 @@ class ServedStudent:
             if count != expected:
                 found = f"makes {count} tokens of {given[2]}, and the student's processor {expected}"
                 raise UsageError(f"{client.url} {found}. Serve this student, with no flag that changes its prompts.")
-        return written.generation(states[-len(last) :][written.places(last)])
+        return written.generation(states[-len(last) :][written.places(last)], given[2])
 
 
 def _in_vllms_form(work: Coroutine[Any, Any, T], urls: Sequence[str]) -> T:
@@ -148,6 +186,17 @@ async def _discover(url: str) -> _Server:
         except (NotFound, UsageError):
             pools = False
         return _Server(url, served["id"], served.get("root") or served["id"], pools)
+    finally:
+        await client.aclose()
+
+
+async def _signature(server: _Server) -> list[int] | None:
+    """The tokens of a prompt that starts with the id of the weights. None where the server does not tokenize."""
+    client, asking = Http(server.url), {"chat_template_kwargs": {ASK_WEIGHTS: True}}
+    try:
+        return list((await _post(client, "/tokenize", _request(server.model, "a", []) | asking))["tokens"])
+    except (NotFound, UsageError):
+        return None
     finally:
         await client.aclose()
 

@@ -48,7 +48,8 @@ class TrainSettings(FrozenModel):
     """By default on a GPU that has it."""
     fsdp: bool = False
     """Shard weights, gradients and optimizer over the processes."""
-    gradient_checkpointing: bool = True
+    gradient_checkpointing: bool | None = None
+    """By default for a batch whose activations would take much of the free memory, and always with `fsdp`."""
     save_steps: int = Field(default=500, ge=1)
     """Updates between checkpoints."""
 

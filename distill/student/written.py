@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from distill.evidence.parser import well_formed
+from distill.metrics.recall import require_finite
 from distill.student.generations import Generation
 from distill.student.record import StudentRecord
 
@@ -23,8 +24,10 @@ class Written:
         """A token is read where it first stands. One that is missing falls back to the last token generated."""
         return [ids.index(each) if each in ids else len(ids) - 1 for each in self._wanted.values()]
 
-    def generation(self, states: NDArray[np.float32]) -> Generation:
-        """`states` are those at the `places`."""
+    def generation(self, states: NDArray[np.float32], name: str) -> Generation:
+        """`states` are those at the `places`, and `name` is the input's."""
+        advice = "Its weights are damaged, or overflow in float16: serve it with --dtype bfloat16."
+        require_finite(states, f"The student's states for {name}", advice)
         is_fixed = bool(self._record.fixed_ids)
         return Generation(
             text=self._text,

@@ -1,5 +1,6 @@
 """A model's folder while it trains. A record, written after the weights, marks it or a checkpoint as whole."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -44,3 +45,10 @@ def checkpoints(out: Path) -> list[Path]:
 def _step(checkpoint: Path) -> int:
     number = checkpoint.name.removeprefix("checkpoint-")
     return int(number) if number.isdecimal() else 0
+
+
+def cache_beside(model: Path) -> Path:
+    """For what a model makes of test inputs, which must not be uploaded with it. Its checkpoints share this folder."""
+    folder = Path(os.path.abspath(model))  # noqa: PTH100 - `resolve` would follow a link into the hub's cache
+    folder = folder.parent.parent if folder.parent.name == CHECKPOINTS and _step(folder) else folder
+    return folder.with_name(f"{folder.name}.encodings")

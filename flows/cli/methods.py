@@ -32,7 +32,7 @@ _SOURCE: flag.SharedFlags = {
     "columns": (str, Option(metavar="FIELD=COLUMN,...", help="Your own column names.")),
     "images": (Path, Option(metavar="ROOT", help="What image paths are relative to.")),
     "subsets": (str, Option(metavar="A,B", help="By default the retrieval subsets, or else all.")),
-    "split": (str, Option(metavar="NAME", help="Picks files by name, and rows by a column.")),
+    "split": (str, Option(metavar="NAME", help="A name, or all. By default train, and test to evaluate.")),
 }
 _SETTINGS: flag.SharedFlags = {
     "model": (str, Option(metavar="NAME", help="The model to start from.")),

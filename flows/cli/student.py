@@ -30,6 +30,7 @@ from .terminal import stopping
 
 if TYPE_CHECKING:
     from distill.sources.source import Source
+    from distill.sources.split_names import Purpose
     from distill.student.evaluation.evaluation_set import EvaluationSet
     from distill.student.settings import EncodeSettings, TrainSettings
 
@@ -67,7 +68,7 @@ _TRAINING_FLAGS: SharedFlags = {
     "fsdp": (bool, _training("--fsdp", help="Shard the model over the processes of a launcher.")),
     "gradient_checkpointing": (
         bool,
-        _training("--gradient-checkpointing/--no-gradient-checkpointing", help="By default on."),
+        _training("--gradient-checkpointing/--no-gradient-checkpointing", help="By default for a batch that needs it."),
     ),
     "save_steps": (int, _training(metavar="N", help="Updates between checkpoints. By default 500.")),
 }
@@ -78,7 +79,7 @@ _ENCODING_FLAGS: SharedFlags = {
     "bf16": (bool, _BF16),
     "columns": (str, Option(metavar="FIELD=COLUMN,...", help="Your own column names.")),
     "subsets": (str, _evaluation(metavar="A,B", help="The tasks. By default those of retrieval.")),
-    "split": (str, _evaluation(metavar="NAME", help="By default the source's own.")),
+    "split": (str, _evaluation(metavar="NAME", help="A name, or all. An evaluation prefers test.")),
     "limit": (int, _evaluation(metavar="N", help="A seeded sample of N pairs.", least=1)),
     "sample_seed": (int, _evaluation(metavar="N", help="Seeds that sample. By default 0.")),
     "max_new_tokens": (int, _evaluation(metavar="N", help="By default from the longest target.", least=1)),
@@ -126,12 +127,12 @@ def evaluate(
     readouts: Readouts = None,
     endpoint: Endpoints = None,
     ablate: Annotated[bool, Option("--ablate", help="Also score each token alone, and each left out.")] = False,
-    cache: Annotated[Path | None, Option(metavar="DIR", help="For encodings. By default in MODEL_DIR.")] = None,
+    cache: Annotated[Path | None, Option(metavar="DIR", help="For encodings. By default MODEL_DIR.encodings.")] = None,
     images: SourceImages = None,
     batch_size: EncodeBatch = None,
     **shared: Any,
 ) -> None:
-    """Print a student's Recall@1. The same command again resumes."""
+    """Print a student's recall and nDCG. The same command again resumes."""
     flags = locals() | shared
     with _student_command():
         from distill.store.folder import require_outside_runs
@@ -180,8 +181,13 @@ def embed(
             raise UsageError(f"--qry-kind is one of {', '.join(KINDS)}.")
         backend = Backend(student, _encode_settings(flags))
         tokens, opened = backend.record.choose(names(readouts)), _source(source, images, flags)
-        counts = vector_files.embed(backend, tokens, opened, Sample(flags["limit"], flags["sample_seed"] or 0), to)
+        counts, fell_back = vector_files.embed(
+            backend, tokens, opened, Sample(flags["limit"], flags["sample_seed"] or 0), to
+        )
     _show(f"inputs     {', '.join(f'{count:,} {name}' for name, count in counts.items())}")
+    _show(
+        f"fallback   {fell_back:,} of {counts['new'] + counts['stored']:,} vectors fell back to the last token written"
+    )
     _show(f"vectors    {to}")
 
 
@@ -203,10 +209,8 @@ def study(
     """Train and evaluate the six variants alike, and print their table with the interaction."""
     flags = locals() | shared
     with _student_command():
-        from distill.core.tables import formatted
-        from distill.student.data.shards import Shards, find_variant
-        from distill.student.evaluation.text import study_table, study_text
-        from distill.student.study import VariantStudy
+        from distill.student.evaluation.text import study_text
+        from distill.student.study import VariantStudy, open_builds
         from distill.targets.variants import VARIANTS
 
         from ..study import start_study
@@ -219,23 +223,27 @@ def study(
             arms=VARIANTS,
             out=out or folder / "study",
             training=_train_settings(flags),
-            shards={variant: Shards(find_variant(folder, variant), flags["images"]) for variant in VARIANTS},
+            builds=open_builds(folder, flags["images"]),
             model=model,
             seeds=chosen_seeds,
             template=flags["instruction"],
             evaluation_set=_evaluation_set(source, eval_images, flags),
             encoding=_encode_settings(flags | {"batch_size": eval_batch_size, "endpoint": None}),
         )
+        if len(set(map(planned.order_seed, chosen_seeds))) < len(chosen_seeds) and not processes.rank():
+            log.warning(
+                "Some seeds share their Mixed orders. To vary them, first run `distill build --seeds %s`.", seeds
+            )
         report = start_study(planned, cell)
     if report:
-        text = study_text(report) if format == "text" else formatted(study_table(report), format)
-        _show(json.dumps(report, indent=2) if as_json else text)
+        _show(json.dumps(report, indent=2) if as_json else study_text(report, format))
 
 
 @contextmanager
 def _student_command() -> Iterator[None]:
     if processes.rank():
         log.setLevel("WARNING")
+    processes.use_huge_pages()
     with stopping(), file_errors():
         require_student_extra()
         yield
@@ -254,20 +262,20 @@ def _encode_settings(flags: dict[str, Any]) -> "EncodeSettings":
     return EncodeSettings.parse(given(**chosen, endpoints=flags["endpoint"]), "Wrong option")
 
 
-def _source(name: str, images: Path | None, flags: dict[str, Any]) -> "Source":
+def _source(name: str, images: Path | None, flags: dict[str, Any], purpose: "Purpose" = "any") -> "Source":
     from distill.sources.source import open_source
     from distill.sources.tables.values import plain_name
 
     options = names(flags["subsets"]), flags["split"], images, columns_option(flags["columns"])
-    return open_source(name, *options, qry_kind=flags.get("qry_kind") and plain_name(flags["qry_kind"]))
+    return open_source(
+        name, *options, purpose=purpose, qry_kind=flags.get("qry_kind") and plain_name(flags["qry_kind"])
+    )
 
 
 def _evaluation_set(name: str, images: Path | None, flags: dict[str, Any]) -> "EvaluationSet":
-    from distill.sources.retrieval_tasks import read_tasks
     from distill.student.evaluation.evaluation_set import EvaluationSet
 
-    source = _source(name, images, flags)
-    return EvaluationSet(read_tasks(source, flags["limit"], flags["sample_seed"] or 0), source.image_root)
+    return EvaluationSet(_source(name, images, flags, "evaluation"), flags["limit"], flags["sample_seed"] or 0)
 
 
 def _show(text: str) -> None:

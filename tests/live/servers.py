@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from huggingface_hub import snapshot_download
 
-from distill.runtime.tether import tethered, wait_until_healthy
+from distill.runtime.tether import free_port, tethered, wait_until_healthy
 from distill.teacher.choice import TeacherChoice
 from distill.teacher.vllm.command import ENVIRONMENT, serve_command
 
@@ -26,6 +26,17 @@ def vllm(settings, port, log):
     with tethered(serve_command(TeacherChoice.of(settings).resolve(), executable(), port), ENVIRONMENT, log) as tether:
         wait_until_healthy(tether, f"http://127.0.0.1:{port}/health", 1200)
         yield tether
+    tether.wait()
+
+
+@contextmanager
+def serving(folder, flags, log):
+    """A model's folder, as a user serves it. Yields the URL."""
+    url = f"http://127.0.0.1:{(port := free_port())}"
+    command = [executable(), "serve", str(folder), "--host", "127.0.0.1", "--port", str(port), *flags]
+    with tethered(command, ENVIRONMENT, log) as tether:
+        wait_until_healthy(tether, f"{url}/health", 1200)
+        yield url
     tether.wait()
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 
@@ -9,8 +10,8 @@ import numpy as np
 import pytest
 import torch
 import transformers as hf
-from safetensors.torch import load_file
-from samples import DISTILL, contents, picture, wait_for, write_lines
+from safetensors.torch import load_file, save_file
+from samples import DISTILL, contents, picture, read_lines, wait_for, write_lines
 from sentence_transformers import SentenceTransformer
 from standins.server import completion
 from student.conftest import base, built, call, encoder, home, pairs  # noqa: F401
@@ -22,7 +23,9 @@ from distill.methods.dalr.sts import read_sts
 from distill.methods.dasd.experiment import recalls
 from distill.methods.dasd.model import Dasd
 from distill.methods.dasd.sentence_module import DasdEncoder
+from distill.methods.examples import Example, caption_keys
 from distill.methods.settings import PRESETS, DalrSettings, DasdSettings
+from distill.training.seen import read_seen
 
 # ruff: noqa: F811 - the fixtures are imported
 pytestmark = pytest.mark.slow
@@ -238,7 +241,8 @@ def test_an_sts_file_is_read_in_its_usual_forms(tmp_path, name, header, line):
 
 def test_recalls_count_distinct_inputs_and_any_right_answer():
     queries, images = np.array([[1, 0], [0, 1], [0.1, 1]], np.float32), np.array([[1, 0], [1, 0], [0, 1]], np.float32)
-    found = {name: each["value"] for name, each in recalls(list("abc"), queries, list("xxy"), images).items()}
+    examples = [Example(*pair, None) for pair in ("ax", "bx", "cy")]
+    found = {name: each["value"] for name, each in recalls(examples, queries, list("xxy"), images).items()}
     assert (found["to_recall_at_1"], found["from_recall_at_1"], found["to_recall_at_5"]) == pytest.approx(
         (2 / 3, 1 / 2, 1)
     )
@@ -261,3 +265,47 @@ def test_a_dasd_folder_of_a_newer_format_is_refused(tmp_path):
     (tmp_path / "dasd.json").write_text('{"format_version": 99}')
     with pytest.raises(distill.UsageError, match="format version 99"):
         DasdEncoder.load(str(tmp_path))
+
+
+@pytest.mark.parametrize("first", ["", "qry_image_path="])
+def test_dasds_stages_hold_out_the_same_pairs(call, options, home, photos, tmp_path, caplog, first):
+    """Even where stage 1 is given the texts alone, stage 2 is measured on none that it was trained on."""
+    rows = [
+        {"qry": text.upper(), "pos_text": text, "qry_image_path": f"m{n // 2}.jpg"} for n, text in enumerate(ENGLISH)
+    ]
+    source, examples = write_lines(home / "both.jsonl", rows), [Example("", text, None) for text in ENGLISH]
+    command = ["dasd", "train", source, *options("dasd", "small"), "--steps", 1, "--json", "--out"]
+    one = call(*command, tmp_path / "one", *["--columns", first] * bool(first))["trained, English"]["to_recall_at_1"]
+    two = call(*command, tmp_path / "two", "--from", tmp_path / "one")["trained, English"]["to_recall_at_1"]
+    unseen = [
+        set(caption_keys(examples).tolist()) - set(read_seen(tmp_path / name).tolist()) for name in ("one", "two")
+    ]
+    assert [len(each) for each in unseen] == [one["queries"], two["queries"]] and two["independent"] == 3
+    assert unseen[1] < unseen[0] if first else unseen[1] == unseen[0]
+    before = contents(tmp_path / "two")
+    call("dasd", "evaluate", tmp_path / "two", source)
+    assert f"trained on {64 - len(unseen[1])} of these 64" in caplog.text and contents(tmp_path / "two") == before
+
+
+def test_the_methods_train_on_the_training_rows_and_evaluate_on_the_test_rows(call, options, home, photos, out):
+    rows = [each | {"split": "train" if n < 27 else "test"} for n, each in enumerate(read_lines(photos))]
+    rows.append(rows[-1] | {"image": shutil.copy(home / "m31.jpg", home / "twin.jpg").name})
+    source = write_lines(home / "splits.jsonl", rows), *CAPTIONS
+    call("dalr", "train", *source, *options("dalr", "small"), "--steps", 0, "--held-out", 0, "--out", out)
+    found = call("dalr", "evaluate", out, *source, "--json")[str(out)]["recall_at_1"]
+    assert (len(read_seen(out)), found["queries"], found["independent"]) == (54, 10, 5)
+
+
+def test_vectors_that_are_not_finite_are_an_error_and_are_not_stored(
+    call, options, encoder, photos, parallel, out, tmp_path, caplog
+):
+    broken = shutil.copytree(encoder("bert"), tmp_path / "broken")
+    weights = {name: each * np.nan for name, each in load_file(broken / "model.safetensors").items()}
+    save_file(weights, broken / "model.safetensors", {"format": "pt"})
+    sts = write_lines(
+        tmp_path / "sts.jsonl", [dict(zip(("sentence1", "sentence2", "score"), each, strict=True)) for each in STS]
+    )
+    call("dalr", "evaluate", broken, photos, *CAPTIONS, status=2)
+    call("dalr", "evaluate", broken, "--sts", sts, status=2)
+    call("dasd", "train", parallel, *options("dasd", "small"), "--model", broken, "--out", out, status=2)
+    assert caplog.text.count("are not finite") == 3 and not any(map(read_lines, out.glob("vectors/*/*")))

@@ -227,22 +227,37 @@ def test_mmeb_eval_gives_each_query_with_its_positive_and_the_distinct_candidate
         "OVEN/2.jpg",
         "entity 2",
     ]
-    _, oven = read_tasks(open_source(str(root), None, None, None), None, 0)
+    _, oven = read_tasks(open_source(str(root), None, None, None), None, 0, tuple)
     assert oven.queries[2] == Item("Answer: who 2?", "OVEN/2.jpg") and len(oven.candidates) == 4
     assert [[oven.candidates[n].text[-1] for n in pool] for pool in oven.pools] == [
         list("013"),
         list("123"),
         list("23"),
     ]
-    assert [oven.candidates[n].text for n in oven.positives] == ["entity 0", "entity 1", "entity 2"]
+    assert [oven.candidates[n].text for (n,) in oven.right] == ["entity 0", "entity 1", "entity 2"]
 
 
-def test_plain_pairs_share_their_distinct_positives_as_the_pool(tmp_path):
-    table = write_lines(
-        tmp_path / "t.jsonl", [row("a", "", "x"), row("b", "", "y"), row("", "", "z"), row("c", "", "x")]
+def task_of(tmp_path, rows):
+    (task,) = read_tasks(open_source(str(write_lines(tmp_path / "t.jsonl", rows)), None, None, None), None, 0, tuple)
+    return task
+
+
+def test_plain_pairs_share_their_candidates_even_one_without_a_query_and_a_query_counts_once(tmp_path):
+    task = task_of(
+        tmp_path, [row(q, "", p) for q, p in ("ax", "by", ("", "z"), "cx", "ay", "ax", ("b", ""), ("d", ""))]
     )
-    (task,) = read_tasks(open_source(str(table), None, None, None), None, 0)
-    assert (task.candidates, task.pools, task.positives) == ([Item("x", None), Item("y", None)], None, [0, 1, 0])
+    assert ([each.text for each in task.queries], [each.text for each in task.candidates]) == (list("abc"), list("xyz"))
+    assert (task.pools, task.right, task.unreadable, task.size) == (None, [[0, 1], [1], [0]], 1, 4)
+    assert task.chance() == pytest.approx((2 + 1 + 1) / 3 / 4)
+
+
+def test_a_query_that_cannot_miss_is_left_out_and_one_that_cannot_be_read_is_not(tmp_path):
+    lists = [("a", "xy"), ("b", "x"), ("c", "yy"), ("a", "xy"), ("a", "xz"), ("", "xy")]
+    task = task_of(tmp_path, [{"qry_text": query, "tgt_text": list(pool)} for query, pool in lists])
+    assert [pool.tolist() for pool in task.pools] == [[0, 1], [0, 2]]
+    assert (task.without_rival, task.unreadable) == (2, 1)
+    task = task_of(tmp_path, [row(q, "", p) for q, p in ("ax", "ay", "by")])
+    assert (task.queries, task.without_rival) == ([Item("b", None)], 1)
 
 
 def test_check_names_every_bad_image_and_counts_as_a_run_does(run, cli, tmp_path):

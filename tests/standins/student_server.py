@@ -15,22 +15,29 @@ from distill.student.processor import load_processor
 
 
 @contextmanager
-def serving(folder, pools, system=""):
-    """Yields its URL. `system` stands for a flag that changes the prompts."""
+def serving(folder, pools, system="", root=None, tokenizes=True):
+    """Yields its URL. `system` stands for a flag that changes the prompts, and `root` for a path on another machine."""
     model, processor = AutoModelForImageTextToText.from_pretrained(folder), load_processor(str(folder))
 
     def inputs(request):
         *images, words = request["messages"][0]["content"]
         turn = {"role": "user", "content": [{"type": "image"}] * len(images) + [words]}
         is_open = request.get("continue_final_message", False)
-        text = processor.apply_chat_template([turn], continue_final_message=is_open, add_generation_prompt=not is_open)
+        text = processor.apply_chat_template(
+            [turn],
+            continue_final_message=is_open,
+            add_generation_prompt=not is_open,
+            **request.get("chat_template_kwargs", {}),
+        )
         shown = [Image.open(BytesIO(base64.b64decode(each["image_url"]["url"].partition(",")[2]))) for each in images]
         return processor(text=[system + text], images=shown or None, add_special_tokens=False, return_tensors="pt")
 
     @torch.no_grad()
     def answer(path, request):
         if path == "/v1/models":
-            return {"data": [{"id": "student", "root": str(folder)}]}
+            return {"data": [{"id": "student", "root": root or str(folder)}]}
+        if path == "/tokenize" and tokenizes:
+            return {"tokens": inputs(request).input_ids[0].tolist()}
         if path == "/pooling" and pools and "input" in request:
             return {"data": []}
         if path == "/pooling" and pools:

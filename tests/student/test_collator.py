@@ -1,11 +1,13 @@
 import pickle
+import shutil
 from io import BytesIO
 
+import numpy as np
 import pytest
 import torch
 from PIL import Image
 from samples import TOKENS, picture
-from transformers import AutoModelForImageTextToText
+from transformers import AutoModelForImageTextToText, AutoTokenizer, Idefics3ImageProcessorPil
 
 import distill
 from distill.student import Collator
@@ -84,7 +86,7 @@ def test_embedded_images_and_a_loaders_workers_give_the_same_batch(built, base, 
 
 def test_a_processor_that_splits_images_keeps_doing_so(built, base):
     processor = load_processor(str(base("smolvlm")))
-    processor.image_processor.do_image_splitting = True
+    processor.image_processor.do_image_splitting = processor.image_processor.do_resize = True
     collator = Collator(built, processor)
     rows = rows_of(built)[:2]
     rows[0]["pos_image"] = Image.open(BytesIO(picture(0, size=(128, 40))))
@@ -128,3 +130,29 @@ def test_each_batch_is_of_one_subset_and_each_epoch_takes_a_row_once():
     assert first != second and next(batch_order(subsets, 4, seed=0)) == first[0] != next(
         batch_order(subsets, 4, seed=1)
     )
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_length_that_a_tokenizer_was_saved_with_cuts_and_pads_nothing(built, base, tmp_path, family):
+    shutil.copytree(base(family), tmp_path / "base")
+    tokenizer = AutoTokenizer.from_pretrained(tmp_path / "base")
+    tokenizer("a fox", truncation=True, padding="max_length", max_length=12)
+    tokenizer.save_pretrained(tmp_path / "base")
+    stock = load_processor(str(tmp_path / "base"))
+    stock.tokenizer = AutoTokenizer.from_pretrained(tmp_path / "base")
+    assert stock.tokenizer.init_kwargs["max_length"] == 12
+    expected = Collator(built, base(family))(rows_of(built))["input_ids"]
+    for processor in (stock, tmp_path / "base"):
+        collator = Collator(built, processor)
+        assert collator(rows_of(built))["input_ids"].equal(expected)
+    collator.processor.save_pretrained(tmp_path / "saved")
+    assert "max_length" not in AutoTokenizer.from_pretrained(tmp_path / "saved").init_kwargs
+
+
+def test_smolvlms_images_are_scaled_once_to_the_pixels_of_its_own_processor(base):
+    image, stock = Image.open(BytesIO(picture(0))), Idefics3ImageProcessorPil.from_pretrained(base("smolvlm"))
+    ours = load_processor(str(base("smolvlm"))).image_processor(image)["pixel_values"][0, 0]
+    assert np.allclose(
+        ours, np.asarray(image.resize((64, 64), Image.LANCZOS)).transpose(2, 0, 1) / 127.5 - 1, atol=1e-6
+    )
+    assert np.abs(ours - stock(image, do_image_splitting=False)["pixel_values"][0, 0]).mean() < 1 / 255

@@ -1,5 +1,6 @@
 """A student in other hands: sentence-transformers, mteb, Parquet files, and vLLM's API."""
 
+import json
 import re
 import shutil
 
@@ -10,6 +11,7 @@ from PIL import Image
 from samples import ROOT, contents, row, write_lines
 from sentence_transformers import SentenceTransformer
 from standins.student_server import serving
+from transformers.models.auto.video_processing_auto import get_video_processor_config
 
 import distill
 from distill.runtime.tether import free_port
@@ -126,6 +128,42 @@ def test_the_wrong_servers_are_named(call, student, pairs, tmp_path, caplog):
             call(*command, *urls, status=status)
             assert message in caplog.text
     assert not list(tmp_path.glob("*.parquet"))
+
+
+@pytest.mark.parametrize("tokenizes", [True, False])
+def test_a_server_with_another_seeds_folder_of_the_same_name_is_refused(
+    call, built, base, pairs, tmp_path, caplog, tokenizes
+):
+    """A server on another machine says which weights it has. For one that cannot, its folder is looked at."""
+    ours, other = (tmp_path / seed / "student" for seed in "01")
+    distill.build(built, out=tmp_path / "built", variants=["none-trailing"], progress=False)
+    for folder, start in ((other, base()), (ours, other)):
+        call("train", tmp_path / "built", "--images", pairs.parent, "--model", start, "--out", folder, "--max-steps", 1)
+    for folder, status in ((other, 2), (ours, 0)):
+        with serving(folder, pools=True, root="/far/student" * tokenizes, tokenizes=tokenizes) as url:
+            call("embed", ours, pairs, "--limit", 1, "--to", tmp_path / "to", "--endpoint", url, status=status)
+        assert caplog.text.count("has loaded") == caplog.text.count("has loaded other weights") == 1
+        assert bool(list(tmp_path.glob("to/*.parquet"))) == (folder == ours)
+
+
+@pytest.mark.parametrize(("family", "kind"), [("qwen3", "Qwen3VLVideoProcessor"), ("qwen2", "Qwen2VLVideoProcessor")])
+def test_a_qwen_student_holds_the_settings_that_the_stock_processor_needs(student, tmp_path, family, kind):
+    """Opening it there takes torchvision, and so is a live test. Saving mends a student that lacks them."""
+    old = shutil.copytree(student(family), tmp_path / "old")
+    settings = json.loads((old / "processor_config.json").read_text())
+    del settings["video_processor"]
+    (old / "processor_config.json").write_text(json.dumps(settings))
+    Embedder.from_pretrained(old).save_pretrained(tmp_path / "new")
+    for folder in (student(family), tmp_path / "new"):
+        assert get_video_processor_config(folder).items() >= {"video_processor_type": kind, "patch_size": 16}.items()
+
+
+def test_embed_counts_the_vectors_that_fell_back_also_when_it_resumes(call, built, student, pairs, tmp_path):
+    limit = len(rows_of(built)[0]["qry_target_ids"]) + 1  # room for a text's evidence, and not for an image's
+    command = ["embed", student(), pairs, "--max-new-tokens", limit, "--to"]
+    call(*command, tmp_path / "all", "--limit", 4)
+    assert all("8 of 23 vectors fell back" in call(*command, tmp_path / "all") for _ in range(2))
+    assert "0 of 23 vectors fell back" in call(*command, tmp_path / "first", "--readouts", "ENT")
 
 
 def test_a_chat_is_refused(student):

@@ -5,12 +5,13 @@ import pytest
 import torch
 from PIL import Image
 from samples import ROOT, TOKENS, picture
+from transformers import AutoModelForImageTextToText
 
 import distill
 from distill.student import Collator, Embedder
 from distill.student.training.loss import teacher_forced
-from student.pairs import inputs_of, rows_of
-from student.tiny import FAMILIES
+from student.pairs import TEXTS, inputs_of, rows_of
+from student.tiny import END, FAMILIES, make_tokenizer, save_model
 
 
 def close(a, b):
@@ -102,3 +103,44 @@ def test_a_student_of_each_format_opens_and_gives_the_vectors_that_it_gave(versi
     inputs = ["a red kettle", {"image": picture("a"), "text": "a cup"}]
     vectors = Embedder.from_pretrained(folder, device="cpu").encode(inputs, max_new_tokens=6)
     assert np.allclose(vectors, json.loads((folder / "vectors.json").read_text()), atol=1e-3)
+
+
+def test_a_sequence_that_ends_gives_its_place_to_the_next_and_no_token_is_padding(built, home, student):
+    embedder, rows, passes = load(student()), rows_of(built), []
+    embedder.model.get_decoder().layers[0].register_forward_pre_hook(
+        lambda _, given: passes.append(given[0].shape[:2].numel())
+    )
+    batch = Collator(built, student())(rows)
+    forced(embedder, lambda _: batch, rows)
+    assert passes == [batch["attention_mask"].sum()] != [batch["attention_mask"].numel()]
+    passes.clear()
+    queries, candidates = np.array_split(inputs_of(rows, home), 2)
+    embedder.encode([each for pair in zip(queries, candidates, strict=True) for each in pair], batch_size=4)
+    steps = (batch["labels"] != -100).sum(dim=1) + 1
+    assert sum(passes) == batch["attention_mask"].sum() and len(passes) <= steps.sum() / 4 + steps.max()
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_student_writes_what_transformers_own_generation_writes(call, built, base, home, tmp_path, family):
+    """With heads that share their keys, as real ones do, and random weights, which also write images' placeholders."""
+    model = save_model(tmp_path / "base", family, make_tokenizer(TEXTS), width=64, shared=2)
+    call("train", built, "--model", model, "--out", tmp_path / "student", "--max-steps", 0)
+    embedder, collator = load(tmp_path / "student"), Collator(built, tmp_path / "student")
+    head = embedder.model.get_output_embeddings()
+    head.weight = torch.nn.Parameter(torch.randn_like(head.weight))
+    head.weight.data[[collator.processor.image_token_id, embedder.tokenizer.eos_token_id]] *= 3
+    stock = AutoModelForImageTextToText.from_pretrained(tmp_path / "student")
+    stock.set_output_embeddings(head)
+    for layer in (layer for each in (stock, embedder.model) for layer in each.get_decoder().layers):
+        layer.self_attn.o_proj.weight.data *= 30  # or the last token alone would choose the next
+        layer.self_attn.q_proj.weight.data *= 30
+    rows, expected = rows_of(built)[5:], []
+    for side, row in ((side, row) for side in (0, 1) for row in rows):
+        batch = collator([row])
+        size = int((batch.pop("labels")[side] != -100).int().argmax())
+        given = {name: batch.pop(name)[[side], :size] for name in ("input_ids", "mm_token_type_ids") if name in batch}
+        given |= {name: each for name, each in batch.items() if ("pixel" in name or "grid" in name) and side}
+        ids = stock.generate(**given, do_sample=False, repetition_penalty=1.0, max_new_tokens=70)[0, size:]
+        expected.append(embedder.tokenizer.decode(ids).removesuffix(END))
+    assert [each.text for each in embedder.generate(inputs_of(rows, home), batch_size=3, max_new_tokens=70)] == expected
+    assert len(set(expected)) > 2

@@ -1,4 +1,3 @@
-import csv
 import json
 import shutil
 
@@ -6,26 +5,24 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from samples import DISTILL, ROOT, TOKENS, contents, read_lines, write_lines
+from safetensors.torch import load_file, save_file
+from samples import ROOT, TOKENS, contents, read_lines, write_lines
 
 import distill
-from distill.core.tables import formatted
 from distill.student import Embedder
-from distill.student.evaluation.text import study_table
-from distill.student.record import read_record
-from distill.targets.variants import VARIANTS
-from student.pairs import ROWS, THINGS, launched, rows_of
+from distill.training.folder import cache_beside
+from student.pairs import ROWS, THINGS, rows_of
 
 
 @pytest.fixture
 def model(student, tmp_path):
     """A copy, with no encodings kept."""
-    return shutil.copytree(student(), tmp_path / "student", ignore=shutil.ignore_patterns("encodings"))
+    return shutil.copytree(student(), tmp_path / "student")
 
 
 def encoded(model):
     """How many inputs were ever encoded, repeats included."""
-    return sum(len(read_lines(path)) for path in model.glob("encodings/*/*.jsonl"))
+    return sum(len(read_lines(path)) for path in cache_beside(model).glob("*/*.jsonl"))
 
 
 def test_mmeb_eval_is_scored_in_each_querys_own_pool_with_a_mean_for_each_domain(call, model, home, tmp_path):
@@ -39,7 +36,12 @@ def test_mmeb_eval_is_scored_in_each_querys_own_pool_with_a_mean_for_each_domain
 
     images = tmp_path / "eval"
     tasks = {
-        "CIRR": [row("0.jpg", "0.jpg", "1.jpg"), row("1.jpg", "2.jpg", "1.jpg"), row("2.jpg", "2.jpg", "copy.jpg")],
+        "CIRR": [
+            row("0.jpg", "0.jpg", "1.jpg"),
+            row("1.jpg", "2.jpg", "1.jpg"),
+            row("2.jpg", "2.jpg", "copy.jpg", "0.jpg"),
+            row("0.jpg", "2.jpg", "copy.jpg"),
+        ],
         "WebQA": [row("fox", "fox", "lamp", "0.jpg")],
         "OVEN": [row("fox", "lamp", "fox"), *(row(each, each, "fox") for each in ("lamp", "tram", "0.jpg"))],
     }
@@ -50,10 +52,15 @@ def test_mmeb_eval_is_scored_in_each_querys_own_pool_with_a_mean_for_each_domain
         shutil.copy(home / f"{original}.jpg", images / f"{name}.jpg")
     report = call("evaluate", model, images, "--json")
     recalls = {name: task["recall_at_1"] for name, task in report["tasks"].items()}
-    assert recalls == pytest.approx({"CIRR": 1 / 3, "WebQA": 1, "OVEN": 3 / 4})
+    assert recalls == pytest.approx({"CIRR": 2 / 3, "WebQA": 1, "OVEN": 3 / 4})
     means = [report[name] for name in ("in_domain", "out_of_domain", "recall_at_1")]
-    assert means == pytest.approx([2 / 3, 3 / 4, 25 / 36])
-    assert (report["queries"], report["tasks"]["CIRR"]["chance"], encoded(model)) == (8, 0.5, 6)
+    assert means == pytest.approx([5 / 6, 3 / 4, 29 / 36])
+    assert (report["queries"], report["tasks"]["CIRR"]["chance"], encoded(model), report["without_rival"]) == (
+        8,
+        0.5,
+        6,
+        1,
+    )
     assert report["seconds_per_batch"] > 0 and "out-of-domain" in call("evaluate", model, images)
 
 
@@ -97,7 +104,7 @@ def test_an_evaluation_resumes_and_encodes_again_only_what_changed(call, model, 
     shutil.copy(home / "6.jpg", tmp_path)
     report = call("evaluate", model, source, "--json")
     assert encoded(model) == 14
-    for part in model.glob("encodings/*/*.jsonl"):
+    for part in cache_beside(model).glob("*/*.jsonl"):
         part.write_bytes(part.read_bytes().replace(b"states", b"stakes", 1))
     assert call("evaluate", model, source, "--json")["tasks"] == report["tasks"] and "damaged record" in caplog.text
     assert call("evaluate", model, source, "--max-new-tokens", 1, "--json")["well_formed_rate"] == 0
@@ -108,12 +115,15 @@ def test_what_a_student_of_format_2_generated_is_not_generated_again(call, tmp_p
     (model / "model.safetensors").unlink()
     rows = [{"qry": "a red kettle", "pos_text": "a cup"}, {"qry": "a tram", "pos_text": "a rail"}]
     report = call("evaluate", model, write_lines(tmp_path / "e.jsonl", rows), "--max-new-tokens", 4, "--json")
-    assert report.items() >= json.loads((model / "encodings/report.json").read_text()).items()
+    earlier = json.loads((cache_beside(model) / "report.json").read_text())
+    for now, then in ((report["tasks"]["e"], earlier.pop("tasks")["e"]), (report, earlier)):
+        assert {name: now[name] for name in then} == then
+    assert not (model / "encodings").exists()
 
 
 def test_two_students_can_share_a_cache(call, student, pairs, tmp_path):
     for family in ("qwen2", "qwen3"):
-        call("evaluate", student(family), pairs, "--limit", 2, "--max-new-tokens", 1, "--cache", tmp_path / "cache")
+        call("evaluate", student(family), pairs, "--limit", 4, "--max-new-tokens", 1, "--cache", tmp_path / "cache")
     first, second = (
         {record["key"]: record["states"] for path in folder.iterdir() for record in read_lines(path)}
         for folder in (tmp_path / "cache").iterdir()
@@ -139,52 +149,62 @@ def test_a_wrong_argument_gets_one_line(call, built, base, student, pairs, caplo
     assert message in error
 
 
-def test_a_study_runs_in_parts_and_under_a_launcher_to_its_table(
-    call, cli, built, base, pairs, tmp_path, prefect_url, caplog
+def test_the_test_split_is_taken_and_named_and_what_was_trained_on_is_counted(
+    call, model, built, base, home, tmp_path, caplog
 ):
-    out = tmp_path / "study"
-    command = ["study", built, "--model", base(), "--eval", pairs, "--out", out, "--seeds", 3, "--max-steps", 2]
-    command += ["--max-new-tokens", 3]
-    halves = [*command, "--batch-size", 2]
-    one = launched(2, DISTILL, *halves, "--cell", "semantic-trailing", PREFECT_API_URL=prefect_url)
-    assert not one.stdout and one.stderr.count("The table needs 5 more") == 1
-    cell = out / "seed-3/semantic-trailing"
-    first = contents(cell)
-    assert encoded(cell) == 23 and sum(name.endswith(".jsonl") for name in first) == 2
-    call(*halves, status=2)
-    assert "trained with contrastive_pool 4, not 2" in caplog.text
-    call(
-        "train",
-        built,
-        "--variant",
-        cell.name,
-        "--model",
-        base(),
-        "--out",
-        tmp_path / "o",
-        "--seed",
-        3,
-        "--max-steps",
-        2,
+    folder, before = tmp_path / "data", contents(model)
+    folder.mkdir()
+    shutil.copy(home / "0.jpg", folder / "renamed.jpg")
+    write_lines(folder / "train.jsonl", ROWS[8:11])
+    turned = {"qry_image_path": "renamed.jpg", "pos_text": ROWS[1]["qry"]}
+    write_lines(
+        folder / "test.jsonl",
+        [turned, {"qry": "a new query", "pos_text": "a new text"}, {"pos_text": ROWS[8]["pos_text"]}],
     )
-    logs = [json.loads((each / "trainer_state.json").read_text())["log_history"] for each in (cell, tmp_path / "o")]
-    assert logs[0][0] == pytest.approx(logs[1][0], rel=1e-4) and "grad_norm" in logs[0][0]
+    command = [folder, "--max-new-tokens", 1]
+    report = call("evaluate", model, *command, "--json")
+    assert (report["split"], report["queries"], report["candidates"]) == ("test", 2, 3)
+    assert report["trained_on"] == {"queries": 1, "candidates": 2} and "trained on 3 of these 5" in caplog.text
+    assert (
+        "1 of the queries, and 2 of the candidates" in call("evaluate", model, *command) and contents(model) == before
+    )
+    Embedder.from_pretrained(model).save_pretrained(tmp_path / "saved")
+    for name, start in (("untrained", base()), ("further", tmp_path / "saved")):
+        call("train", built, "--model", start, "--out", tmp_path / name, "--max-steps", 0)
+        counts = call("evaluate", tmp_path / name, *command, "--split", "train", "--json")["trained_on"]
+        assert set(counts.values()) == {3 * (name == "further")}
 
-    table = cli(*command, PREFECT_API_URL=prefect_url).stdout
-    assert contents(cell) == first and "paired bootstrap over 12 queries" in table
-    records = [read_record(out / "seed-3" / variant) for variant in VARIANTS]
-    assert tuple(each.variant for each in records) == VARIANTS
-    assert {(each.step, each.settings.seed, each.contrastive_pool) for each in records} == {(2, 3, 4)}
-    assert "Interaction" in table
-    alone = call("evaluate", cell, pairs, "--max-new-tokens", 3, "--json")
 
-    shutil.rmtree(out / "seed-3")  # the results are enough for the table, and so is one process
-    assert call(*halves) == table
-    report = call(*command, "--json")
-    assert report == json.loads((out / "study.json").read_text())
-    table = list(csv.DictReader(formatted(study_table(report), "csv").split("\n")))
-    assert float(table[1]["Boundary"]) == report["cells"]["semantic-boundary"]["recall_at_1"]
-    assert float(table[-1]["Boundary"]) == report["interaction"]["value"]
-    assert report["cells"]["semantic-trailing"]["recall_at_1"] == pytest.approx(alone["recall_at_1"])
-    call(*command, "--temperature", 0.5, status=2)
-    assert "trained with temperature 0.02, not 0.5" in caplog.text
+def test_captions_of_one_image_are_one_query_or_one_group(call, model, home, tmp_path):
+    for name, original in (("0", "0"), ("1", "1"), ("2", "2"), ("copy", "2")):
+        shutil.copy(home / f"{original}.jpg", tmp_path / f"{name}.jpg")
+    rows = [{"image": f"{name}.jpg", "captions": [f"{name} {n}" for n in range(3)]} for name in ("0", "1", "2", "copy")]
+    command = ["evaluate", model, write_lines(tmp_path / "t.jsonl", rows), "--max-new-tokens", 1, "--json", "--columns"]
+    for columns, counts in (
+        ("qry_image_path=image,pos_text=captions", (3, 3, 12)),
+        ("qry=captions,pos_image_path=image", (12, 3, 3)),
+    ):
+        report = call(*command, columns)
+        assert (report["queries"], report["independent"], report["candidates"]) == counts
+        assert (
+            np.ptp(report["interval"]) > 0.45
+            and report["recall_at_1"] <= report["recall_at_5"] <= report["recall_at_10"]
+        )
+
+
+def test_a_row_that_cannot_be_read_is_a_miss(call, model, tmp_path):
+    source = write_lines(tmp_path / "t.jsonl", [{"qry": each, "pos_text": each} for each in THINGS[:3]])
+    source.write_text(source.read_text() + "{half a line\n")
+    report = call("evaluate", model, source, "--json")
+    assert (report["recall_at_1"], report["ndcg_at_5"], report["queries"], report["unreadable"]) == (0.75, 0.75, 4, 1)
+
+
+def test_states_that_are_not_finite_are_an_error_and_are_stored_nowhere(call, model, pairs, tmp_path, caplog):
+    weights = load_file(model / "model.safetensors")
+    weights[next(name for name in weights if name.endswith("language_model.norm.weight"))][0] = np.nan
+    save_file(weights, model / "model.safetensors", {"format": "pt"})
+    call("evaluate", model, pairs, "--max-new-tokens", 2, status=2)
+    call("embed", model, pairs, "--max-new-tokens", 2, "--to", tmp_path / "to", status=2)
+    assert caplog.text.count("are not finite") == 2 and not encoded(model) and not list(tmp_path.glob("to/*.parquet"))
+    with pytest.raises(distill.UsageError, match="input 0 are not finite"):
+        Embedder.from_pretrained(model).encode(["a fox"], max_new_tokens=2)

@@ -11,6 +11,7 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 from samples import DISTILL, TOKENS, contents, wait_for
+from torch.nn.modules.module import register_module_forward_pre_hook
 
 import distill
 from distill.student import Collator, Embedder
@@ -241,3 +242,18 @@ def test_adapters_notice_a_changed_base_model_and_merge_into_a_student_that_need
         Embedder.from_pretrained(out)
     merged = Embedder.from_pretrained(tmp_path / "merged")
     assert np.allclose(*(each.encode(["a fox"], max_new_tokens=3) for each in (embedder, merged)), atol=1e-5)
+
+
+def test_checkpointing_changes_no_weight_and_comes_on_for_a_batch_that_needs_it(
+    call, built, base, tmp_path, monkeypatch
+):
+    def trained(name, *flags):
+        calls = []
+        with register_module_forward_pre_hook(lambda module, _: calls.append(type(module).__name__)):
+            call("train", built, "--model", base(), "--out", tmp_path / name, "--max-steps", 2, *flags)
+        return calls.count("Qwen3VLTextMLP"), (tmp_path / name / "model.safetensors").read_bytes()
+
+    (once, plain), always = trained("small"), trained("always", "--gradient-checkpointing")
+    assert always == (2 * once, plain)
+    monkeypatch.setattr("distill.student.training.activations._CPU_BYTES", 1000)
+    assert trained("large") == always and trained("never", "--no-gradient-checkpointing") == (once, plain)

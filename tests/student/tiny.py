@@ -31,7 +31,7 @@ def make_tokenizer(texts, size=420):
     )
 
 
-def save_model(folder, family, tokenizer, width=32, layers=2):
+def save_model(folder, family, tokenizer, width=32, layers=2, head=16, shared=1):
     """As in the real ones, Qwen has embedding rows to spare and SmolVLM has none. Qwen2-VL ties its head."""
     torch.manual_seed(0)
     text = {
@@ -39,8 +39,8 @@ def save_model(folder, family, tokenizer, width=32, layers=2):
         "hidden_size": width,
         "intermediate_size": 2 * width,
         "num_hidden_layers": layers,
-        "num_attention_heads": width // 16,
-        "num_key_value_heads": width // 16,
+        "num_attention_heads": width // head,
+        "num_key_value_heads": width // head // shared,
         "bos_token_id": None,
         "eos_token_id": tokenizer.eos_token_id,
         "pad_token_id": tokenizer.pad_token_id,
@@ -56,12 +56,20 @@ def save_model(folder, family, tokenizer, width=32, layers=2):
 def _qwen(family, tokenizer, text, width):
     marks = {"image": "image_pad", "video": "video_pad", "vision_start": "vision_start", "vision_end": "vision_end"}
     ids = {f"{name}_token_id": tokenizer.convert_tokens_to_ids(f"<|{mark}|>") for name, mark in marks.items()}
-    text |= {"rope_parameters": {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [4, 2, 2]}}
+    head = width // text["num_attention_heads"]
+    text |= {
+        "rope_parameters": {
+            "rope_type": "default",
+            "rope_theta": 1e4,
+            "mrope_section": [head // 4, head // 8, head // 8],
+        }
+    }
+    text["rope_parameters"] |= {"mrope_interleaved": True} if family == "qwen3" else {}  # vLLM has to be told
     vision = {"depth": 2, "num_heads": 2, "patch_size": 16}
     if family == "qwen3":
         vision |= {"hidden_size": width, "intermediate_size": width, "out_hidden_size": width}
         vision |= {"deepstack_visual_indexes": [0], "num_position_embeddings": 16}
-        config = hf.Qwen3VLConfig(text_config=text | {"head_dim": 16}, vision_config=vision, **ids)
+        config = hf.Qwen3VLConfig(text_config=text | {"head_dim": head}, vision_config=vision, **ids)
     else:
         vision |= {"embed_dim": width, "hidden_size": width}
         config = hf.Qwen2VLConfig(text_config=text, vision_config=vision, tie_word_embeddings=True, **ids)

@@ -22,10 +22,11 @@ from distill.images.folder import ImageFolder
 from distill.methods.dalr.model import Dalr
 from distill.methods.dalr.objective import TERMS
 from distill.methods.dalr.sts import Sts
-from distill.methods.examples import Example, by_image, split
+from distill.methods.examples import Example, by_image, caption_keys, split
+from distill.methods.searches import among_captions
 from distill.methods.settings import DalrSettings
 from distill.methods.training import MethodLoop, Training, weighted
-from distill.metrics.recall import members, ranks
+from distill.metrics.recall import Floats
 from distill.training.batches import batch_order
 
 ARMS: dict[str, dict[str, Any]] = {
@@ -52,7 +53,8 @@ class DalrExperiment:
     ) -> None:
         """The teachers' vectors go into `store`. Without `texts`, the captions serve as plain text too."""
         self._settings, self._images, self._store, self._dev, self._tests = settings, images, store, dev, tests
-        training, self.held_out = split(examples, settings, by_image)
+        training, self.held_out = split(examples, settings)
+        self.search, self._seen = among_captions(self.held_out), caption_keys(training)
         groups = defaultdict(list)
         for example in training:
             groups[by_image(example)].append(example)
@@ -67,12 +69,12 @@ class DalrExperiment:
             "dalr", [(each.caption, by_image(each)) for each in training], self._texts, dev and list(dev)
         )
         self.evaluation_id = digest(
-            "dalr", [each.caption for each in self.held_out], {n: list(s) for n, s in tests.items()}
+            "dalr search", [each.caption for each in self.held_out], {n: list(s) for n, s in tests.items()}
         )
         self._encoder = cache(load_encoder)
 
     def check(self, out: Path, changes: Mapping[str, Any]) -> Training:
-        return Training("dalr", self._settings.changed(changes), self._data, out, TERMS)
+        return Training("dalr", self._settings.changed(changes), self._data, out, TERMS, [self._seen])
 
     def train(self, out: Path, changes: Mapping[str, Any]) -> None:
         if (training := self.check(out, changes)).saved == out:
@@ -89,7 +91,7 @@ class DalrExperiment:
             batches = (_batch(each, model.encoder.tokenizer, vectors, settings) for each in plan[training.first_step :])
             _DalrLoop(model, batches, self._steps, training, settings, self._dev).fit(training.saved)
 
-    def measure(self, folder: Path) -> tuple[Sequence[bool], dict[str, float]]:
+    def measure(self, folder: Path) -> tuple[Floats, dict[str, float]]:
         return measure(load_sentence_model(str(folder)), self.held_out, self._tests)
 
     def _plan(self, settings: DalrSettings) -> Iterator[list[Example]]:
@@ -194,11 +196,10 @@ def load_sentence_model(name: str) -> Any:
         return SentenceTransformer(name)
 
 
-def measure(model: Any, examples: Sequence[Example], tests: Mapping[str, Sts]) -> tuple[list[bool], dict[str, float]]:
+def measure(model: Any, examples: Sequence[Example], tests: Mapping[str, Sts]) -> tuple[Floats, dict[str, float]]:
     """For each caption that has another of its image, whether one of those is its nearest. And each file's Spearman."""
     figures = {f"Spearman, {name}": sts.spearman(model) for name, sts in tests.items()}
-    others = [[at for at in group if at != own] for own, group in enumerate(members(list(map(by_image, examples))))]
-    if not (asked := [own for own, right in enumerate(others) if right]):
-        return [], figures
+    if not (search := among_captions(examples)).asked:
+        return np.empty(0), figures
     vectors = model.encode([example.caption for example in examples], show_progress_bar=False)
-    return (ranks(vectors[asked], vectors, list(filter(None, others)), but=asked) == 1).tolist(), figures
+    return search.measured(vectors, vectors)["recall_at_1"], figures

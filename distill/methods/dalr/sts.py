@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from distill.core.errors import UsageError, log
 from distill.core.text_files import read_text
-from distill.metrics.recall import unit
+from distill.metrics.recall import require_finite, unit
 from distill.sources.tables.columns import Columns
 from distill.sources.tables.formats import is_columnar, read_rows
 
@@ -34,7 +34,8 @@ class Sts(NamedTuple):
         from scipy.stats import spearmanr
 
         first, second = (unit(model.encode(list(texts), show_progress_bar=False)) for texts in self[:2])
-        return float(spearmanr((first * second).sum(axis=1), self.scores).statistic)
+        require_finite(cosines := (first * second).sum(axis=1))
+        return float(spearmanr(cosines, self.scores).statistic)
 
 
 def read_sts(path: Path) -> Sts:

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from functools import cache, cached_property
 from itertools import islice
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -20,14 +19,16 @@ from distill.images.folder import ImageFolder
 from distill.methods.dasd.model import Dasd, load_tower
 from distill.methods.dasd.objective import DISENTANGLING, TERMS, Step, discriminator
 from distill.methods.dasd.sentence_module import DasdEncoder
-from distill.methods.examples import Example, by_image, split
+from distill.methods.examples import Example, by_image, caption_keys, split
+from distill.methods.searches import across
 from distill.methods.settings import DasdSettings
 from distill.methods.training import MethodLoop, Training, weighted
-from distill.metrics.estimates import estimate
-from distill.metrics.recall import members, ranks
+from distill.metrics.estimates import Queries, estimate
+from distill.metrics.recall import RECALLS, Floats
 from distill.runtime.workers import batched
 from distill.training.batches import batch_order
 from distill.training.loop import rate_share
+from distill.training.seen import read_seen
 
 ARMS: dict[str, dict[str, Any]] = {
     "full": {},
@@ -45,14 +46,19 @@ class DasdExperiment:
         self, settings: DasdSettings, examples: Sequence[Example], images: ImageFolder, store: Path, start: Path | None
     ) -> None:
         self._settings, self._images, self._store, self._start = settings, images, store, start
-        self._training, self.held_out = split(examples, settings, by_image)
+        earlier = [read_seen(start)] if start else []
+        if earlier and earlier[0] is None:
+            log.warning("%s has no record of its captions, so it may have been trained on the held-out ones.", start)
+        self._training, self.held_out = split(examples, settings, *earlier)
+        self._seen_keys = [caption_keys(self._training), *earlier]
+        self.search = across(self.held_out, *([each[side] for each in self.held_out] for side in (0, 1)))
         start_id = start and weights_digest(DasdEncoder.load(str(start)))
         self._data = digest("dasd", [(*each[:2], by_image(each)) for each in self._training], start_id)
-        self.evaluation_id = digest("dasd", [each[:2] for each in self.held_out])
+        self.evaluation_id = digest("dasd search", [each[:2] for each in self.held_out])
         self._encoder = cache(load_encoder)
 
     def check(self, out: Path, changes: Mapping[str, Any]) -> Training:
-        return Training("dasd", self._settings.changed(changes), self._data, out, TERMS)
+        return Training("dasd", self._settings.changed(changes), self._data, out, TERMS, self._seen_keys)
 
     def train(self, out: Path, changes: Mapping[str, Any]) -> None:
         if (training := self.check(out, changes)).saved == out:
@@ -74,10 +80,10 @@ class DasdExperiment:
             )
             _DasdLoop(encoder, batches, training, settings, [each.query for each in examples]).fit(training.saved)
 
-    def measure(self, folder: Path) -> tuple[Sequence[bool], dict[str, float]]:
+    def measure(self, folder: Path) -> tuple[Floats, dict[str, float]]:
         encoder = DasdEncoder.load(str(folder)).to(best_device())
         found, english = encoder.features([each.query for each in self.held_out]), self._english(self.held_out)
-        right, figures = members([each.candidate for each in self.held_out]), {}
+        hits, figures = self.search.measured(found["r_T"], english)["recall_at_1"], {}
         if "f_sa" in found:  # the probe: how well a linear map finds the English vector from each feature
             fitted_on = self._training[:_FITTED_ON]
             known, wanted = encoder.features([each.query for each in fitted_on]), self._english(fitted_on)
@@ -91,15 +97,15 @@ class DasdExperiment:
                 figures[f"probe R², {name}"] = float(
                     1 - ((guessed - english) ** 2).sum() / english.var(axis=0).sum() / len(english)
                 )
-                figures[f"probe Recall@1, {name}"] = float((ranks(guessed, english, right) == 1).mean())
-        return (ranks(found["r_T"], english, right) == 1).tolist(), figures
+                figures[f"probe Recall@1, {name}"] = float(self.search.measured(guessed, english)["recall_at_1"].mean())
+        return hits, figures
 
     def evaluation(self, folder: Path) -> dict[str, Any]:
         queries = [each.query for each in self.held_out]
         targets = {"English": ([each.candidate for each in self.held_out], self._english(self.held_out))}
         if self._start:
             targets["images"] = list(map(by_image, self.held_out)), self._seen(self.held_out)
-        return compare(folder, queries, self._vectors(self._settings.model, queries), targets)
+        return compare(folder, self.held_out, self._vectors(self._settings.model, queries), targets)
 
     def _vectors(self, name: str, contents: Sequence[Content]) -> Vectors:
         with StoredVectors(self._store, self._encoder(name), self._images) as stored:
@@ -193,32 +199,33 @@ def ridge(known: Vectors, targets: Vectors, asked: Vectors) -> Vectors:
 
 
 def compare(
-    folder: Path, queries: list[str], untrained: Vectors, targets: Mapping[str, tuple[list[str], Vectors]]
+    folder: Path, examples: Sequence[Example], untrained: Vectors, targets: Mapping[str, tuple[list[str], Vectors]]
 ) -> dict[str, Any]:
     """The recalls of the trained model, and of the frozen one when it is given the new language as it is."""
     models = {
         "untrained": untrained,
-        "trained": DasdEncoder.load(str(folder)).to(best_device()).features(queries)["r_T"],
+        "trained": DasdEncoder.load(str(folder)).to(best_device()).features([each.query for each in examples])["r_T"],
     }
     return {
-        f"{model}, {name}": recalls(queries, models[model], *target)
+        f"{model}, {name}": recalls(examples, models[model], *target)
         for name, target in targets.items()
         for model in models
     }
 
 
 def recalls(
-    queries: Sequence[str], vectors: Vectors, targets: Sequence[str], target_vectors: Vectors
+    examples: Sequence[Example], vectors: Vectors, targets: Sequence[str], target_vectors: Vectors
 ) -> dict[str, Any]:
     """Recall@1, 5 and 10 both ways, among the distinct queries and targets, and the mean of the six."""
-    (_, first_query, query_of), (_, first_target, target_of) = (
-        np.unique(each, True, True) for each in (queries, targets)
-    )
-    to, back = [list[int]() for _ in first_query], [list[int]() for _ in first_target]
-    for query, target in zip(query_of, target_of, strict=True):
-        to[query].append(target)
-        back[target].append(query)
-    ours, theirs = vectors[first_query], target_vectors[first_target]
-    ways = {"to": ranks(ours, theirs, to), "from": ranks(theirs, ours, back)}
-    found = {f"{way}_recall_at_{k}": estimate(rank <= k) for way, rank in ways.items() for k in (1, 5, 10)}
-    return found | {"mean_recall": {"value": fmean(each["value"] for each in found.values()), "interval": None}}
+    queries = [each.query for each in examples]
+    to, back = across(examples, queries, targets), across(examples, targets, queries)
+    if not (to.asked and back.asked):
+        log.warning("There is no recall, since no query has a wrong answer to choose.")
+        return {}
+    ways = {"to": (to, to.measured(vectors, target_vectors)), "from": (back, back.measured(target_vectors, vectors))}
+    found = {
+        f"{way}_{name}": estimate(own[name], search.queries) for way, (search, own) in ways.items() for name in RECALLS
+    }
+    means = np.concatenate([np.mean([own[name] for name in RECALLS], axis=0) for _, own in ways.values()])
+    both = Queries([*to.queries.groups, *back.queries.groups], [0] * len(to.asked) + [1] * len(back.asked))
+    return found | {"mean_recall": estimate(means, both)}

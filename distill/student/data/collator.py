@@ -9,9 +9,11 @@ from typing import Any, Literal
 import torch
 from PIL import Image
 
-from distill.core.errors import UsageError, file_errors
+from distill.core.errors import UsageError, file_errors, log
+from distill.core.ids import digest_bytes
 from distill.core.records import ROLES
 from distill.images.folder import ImageFolder
+from distill.sources.inputs import possible_ids
 from distill.student.data.images import read_image
 from distill.student.data.prompts import Prompt, Prompter, padded
 from distill.student.data.shards import Shards, find_variant
@@ -20,6 +22,7 @@ from distill.student.processor import load_processor
 from distill.student.settings import MAX_PIXELS, MAX_TEXT_TOKENS
 from distill.student.training.loss import IGNORED, NO_NEGATIVE
 from distill.student.training.plan import instruction_for
+from distill.training.seen import key_of
 
 _CHECKED_ROWS = 64
 
@@ -56,6 +59,7 @@ class Collator:
         self._image_root = opened.image_root
         self._generates = opened.fixed_ids is None
         self._side = padding_side
+        self._checks_images, self._changed = not opened.is_imported, set[str]()
 
     def add_tokens_to(self, model: Any) -> None:
         """Give a model that was never trained with them the boundary tokens, embedded as copies of EOS."""
@@ -73,8 +77,8 @@ class Collator:
         """
         sides = [(row, role) for role in ROLES for row in rows]
         sides += [(row or rows[0], ROLES[1]) for row in mined]
-        keys = [int(row[f"{role}_id"][:15], 16) for row, role in sides[: 2 * len(rows)]]
-        keys += [int(row["pos_id"][:15], 16) if row else NO_NEGATIVE for row in mined]
+        keys = [key_of(row[f"{role}_id"]) for row, role in sides[: 2 * len(rows)]]
+        keys += [key_of(row["pos_id"]) if row else NO_NEGATIVE for row in mined]
         end = [self.processor.tokenizer.eos_token_id] if self._generates else []
         targets = [[*row[f"{role}_target_ids"], *end] for row, role in sides]
         prompts = [self._prompt(row, role, len(target)) for (row, role), target in zip(sides, targets, strict=True)]
@@ -101,7 +105,19 @@ class Collator:
                 raise UsageError(f"Pair {row['pair_id']} lacks its column {role}_image. Pass the shards' rows whole.")
             image = read_image(_images(self._image_root, os.getpid()), path)
         name = f"pair {row['pair_id']} ({path or role})"
+        if self._checks_images and isinstance(image, bytes):
+            self._compare(row[f"{role}_id"], role, row[f"{role}_text"], image, name)
         return self._prompter.prompt(row[f"{role}_text"], image, name, room)
+
+    def _compare(self, stored_id: str, role: str, text: str, image: bytes, name: str) -> None:
+        if stored_id not in self._changed and stored_id not in possible_ids([role], text, digest_bytes(image)):
+            self._changed.add(stored_id)
+            if len(self._changed).bit_count() == 1:
+                log.warning(
+                    "The image of %s is not the one that the teacher saw, so its evidence may be false. "
+                    "Check --images, or run `distill run` again. Such inputs so far: %d.",
+                    *(name, len(self._changed)),
+                )
 
 
 @lru_cache(maxsize=8)

@@ -1,10 +1,13 @@
 """This process's share of each pool. A thread prepares the next step's while the current one trains."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import islice
 from typing import Any
 
+import numpy as np
 import torch
 
 from distill.runtime.workers import batched
@@ -15,6 +18,7 @@ from distill.student.record import StudentRecord
 from distill.student.training.loss import Batch, Pool
 from distill.training import processes
 from distill.training.batches import batch_order
+from distill.training.seen import Keys
 
 
 class Feed(torch.utils.data.IterableDataset):  # type: ignore[misc]
@@ -23,11 +27,15 @@ class Feed(torch.utils.data.IterableDataset):  # type: ignore[misc]
     def __init__(self, shards: Shards, collator: Collator, record: StudentRecord, first_step: int) -> None:
         self._rows, self._collator, self._settings, self._chunks = shards.rows, collator, record.settings, record.chunks
         self._row_of: dict[str, int] = {}
+        self._positives = defaultdict[int, set[int]](set)
         if record.settings.negatives:
             self._row_of = {key: number for number, key in enumerate(shards.rows.data["pos_id"].to_pylist())}
-        order = batch_order(shards.subsets, record.contrastive_pool, record.settings.seed)
+            for query, positive in shards.keys.T.tolist():
+                self._positives[query].add(positive)
+        self._shards = shards
+        self._pools = partial(batch_order, shards.subsets, record.contrastive_pool, record.settings.seed)
         self._order = islice(
-            order, first_step * self._settings.accumulation, record.steps * self._settings.accumulation
+            self._pools(), first_step * self._settings.accumulation, record.steps * self._settings.accumulation
         )
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
@@ -42,10 +50,20 @@ class Feed(torch.utils.data.IterableDataset):  # type: ignore[misc]
         """The error that the next step would raise, if any. It is known early, so a checkpoint can be saved."""
         return self._next.exception()
 
+    def seen(self, steps: int) -> Keys:
+        """The inputs of the pairs that all processes have had after so many steps."""
+        had = np.zeros(len(self._rows), bool)
+        for pool in islice(self._pools(), steps * self._settings.accumulation):
+            had[pool] = True
+        return self._shards.content_keys[:, had].ravel()
+
     def _step(self) -> list[Pool]:
         size, negatives = self._settings.batch_size * processes.count(), self._settings.negatives
         pools = islice(self._order, self._settings.accumulation)
-        return [Pool([self._batch(together) for together in batched(pool, size)], negatives) for pool in pools]
+        return [
+            Pool([self._batch(together) for together in batched(pool, size)], negatives, self._positives)
+            for pool in pools
+        ]
 
     def _batch(self, together: Sequence[int]) -> Batch:
         """`together` are the rows that all processes work on at one time."""

@@ -10,8 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 from distill.core.errors import UsageError, log
 from distill.evidence.text import escape_tokens
 from distill.student.data.images import fitted
-
-_TOKEN_TYPES = "mm_token_type_ids"  # Qwen finds its images' positions by these
+from distill.student.packing import TOKEN_TYPES
 
 NamedInput = tuple[str, bytes | Image.Image | None, str]  # a text, an image, and a name for messages
 
@@ -39,9 +38,11 @@ class Prompter:
             text=[self.rendered(self.words(text, name), image is not None)],
             images=None if image is None else [fitted(image, self._max_pixels, name)],
             add_special_tokens=False,
+            truncation=False,  # a tokenizer may have been saved with a length to cut or pad to
+            padding=False,
             return_tensors="pt",
         )
-        ids, types = made.pop("input_ids")[0].tolist(), made.pop(_TOKEN_TYPES, None)
+        ids, types = made.pop("input_ids")[0].tolist(), made.pop(TOKEN_TYPES, None)
         if len(ids) + room > self.tokenizer.model_max_length:
             raise UsageError(
                 f"The prompt of {name} takes {len(ids):,} tokens and its target {room:,}, but the model holds "
@@ -67,7 +68,7 @@ class Prompter:
         }
         if prompts[0].token_types is not None:
             types = [[*(own.token_types or ()), *[0] * len(end)] for own, end in zip(prompts, endings, strict=True)]
-            batch[_TOKEN_TYPES] = padded(types, 0, side)
+            batch[TOKEN_TYPES] = padded(types, 0, side)
         shown = [prompt.pixels for prompt in prompts if prompt.pixels]
         return batch | {key: _joined([pixels[key] for pixels in shown]) for key in (shown[0] if shown else ())}
 

@@ -1,15 +1,16 @@
 """One variant's shards, opened for training."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from distill.core.errors import UsageError, first_line
 from distill.core.files import read_json
-from distill.core.ids import digest
+from distill.core.ids import digest, input_id
 from distill.core.records import ROLES
 from distill.images.folder import ImageFolder
 from distill.shards.variant_folder import NEG_IDS, find_variants, pick_variant, read_card
@@ -17,6 +18,7 @@ from distill.store.folder import is_run
 from distill.store.opening import open_run
 from distill.student.data.images import read_image
 from distill.targets.variants import DEFAULT_VARIANT, split_variant
+from distill.training.seen import Keys, keys_of
 
 
 def find_variant(path: Path, variant: str | None) -> Path:
@@ -45,12 +47,29 @@ class Shards:
         for name in {f"{role}_image" for role in ROLES} & set(self.rows.column_names):
             self.rows = self.rows.cast_column(name, Image(decode=False))
         self.fingerprint: str = read_json(folder / "state.json")["_fingerprint"]
+        run = folder.resolve().parent.parent
+        self._run = open_run(run) if is_run(run) else None
+        self.is_imported = self.card.instructions is not None or bool(self._run and self._run.manifest.imported)
+        """Then no teacher has seen the images, and the ids are not of the inputs alone."""
         self.image_root = self._find_images(images)
 
     @cached_property
     def subsets(self) -> list[str]:
         """Of each row."""
         return list(self.rows.data["dataset_name"].to_pylist())
+
+    @cached_property
+    def keys(self) -> Keys:
+        """(2, rows): of each row's query, and of its candidate."""
+        return np.stack([keys_of(self.rows.data[f"{role}_id"].to_pylist()) for role in ROLES])
+
+    @cached_property
+    def content_keys(self) -> Keys:
+        """The same, as an evaluation can work them out. An import knows its images only by their paths."""
+        if not self.is_imported:
+            return self.keys
+        columns = ([self.rows.data[f"{role}_{name}"].to_pylist() for name in ("text", "image_path")] for role in ROLES)
+        return np.stack([keys_of(map(partial(input_id, role), *own)) for role, own in zip(ROLES, columns, strict=True)])
 
     @cached_property
     def pairs_fingerprint(self) -> str:
@@ -77,8 +96,7 @@ class Shards:
         path = next((column[0].as_py() for column in paths if len(column)), None)
         if path is None or "qry_image" in self.rows.column_names:
             return None
-        run = self.folder.resolve().parent.parent
-        root = given or (open_run(run).image_root if is_run(run) else None)
+        root = given or (self._run and self._run.image_root)
         if not root:
             raise UsageError(f"{self.folder} names images, such as {path}. Give their folder with --images.")
         root = Path(root).expanduser().absolute()

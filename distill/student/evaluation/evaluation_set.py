@@ -2,42 +2,82 @@
 
 import sys
 import time
-from collections.abc import Iterable
-from functools import cached_property
+from collections.abc import Hashable, Iterator, Sequence
+from functools import cached_property, partial
+from itertools import compress
 from pathlib import Path
 
+import numpy as np
 from tqdm import tqdm
 
 from distill.core.errors import UsageError
 from distill.core.ids import digest, digest_bytes
+from distill.core.records import ROLES
 from distill.images.folder import ImageFolder
-from distill.runtime.workers import batched
-from distill.sources.retrieval_tasks import Item, Task
+from distill.metrics.estimates import Queries, linked
+from distill.sources.inputs import possible_ids
+from distill.sources.retrieval_tasks import Item, Task, read_tasks
+from distill.sources.source import Source
 from distill.student.backend import Backend
 from distill.student.data.images import read_image
 from distill.student.generations import StoredGenerations
 from distill.training import processes
+from distill.training.seen import Keys, keys_of
 
 
 class EvaluationSet:
     """Tasks, with a key for each input. Every image is read here, so a missing one costs no training or encoding."""
 
-    def __init__(self, tasks: Iterable[Task], image_root: Path) -> None:
-        self.tasks = [task for task in tasks if task.queries]
-        if not self.tasks:
-            raise UsageError("The source holds no queries to evaluate.")
-        self._images = ImageFolder(image_root)
-        items = dict.fromkeys(item for task in self.tasks for item in (*task.queries, *task.candidates))
-        self.keys = {item: self._key(item) for item in tqdm(items, "reading", unit="input", delay=2, disable=_hidden())}
+    def __init__(self, source: Source, limit: int | None = None, seed: int = 0) -> None:
+        self.split, self._images = source.split_name, ImageFolder(source.image_root)
+        self._digests: dict[str, str] = {}
+        with tqdm(desc="reading", unit="image", delay=2, disable=_hidden()) as self._bar:
+            tasks = list(read_tasks(source, limit, seed, self._key))
+        self.tasks, self.without_rival = (
+            [task for task in tasks if task.size],
+            sum(task.without_rival for task in tasks),
+        )
+        if not any(task.queries for task in tasks):
+            raise UsageError("The source holds no query to evaluate, with a right and a wrong candidate.")
+        self.keys = {item: self._key(item) for task in self.tasks for item in (*task.queries, *task.candidates)}
 
     @cached_property
     def fingerprint(self) -> str:
         def parts(task: Task) -> list[object]:
             pools = [digest_bytes(pool.astype("<i8").tobytes()) for pool in task.pools or ()]
             keys = [self.keys[item] for item in (*task.queries, *task.candidates)]
-            return [task.name, keys, pools, list(map(int, task.positives)), *filter(None, [task.also_right()])]
+            others = [right[1:] for right in task.right]
+            more = [others, task.unreadable] if any(others) or task.unreadable else []
+            return [task.name, keys, pools, [right[0] for right in task.right], *more]
 
         return digest("exam", *map(parts, self.tasks))
+
+    def queries(self, tasks: Sequence[Task]) -> Queries:
+        """Those of the tasks in turn, each task's unreadable ones last."""
+        things = (
+            each
+            for task in tasks
+            for each in (*map(partial(self._things, task), task.queries, task.right), *[()] * task.unreadable)
+        )
+        return Queries(linked(things), [number for number, task in enumerate(tasks) for _ in range(task.size)])
+
+    def trained_on(self, seen: Keys) -> set[Item]:
+        """The inputs that stood in a student's training pairs, on either side."""
+        items, ids = [], []
+        for item in self.keys:
+            for image in dict.fromkeys((self._digest(item), item.image_path)):  # an import knows only the path
+                ids += (own := possible_ids(ROLES, item.text, image))
+                items += [item] * len(own)
+        return set(compress(items, np.isin(keys_of(ids), seen)))
+
+    def _things(self, task: Task, query: Item, right: Sequence[int]) -> Iterator[Hashable]:
+        """What a query has in common with those that are not independent of it.
+
+        Where both sides are images, each side counts by itself, or one chain of pairs would join a whole task.
+        """
+        sides = [("qry", query), *(("pos", task.candidates[each]) for each in right)]
+        both = all(item.image_path for _, item in sides)
+        return ((both and role, self._digest(item) or item.text) for role, item in sides)
 
     def encoded(self, backend: Backend, cache: Path) -> StoredGenerations:
         """Each process encodes its share of what the cache lacks."""
@@ -54,23 +94,29 @@ class EvaluationSet:
 
     def _encode(self, items: dict[str, Item], backend: Backend, kept: StoredGenerations) -> None:
         backend.load()  # or the first batch's time would include it
-        keys = sorted(items, key=lambda key: (items[key].image_path is None, -len(items[key].text)))  # less padding
-        every_s = 0.1 if sys.stderr.isatty() else 30
-        bar = tqdm(keys, "encoding", unit="input", mininterval=every_s, delay=2, disable=bool(processes.rank()))
-        for batch in batched(bar, backend.at_once):
-            inputs = [(item.text, self._image(item), _name(item)) for item in map(items.__getitem__, batch)]
-            began = time.monotonic()
-            generations = backend.encode(inputs)
-            cost = {"batch_size": len(batch), "batch_seconds": time.monotonic() - began}
-            for key, generation in zip(batch, generations, strict=True):
-                kept.keep(key, generation._asdict() | cost)
+        # Inputs of one length run together, which spares attention some work.
+        keys = sorted(items, key=lambda key: (items[key].image_path is None, -len(items[key].text)))
+        inputs = ((key, (items[key].text, self._image(items[key]), _name(items[key]))) for key in keys)
+        every_s, hidden = 0.1 if sys.stderr.isatty() else 30, bool(processes.rank())
+        bar = tqdm(
+            backend.encode(inputs), "encoding", len(keys), unit="input", mininterval=every_s, delay=2, disable=hidden
+        )
+        size, last = min(backend.at_once, len(keys)), time.monotonic()
+        for key, generation in bar:
+            seconds, last = time.monotonic() - last, time.monotonic()
+            kept.keep(key, generation._asdict() | {"batch_size": size, "batch_seconds": size * seconds})
 
     def _image(self, item: Item) -> bytes | None:
         return read_image(self._images, item.image_path) if item.image_path else None
 
+    def _digest(self, item: Item) -> str | None:
+        if item.image_path and item.image_path not in self._digests:
+            self._digests[item.image_path] = digest_bytes(read_image(self._images, item.image_path))
+            self._bar.update()
+        return self._digests[item.image_path] if item.image_path else None
+
     def _key(self, item: Item) -> str:
-        image = self._image(item)
-        return digest("encoded", item.text, None if image is None else digest_bytes(image))
+        return digest("encoded", item.text, self._digest(item))
 
 
 def _name(item: Item) -> str:

@@ -5,7 +5,7 @@ loss is worked out, with a gradient through that batch alone. The mean of those 
 The other batches' embeddings come from a first pass without a graph, as in GradCache (arXiv 2101.06983).
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -14,6 +14,7 @@ import torch.distributed as dist
 from torch.nn.functional import cross_entropy
 
 from distill.student.model import final_states, readout
+from distill.student.packing import each_alone, packed, with_attention
 
 IGNORED = -100
 NO_NEGATIVE = -1  # the key of a sequence that only fills the place of a negative
@@ -25,16 +26,16 @@ _OURS = ("labels", "readout_positions", "input_keys")
 
 def teacher_forced(model: Any, batch: Batch, with_losses: bool = True) -> tuple[torch.Tensor, torch.Tensor]:
     """Each input's embedding, and the summed loss of its target's tokens, from one forward pass."""
-    following, positions = batch["labels"][:, 1:], batch["readout_positions"]
-    labelled = (following != IGNORED) & with_losses
-    inputs = {name: value for name, value in batch.items() if name not in _OURS}
+    real, positions = batch["attention_mask"].bool(), batch["readout_positions"]
+    labelled = (batch["labels"] != IGNORED) & with_losses
+    places = real.flatten().cumsum(dim=0).view_as(real) - 1  # where each token stands once the padding is gone
     bare = getattr(model, "module", model)  # under DistributedDataParallel
-    with final_states(bare, lambda states: states[:, :-1][labelled]) as seen:
-        logits = model(**inputs, use_cache=False).logits
-    losses = torch.zeros_like(following, dtype=torch.float32)
-    losses[labelled] = cross_entropy(logits.float(), following[labelled], reduction="none")
-    rows = torch.arange(len(positions), device=positions.device)
-    return readout(seen[0][rows[:, None], positions]), losses[rows].sum(dim=1)
+    inputs, lengths = packed(bare, {name: value for name, value in batch.items() if name not in _OURS})
+    with final_states(bare, lambda states: states[0, places[labelled] - 1]) as seen:
+        logits = model(**inputs, **with_attention(bare, each_alone(lengths))).logits
+    losses = torch.zeros_like(labelled, dtype=torch.float32)
+    losses[labelled] = cross_entropy(logits.float(), batch["labels"][labelled], reduction="none")
+    return readout(seen[0][0, places.gather(1, positions)]), losses[: len(positions)].sum(dim=1)
 
 
 def contrastive(
@@ -56,8 +57,13 @@ def contrastive(
 class Pool:
     """This process's batches of one pool. Each holds B queries, their B candidates, and B for each mined negative."""
 
-    def __init__(self, batches: Sequence[Batch], negatives: int = 0) -> None:
-        self._batches, self._sides = batches, 2 + negatives
+    def __init__(
+        self, batches: Sequence[Batch], negatives: int = 0, positives: Mapping[int, Collection[int]] = {}
+    ) -> None:
+        """`positives` has, by a query's key, those of its candidates in all the shards."""
+        self._batches, self._sides, self._positives = batches, 2 + negatives, positives
+        self.chance = torch.zeros(())
+        """After `loss`: the contrastive loss of a student that tells no candidate from another."""
         self._seeds: list[int] = []
         self._embeddings: list[torch.Tensor] = []
 
@@ -74,8 +80,17 @@ class Pool:
         keys = self._gathered([batch["input_keys"].to(device) for batch in self._batches])
         lengths = self._gathered([_target_lengths(batch).to(device) for batch in self._batches])
         qry_lm, pos_lm = (count * self._gathered([losses]).sum(dim=1) / lengths.sum(dim=1).clamp(min=1))[:2]
-        ranking = contrastive(vectors[0], vectors[1:].flatten(0, 1), temperature, _not_negatives(keys, mask_equal))
+        queries, candidates, masked = (
+            vectors[0],
+            vectors[1:].flatten(0, 1),
+            _not_negatives(keys, mask_equal, self._positives),
+        )
+        self.chance = contrastive(torch.zeros_like(queries), candidates.detach(), 1, masked)
+        ranking = contrastive(queries, candidates, temperature, masked)
         return {"contrastive": ranking, "qry_lm": qry_lm, "pos_lm": pos_lm}
+
+    def tokens(self, number: int) -> int:
+        return int(self._batches[number]["attention_mask"].sum())
 
     def _forward(self, model: Any, number: int, device: Any, with_losses: bool) -> tuple[torch.Tensor, torch.Tensor]:
         batch = {name: value.to(device) for name, value in self._batches[number].items()}
@@ -102,13 +117,16 @@ def _weighted(values: torch.Tensor, times: int) -> torch.Tensor:
     return values.detach() + times * (values - values.detach())
 
 
-def _not_negatives(keys: torch.Tensor, mask_equal: bool) -> torch.Tensor:
-    """(queries, candidates). One query's mined negative may be another's positive, and is then masked for that one."""
+def _not_negatives(keys: torch.Tensor, mask_equal: bool, known: Mapping[int, Collection[int]]) -> torch.Tensor:
+    """(queries, candidates). One query's mined negative may be right for another, in this pool or in any pair."""
     queries, positives, mined = keys[0], keys[1], keys[2:].flatten()
     equal = (queries[:, None] == queries) | (positives[:, None] == positives)
-    right = positives[:, None] == mined
-    if mask_equal:
-        right = (queries[:, None] == queries).float() @ right.float() > 0
+    right = (queries[:, None] == queries).float() @ (positives[:, None] == mined).float() > 0
+    if known:
+        negatives, owns = mined.tolist(), (known.get(query, ()) for query in queries.tolist())
+        right |= torch.tensor(
+            [[each in own for each in negatives] for own in owns], dtype=torch.bool, device=keys.device
+        )
     return torch.cat([equal & mask_equal, right | (mined == NO_NEGATIVE)], dim=1)
 
 

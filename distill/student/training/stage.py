@@ -10,6 +10,7 @@ from distill.store.lock import locked
 from distill.student.cards import MODULES, write_cards
 from distill.student.data.shards import Shards
 from distill.student.record import StudentRecord, read_record
+from distill.student.training.alarms import warn_of_twins
 from distill.training import processes
 from distill.training.folder import STUDENT_RECORD, TRAINING, last_saved, require_own
 
@@ -68,10 +69,6 @@ def _train(shards: Shards, plan: StudentRecord, out: Path) -> None:
         # The boundary tokens may start as copies of EOS. Were its row frozen, they would outbid it: no text would end.
         token_ids = tokenizer.convert_tokens_to_ids([*plan.tokens, tokenizer.eos_token])
         model = trainable(model, settings.lora_rank, token_ids, settings.dora)
-        if settings.gradient_checkpointing:
-            enable = getattr(model, "activation_checkpointing_enable", None) or model.gradient_checkpointing_enable
-            enable({"use_reentrant": False})
-            model.disable_input_require_grads()  # or gradients would flow through the frozen encoder, to no end
         feed = Feed(shards, collator, plan, first_step)
         StudentTrainer(model, collator.processor, feed, plan, out, bf16).fit(checkpoint)
 
@@ -104,3 +101,5 @@ def _announce(shards: Shards, plan: StudentRecord, first_step: int) -> None:
     log.info("Training %s with seed %d: %s.", plan.variant, plan.settings.seed, budget)
     if small := [subset for subset, size in Counter(shards.subsets).items() if size < pool]:
         log.warning("Left out, for having fewer pairs than one batch of %d: %s.", pool, ", ".join(small))
+    if not processes.rank():
+        warn_of_twins(shards, plan)

@@ -11,7 +11,12 @@ from distill.student.cards import write_cards
 from distill.student.data.feed import Feed
 from distill.student.model import token_rows
 from distill.student.record import StudentRecord, write_record
+from distill.student.training.activations import activation_bytes, room_for_activations, set_checkpointing
+from distill.student.training.alarms import ChanceAlarm
+from distill.training import processes
+from distill.training.folder import STUDENT_RECORD
 from distill.training.loop import Loop, rate_share
+from distill.training.seen import read_seen, write_seen
 
 
 class StudentTrainer(Loop):
@@ -19,6 +24,13 @@ class StudentTrainer(Loop):
 
     def __init__(self, model: Any, processor: Any, feed: Feed, record: StudentRecord, out: Path, bf16: bool) -> None:
         self._record, self._feed, settings = record, feed, record.settings
+        # Sharded processes must all do alike, and a model that is sharded is large.
+        self._checkpoints = settings.gradient_checkpointing is True or (
+            settings.gradient_checkpointing is None and settings.fsdp
+        )
+        if self._checkpoints:
+            set_checkpointing(model, True)
+        self._alarm = ChanceAlarm(record)
         self._had_a_card = not may_write(out / "README.md")
         super().__init__(
             model,
@@ -41,13 +53,27 @@ class StudentTrainer(Loop):
         )
 
     def terms(self, model: Any, inputs: dict[str, Any]) -> dict[str, torch.Tensor]:
-        settings = self._record.settings
-        return dict(inputs["pool"].loss(model, inputs["number"], settings.temperature, settings.mask_equal))
+        settings, pool, number = self._record.settings, inputs["pool"], inputs["number"]
+        if settings.gradient_checkpointing is None and not settings.fsdp:
+            needs = activation_bytes(self.model.config, pool.tokens(number)) > room_for_activations(self.args.device)
+            if needs != self._checkpoints:
+                set_checkpointing(self.model, needs)
+                self._checkpoints = needs
+        terms: dict[str, torch.Tensor] = pool.loss(model, number, settings.temperature, settings.mask_equal)
+        self._alarm.note(terms["contrastive"].item(), pool.chance.item())
+        return terms
+
+    def log(self, logs: dict[str, float], *more: Any, **named: Any) -> None:
+        super().log(logs, *more, **named)
+        if "loss" in logs and not processes.rank():
+            self._alarm.check(self.state.global_step)
 
     def write_record(self, folder: Path, step: int) -> None:
         if self._record.settings.lora_rank and not self._had_a_card:  # peft has just written its empty template
             (folder / "README.md").unlink(missing_ok=True)
         write_cards(folder, self._record.model_copy(update={"step": step}))
+        start = Path(self._record.model)
+        write_seen(folder, self._feed.seen(step), *([read_seen(start)] if (start / STUDENT_RECORD).is_file() else []))
         write_record(folder, self._record, step)
 
     def fault(self) -> BaseException | None:
