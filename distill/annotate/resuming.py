@@ -67,7 +67,7 @@ def _names_to_keep(given: dict[str, Any], stored: dict[str, Any]) -> set[str]:
     if "thinking_budget" in given and stored.get("thinking") == "off":
         names -= {"thinking"}
     if given.get("teacher", stored["teacher"]) != stored["teacher"]:  # they were another model's
-        names -= {"price", "rpm", "thinking"}
+        names -= {"price", "rpm"}
     return names - ({"teacher", "columns"} & given.keys())  # these tables are replaced, not merged
 
 

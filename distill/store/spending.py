@@ -12,10 +12,11 @@ from collections import deque
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Literal
 
-from distill.core.errors import OutOfMoney
+from distill.core.errors import OutOfMoney, UsageError, log
 from distill.core.files import write_json
 from distill.core.money import Cost, Price, Usage, money
 from distill.core.settings import FORMAT_VERSION, FrozenModel, read_versioned
@@ -89,7 +90,7 @@ class Purse(AbstractContextManager["Purse"]):
         self._is_saved, self._is_closed = True, False
         self._woken = asyncio.Event()
         self._writing, self._alive = threading.Lock(), ExitStack()
-        self._others = _pages(folder)
+        self._others = _pages(folder, is_exact=limit is not None)
 
     @property
     def spent(self) -> float | None:
@@ -186,7 +187,7 @@ class Purse(AbstractContextManager["Purse"]):
         is_limited = bool(amounts) and self._limit is not None
         with one_at_a_time(_home(self._folder), SPENDING) if is_limited else nullcontext():
             if any(tally.price for tally in page.tallies):
-                self._others = _pages(self._folder, but=self._path)
+                self._others = _pages(self._folder, self._path, is_limited)
             count = self._affordable(page, amounts) if is_limited else len(amounts)
             self._write(page.model_copy(update={"held": page.held + sum(amounts[:count])}))
         return count
@@ -236,15 +237,25 @@ def _home(folder: Path) -> Path:
     return folder.parent if folder.name == NESTED_PREVIEW and is_run(folder.parent) else folder
 
 
-def _pages(folder: Path, but: Path | None = None) -> list[tuple[_Page, bool]]:
+def _pages(folder: Path, but: Path | None = None, is_exact: bool = False) -> list[tuple[_Page, bool]]:
     """Oldest first, each with whether its process lives."""
     home, pages = _home(folder), []
     paths = (path for place in (home, home / NESTED_PREVIEW) for path in (place / SPENDING).glob("[0-9]*.json"))
     for path in sorted(paths, key=lambda path: path.name):
         if not but or path.name != but.name:
             is_alive = is_held(path.parent, path.stem)  # asked first, so that an ended process's last page is read
-            pages.append((_Page.parse(read_versioned(path), str(path)), is_alive))
+            try:
+                pages.append((_Page.parse(read_versioned(path), str(path)), is_alive))
+            except UsageError as error:  # only a limit depends on it
+                if is_exact:
+                    raise UsageError(f"{error}. Delete it, and its replies are counted in its place.") from None
+                _warn_once(str(error))
     return pages
+
+
+@cache
+def _warn_once(problem: str) -> None:
+    log.warning("Some of the cost is not counted: %s", problem)
 
 
 def _cost(pages: Iterable[tuple[_Page, bool]]) -> Cost | None:

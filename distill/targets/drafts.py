@@ -6,7 +6,7 @@ from itertools import pairwise
 import regex
 
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}"
-_WORD = regex.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
+_WORD = regex.compile(rf"\(\d+\)(*SKIP)(*FAIL)|[{_UNSPACED}]|[^\W_{_UNSPACED}]+")  # a teacher (1) counts (2) words (3)
 _QUOTE = regex.compile(
     r""""[^"]*+"|“[^“”]*+”|「[^「」]*+」|«[^«»]*+»|`[^`]*+`|(?<!\w)'(?:[^']|(?<=\w)'(?=\w))*+'(?!\w)"""
 )
@@ -55,7 +55,8 @@ class Drafts:
 
     def _drafted(self, text: str) -> _Unit | None:
         stems = _stems(words := _words(text))
-        return next((unit for unit in self._units if unit.is_drafted_in(words, stems)), None)
+        drafted = (unit for unit in self._units if unit.is_drafted_in(words, stems))
+        return max(drafted, key=lambda unit: len(stems & unit.stems), default=None)
 
     def _without_draft(self, sentence: str) -> str:
         while unit := self._drafted(sentence):

@@ -89,7 +89,7 @@ class TeacherChoice:
             return teacher
         if preset and "think" not in preset:
             if think == (teacher.thinking == "none"):
-                does = "never thinks" if think else "always thinks; --thinking-budget N shortens that"
+                does = "never thinks: give off" if think else "always thinks: give on, or a --thinking-budget"
                 raise UsageError(f"{preset['model']} has no switch for --thinking, and {does}.")
             return teacher.model_copy(update={"think": None})
         if think:

@@ -136,6 +136,8 @@ class Access:
     account: Account | None = None
     rpm: float | None = None
     """For each endpoint."""
+    paces: dict[str, Any] = field(default_factory=dict)
+    """By URL. A teacher and a judge at one endpoint share its rate limit."""
     key: str = SHARED_KEY
     """The environment variable of its key."""
     thinking_trial: Request | None = None

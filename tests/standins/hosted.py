@@ -53,8 +53,11 @@ class Hosted(StandIn):
 
     async def _models(self, request):
         if not self.lists:
-            return await self._not_found(request)
+            return self.no_list()
         return web.json_response({"data": [self.card(name) for name in ("another-model", self.model)]})
+
+    def no_list(self):
+        return failure(404, {"error": "Not Found"})
 
     def card(self, name):
         return {"id": name, "object": "model", "owned_by": "system"}
@@ -69,7 +72,9 @@ class Hosted(StandIn):
             return self.rate_limit(round(self._times[0] + self.window_s - now + 0.002, 3))
         self._times.append(now)
         unknown = sorted(call.body.keys() - {"model", "messages", *self.fields}) if self.fields is not None else []
-        if (refusal := self.unknown(unknown) if unknown else self.invalid(call.body)) is not None:
+        if (
+            refusal := self.unknown(unknown) if unknown or not call.body["messages"] else self.invalid(call.body)
+        ) is not None:
             return refusal
         if call.body["model"].removeprefix("models/") != self.model:
             return openai_error(404, "The model does not exist.", code="model_not_found")
@@ -283,8 +288,11 @@ class Zai(Hosted):
 class Stranger(Hosted):
     """No file of the product describes it. It never names a field that it refuses, and answers in parts."""
 
-    path, default_model = "/inference/v2", "sightseer-large"
+    path, default_model, lists = "/inference/v2", "sightseer-large", False
     fields = {"temperature", "min_p", "max_completion_tokens", "thinking", "safe_mode"}
+
+    def no_list(self):
+        return web.Response(status=404, text="<html>Not Found</html>")
 
     def unknown(self, names):
         return failure(422, {"detail": "The body does not match the schema."})

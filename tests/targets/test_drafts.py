@@ -40,6 +40,7 @@ def test_thinking_that_only_shares_words_with_the_answer_stays(thinking):
             "I could write … , although the strap is hard to see.",
         ),
         ("Things:\n- brown goat with curved horns\n- wooden fence\nNothing else.", "Things:\nNothing else."),
+        ("Count: brass (1) bell (2) on (3) a (4) blue (5) collar (6). Fine.", "Fine."),
         ("The scene is farmyard, overcast sky. Good.", "Good."),
         (
             "The goat leans over the fence towards the camera, which suggests that someone is offering food.",

@@ -26,7 +26,6 @@ from distill.teacher.vllm.soundness import Soundness
 # than this table has is proof. Two crashes slow nothing down, since servers also die for reasons of their own.
 _MOST_IN_FLIGHT = (math.inf, math.inf, 16, 1, 1)
 _LAST_CHECK_S = 2
-_PLAIN = Access()
 
 
 @dataclass(slots=True)
@@ -52,12 +51,12 @@ class VllmTeacher:
         with_images: bool,
         own_server: OwnServer | None,
         ledger: Ledger,
-        access: Access = _PLAIN,
+        access: Access | None = None,
     ) -> None:
         self._own_server = own_server
         self._faults = faults
         self._ledger = ledger
-        self._servers = [Endpoint(url, teacher, faults, concurrency, with_images, access) for url in urls]
+        self._servers = [Endpoint(url, teacher, faults, concurrency, with_images, access or Access()) for url in urls]
         self._slots = Slots(self._servers)
         self._soundness = Soundness(self._servers, self._slots, faults, ledger)
         self._outages = Outages(self._servers, faults, own_server)

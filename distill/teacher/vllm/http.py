@@ -21,8 +21,12 @@ _VERSION = re.compile(r"/v\d+[a-z\d]*(?:/|$)")
 class ServerFault(Exception):
     """A call that gave no reply."""
 
-    is_free = False
-    """It is certain that the server does not charge for it."""
+    status: int | None = None
+
+    @property
+    def is_free(self) -> bool:
+        """No server charges for an error. After a time-out or a broken body, it may have done the work."""
+        return isinstance(self, Unreachable | RateLimited) or self.status not in (None, 200, 408, 504, 524)
 
 
 class Transient(ServerFault):
@@ -31,8 +35,6 @@ class Transient(ServerFault):
 
 class Unreachable(Transient):
     """The request never arrived."""
-
-    is_free = True
 
 
 class Throttled(ServerFault):
@@ -68,7 +70,7 @@ class Http:
         """Where the API may be under `url`, the likelier first. Zhipu's, for one, is at `/api/paas/v4` itself."""
         self.api_path: str | None = None
         """Where it has been found."""
-        self._is_api_certain = bool(certain := api_named(api) if api else api_at_host(url))
+        self.is_api_certain = bool(certain := api_named(api) if api else api_at_host(url))
         self.api = certain or api_at_path(url + self.likely_api_paths[0])
         self.headers: Mapping[str, str] = {}
         """Of the latest answer from the API."""
@@ -87,7 +89,7 @@ class Http:
 
     def found_vllm(self) -> None:
         """A path that looks like a hosted API's may be chance."""
-        if not self._is_api_certain:
+        if not self.is_api_certain:
             self.api = api_named(VLLM)
 
     async def fetch(self, path: str, body: bytes | None = None) -> tuple[aiohttp.ClientResponse, bytes]:
@@ -120,8 +122,8 @@ class Http:
         if status == 404 and value is not None:
             raise NotFound(f"{self.url}{path} does not know the model or the path ({self._said(status, value)}).")
         fault = self.fault(status, data.decode(errors="replace") if value is None else value)
-        if isinstance(fault, ServerFault):  # a gateway's own error says nothing of what happened behind it
-            fault.is_free = status not in (200, 408, 504) and (status < 500 or value is not None)
+        if isinstance(fault, ServerFault):
+            fault.status = status
         raise fault
 
     def fault(self, status: int, body: object) -> ServerFault | TeacherError:

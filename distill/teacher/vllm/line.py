@@ -42,7 +42,7 @@ class Exchange(NamedTuple):
 class Line:
     def __init__(self, url: str, teacher: TeacherConfig, faults: FaultSettings, access: Access) -> None:
         self.http = Http(url, api=teacher.api, key=access.key)
-        self.pace = Pace(access.rpm, faults)
+        self.pace: Pace = access.paces.setdefault(url, Pace(access.rpm, faults))
         self.tile_tokens = _DEAREST_IMAGE_TOKENS
         """What a small image adds to a prompt. The probe measures it."""
         self._teacher, self._faults, self._account = teacher, faults, access.account
@@ -78,7 +78,7 @@ class Line:
             is_open = self._teacher.thinking == "opened_by_template" and not (is_probe or request.grammar or prefill)
             reply = read_reply(self.http, response, usage or Usage(), is_open)
         except (ServerFault, TeacherError) as fault:
-            usage = usage or (Usage() if isinstance(fault, TeacherError | RateLimited) or fault.is_free else None)
+            usage = usage or (Usage() if isinstance(fault, TeacherError) or fault.is_free else None)
             failure = fault
         else:
             self.pace.answered(sent_at, reply.prompt_tokens + reply.completion_tokens)
@@ -143,8 +143,9 @@ class Line:
     def _on_record(self, wanted: chat.Settings, settings: chat.Settings, sent: chat.Settings) -> chat.Settings:
         if len(wanted) == len(settings) and settings.keys() <= sent.keys():
             return sent
+        beside = {} if settings.keys() <= sent.keys() else {"settings": settings}
         not_sent = lacking(wanted, settings, self._teacher, self.http.api.name)
-        return sent | ({} if settings.keys() <= sent.keys() else {"settings": settings}) | {"not_sent": not_sent}
+        return sent | beside | ({"not_sent": not_sent} if not_sent else {})
 
 
 def lacking(wanted: chat.Settings, taken: chat.Settings, teacher: TeacherConfig, api: str) -> list[str]:

@@ -4,10 +4,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+import orjson
 import regex
 
+from distill.core.errors import TeacherError
 from distill.core.money import Price
-from distill.teacher.vllm.http import Http, NotFound, ServerFault, Transient, Unreachable
+from distill.teacher.vllm import chat
+from distill.teacher.vllm.http import Http, NotFound, RateLimited, Rejected, ServerFault, Transient, Unreachable
 
 
 @dataclass(frozen=True)
@@ -24,14 +27,16 @@ async def served_models(http: Http, named: str | None) -> list[ServedModel]:
 
     So is a hosted API, whose list lacks aliases.
     """
-    errors: list[ServerFault | NotFound] = []
+    errors: list[ServerFault | TeacherError] = []
     for path in [http.api_path] if http.api_path is not None else http.likely_api_paths:
         try:
             models = _models(http, await http.json("/models", api_path=path))
-        except (ServerFault, NotFound) as error:
+        except (ServerFault, TeacherError) as error:
             errors.append(error)
-            if named and http.api.is_hosted and not isinstance(error, Unreachable):
+            if named and await _goes_without_a_list(http, path, error, named):
                 return [ServedModel(named, named)]
+            if isinstance(error, TeacherError) and not isinstance(error, NotFound):
+                raise
         else:
             http.api_path = path
             is_missing = named and http.api.is_hosted and all(model.id != named for model in models)
@@ -39,6 +44,20 @@ async def served_models(http: Http, named: str | None) -> list[ServedModel]:
     if named and http.api_path is None and all(isinstance(error, NotFound) for error in errors):
         return [ServedModel(named, named)]
     raise min(errors, key=lambda error: isinstance(error, NotFound))  # the right path may only be down
+
+
+async def _goes_without_a_list(http: Http, path: str, error: ServerFault | TeacherError, named: str) -> bool:
+    if http.api.is_hosted:  # a key may lack the right to list
+        status = (error.status or 500) if isinstance(error, ServerFault) else 400
+        return status < 500 or (http.is_api_certain and not isinstance(error, Unreachable))
+    if isinstance(error, Transient) and error.status in (404, 405):  # so says a proxy with nothing behind it, too
+        try:
+            await http.json(chat.PATH, orjson.dumps({"model": named, "messages": []}), path)
+        except (ServerFault, NotFound) as fault:
+            if isinstance(fault, Rejected | RateLimited):
+                http.api_path = path
+                return True
+    return False
 
 
 def _models(http: Http, listing: dict[str, Any]) -> list[ServedModel]:
