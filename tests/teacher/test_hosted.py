@@ -32,7 +32,8 @@ def test_a_run_gets_through_the_rate_limit_the_filter_and_an_empty_account(run, 
     api.script = lambda call: "No." if "caption 3 " in call.text and not call.rung else None
     with pytest.raises(TeacherError, match="no money or quota left"):
         run(**settings, faults={"backoff_s": 0.05, "outage_wait_s": 0})
-    assert distill.status(out)["inputs"]["dropped"] == 0 and 0 < len(records(out)) < 25
+    assert distill.status(out)["inputs"]["dropped"] == sum("forbidden" in call.text for call in api.calls)
+    assert 0 < len(records(out)) < 25
     api.credit = 1
     summary = run(**settings, faults={"backoff_s": 0.05, "outage_wait_s": 0})
     assert summary["pairs"] == {"read": 13, "written": 12, "dropped": 1, "pending": 0}
