@@ -86,7 +86,7 @@ class Config(FrozenModel):
     judge: JudgeSettings = JudgeSettings()
     """The judge for `verify`."""
     revise_under: float | None = Field(default=None, ge=0, le=1)
-    """With `verify`, a unit with less support is asked for again. By default 0.5; 0.97 where SmolVLM judges itself."""
+    """With `verify`, a unit with less support is asked for again. By default 0.5."""
     checks: CheckSettings = CheckSettings()
     """The content checks. Those left out keep their last values."""
     faults: FaultSettings = FaultSettings()

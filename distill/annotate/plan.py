@@ -17,7 +17,7 @@ from distill.core.teacher_settings import TeacherConfig
 from distill.evidence.checks import CheckSettings
 from distill.evidence.language import NAMES
 from distill.evidence.schema import Schema, load_schema
-from distill.judge.choice import check_judge
+from distill.judge.choice import check_reviser
 from distill.sources.pairs import Sample
 from distill.sources.source import Source, open_source
 from distill.store.manifest import Given, Manifest
@@ -81,7 +81,7 @@ def make_plan(config: Config, is_preview: bool = False) -> Plan:
         teacher = replace(teacher, presetless=before.weights or before.model)
     _require_reachable(teacher, config)
     if config.verify:
-        check_judge(config.judge)
+        check_reviser(config.judge, run if earlier else None)
     elif spec.options.min_support and not spec.support:
         raise UsageError("--min-support needs scores: add --verify, or leave it for a build after `distill verify`.")
     is_embedded = not (config.endpoints or config.serve)

@@ -43,7 +43,6 @@ class Revision(NamedTuple):
 class RevisionPolicy:
     judge: JudgeRecord
     revise_under: float | None
-    judges_itself: bool
 
     def next_step(
         self, history: History, raw_scores: Mapping[str, float], checker: Checker, kind: str, text: str

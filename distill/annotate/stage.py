@@ -17,6 +17,7 @@ from distill.core.errors import log
 from distill.core.files import allow_many_files
 from distill.core.teacher_settings import TeacherConfig
 from distill.core.versions import installed
+from distill.judge.checking import require_checked
 from distill.judge.choice import choose_judge, say_what_limits
 from distill.runtime.event_loop import run_to_end
 from distill.runtime.tether import free_port
@@ -65,12 +66,14 @@ def ask_teacher(plan: Plan, visible: bool, watch: Watcher = lambda _: None) -> i
         judge = revision = None
         if config.verify:
             judge = choose_judge(config.judge, config.faults, plan.source.has_images, run.notes if run else {})
-            revision = RevisionPolicy(judge.record, config.revise_under, judge.record.is_model_of(teacher))
+            revision = RevisionPolicy(judge.record, config.revise_under)
             say_what_limits(judge.record, teacher, plan.checks.language)
         for name in sorted(idle := plan.idle_edits(teacher.ask)):
             blocks = "the block `question`" if teacher.ask == "units" else "the blocks `system` and `user`"
             log.warning("The edit of %s changes no request but a repair: this teacher is asked with %s.", name, blocks)
         manifest = stack.enter_context(_on_record(plan, teacher, _versions(plan, teacher), lock))
+        if judge and judge.record.embedded:  # the recipes may have changed
+            require_checked(judge.record, open_run(config.out), "--verify")
         access = teachers_access(plan, manifest, teacher, purse)
 
         pairs, way = sum(manifest.sizes.values()), "unit by unit" if teacher.ask == "units" else "for all units at once"

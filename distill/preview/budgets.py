@@ -72,8 +72,7 @@ def _figures(result: Preview) -> dict[str, str]:
         "usable in the end": rate_text(inputs.usable, inputs.total),
         "thinking hit the budget": percent(inputs.thinking_capped_first_try, inputs.first_tries),
     }
-    if result.support:
-        scored = result.support.inputs
+    if result.support and (scored := result.support.inputs).unsupported is not None:
         figures["mean support"] = "–" if scored.mean_support is None else f"{scored.mean_support:.2f}"
         figures["has an unsupported unit"] = rate_text(scored.unsupported, scored.scored)
     cost = result.projection.get("cost")

@@ -64,6 +64,8 @@ def _rates(preview: Preview) -> Iterator[str]:
     ):
         if total and hits is not None:
             yield f"{name:24}{rate_text(hits, total)}, {hits:,} of {total:,}"
+    if preview.support and preview.support.withheld:
+        yield f"{'support':24}{preview.support.withheld}"
     if reasons := preview.summary.reasons:
         yield f"{'dropped':24}{counts(reasons)}"
 

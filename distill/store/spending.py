@@ -20,11 +20,10 @@ from distill.core.errors import OutOfMoney, UsageError, log
 from distill.core.files import write_json
 from distill.core.money import Cost, Price, Usage, money
 from distill.core.settings import FORMAT_VERSION, FrozenModel, read_versioned
-from distill.store.folder import NESTED_PREVIEW, REPLIES, is_run, store_files
+from distill.store.folder import NESTED_PREVIEW, REPLIES, SPENDING, is_run, store_files
 from distill.store.journal import scan
 from distill.store.lock import is_held, locked, one_at_a_time
 
-SPENDING = "spending"
 Role = Literal["teacher", "judge"]
 
 _SAVE_S = 0.5

@@ -26,7 +26,7 @@ JUDGE_FLAGS: SharedFlags = {
     "judge": (str, Option(metavar="NAME", help="Named as a teacher is. By default the server's, or the embedded one.")),
     "judge_endpoint": (list[str], Option(metavar="URL", help="A vLLM server of the judge. May be repeated.")),
     "calibration": (Path, Option(metavar="FILE.json", help="The judge's, from `distill calibrate`.")),
-    "revise_under": (float, Option(metavar="X", help="With --verify: ask again under this support. Usually 0.5.")),
+    "revise_under": (float, Option(metavar="X", help="With --verify: ask again under this support. By default 0.5.")),
 }
 VARIANT_FLAGS: SharedFlags = {
     "variants": (
