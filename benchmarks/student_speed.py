@@ -35,7 +35,7 @@ parser.add_argument("--against", default="1a24218", help="a commit of this clone
 parser.add_argument("--model", default=TOKENIZER)
 parser.add_argument("--training", default=TRAINING, help="flags of `distill train`")
 parser.add_argument("--steps", type=int, default=4, help="that are timed")
-parser.add_argument("--student-steps", type=int, default=30, help="of the student that embeds")
+parser.add_argument("--student", type=Path, help="that embeds; by default the earlier commit trains one, for 16 steps")
 parser.add_argument("--pairs", type=int, default=24, help="that are embedded")
 parser.add_argument("--rounds", type=int, default=3)
 parser.add_argument("--parts", default="training,encoding")
@@ -90,7 +90,15 @@ def train(command, to, steps):
 
 
 def embed(command, to, pairs):
-    return (*command, "embed", out / "student", table("test.jsonl", PHOTOS[-pairs:]), *SOURCE, "--to", to)
+    return (
+        *command,
+        "embed",
+        options.student or out / "student",
+        table("test.jsonl", PHOTOS[-pairs:]),
+        *SOURCE,
+        "--to",
+        to,
+    )
 
 
 def cost(to, command):
@@ -150,7 +158,8 @@ def main():
         old, new = (json.loads((each / "trainer_state.json").read_text())["log_history"][0]["loss"] for each in folders)
         row("Loss of the first step", f"{new:.4f}, and before {old:.4f}")
     if "encoding" in options.parts:
-        measure(*train(commands["old"], out / "student", options.student_steps))  # so that both can read it
+        if not options.student:
+            measure(*train(commands["old"], out / "student", 16))  # so that both can read it
         old, new = (
             pq.read_table(each).sort_by("id").to_pylist()
             for each in compare("encoding", commands, embed, options.pairs, 1)

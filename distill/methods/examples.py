@@ -73,19 +73,19 @@ def split(
 ) -> tuple[list[Example], list[Example]]:
     """(training, held out). An image stays on one side. The seed has no part in it, so all runs hold out the same.
 
-    No caption is held out that training has, or that an earlier stage has `seen`.
+    No caption is held out that an earlier stage has `seen`.
     """
     groups = sorted(set(map(by_image, examples)), key=lambda name: digest("held out", name))
-    unseen = _unseen(examples, seen)
-    eligible = set(map(by_image, unseen))
+    eligible = set(map(by_image, new := unseen(examples, seen)))
     held_out = set([group for group in groups if group in eligible][: min(settings.held_out, len(groups) // 10)])
     trained = set([group for group in groups if group not in held_out][: settings.limit])
     if len(trained) < settings.batch_size:
         raise UsageError(
             f"A batch takes {settings.batch_size} examples, and training has {len(trained)}. Lower --batch-size."
         )
-    training = [each for each in examples if by_image(each) in trained]
-    return training, _unseen([each for each in unseen if by_image(each) in held_out], caption_keys(training))
+    return [each for each in examples if by_image(each) in trained], [
+        each for each in new if by_image(each) in held_out
+    ]
 
 
 def caption_keys(examples: Iterable[Example]) -> Keys:
@@ -93,11 +93,11 @@ def caption_keys(examples: Iterable[Example]) -> Keys:
 
 
 def warn_of_seen(model: Path, examples: Sequence[Example]) -> None:
-    if count := len(examples) - len(_unseen(examples, read_seen(model) if model.is_dir() else None)):
+    if count := len(examples) - len(unseen(examples, read_seen(model) if model.is_dir() else None)):
         log.warning("%s was trained on %d of these %d captions, which may flatter it.", model, count, len(examples))
 
 
-def _unseen(examples: Sequence[Example], seen: Keys | None) -> list[Example]:
+def unseen(examples: Sequence[Example], seen: Keys | None) -> list[Example]:
     return list(examples if seen is None else compress(examples, ~np.isin(caption_keys(examples), seen)))
 
 

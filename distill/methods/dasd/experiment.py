@@ -19,7 +19,7 @@ from distill.images.folder import ImageFolder
 from distill.methods.dasd.model import Dasd, load_tower
 from distill.methods.dasd.objective import DISENTANGLING, TERMS, Step, discriminator
 from distill.methods.dasd.sentence_module import DasdEncoder
-from distill.methods.examples import Example, by_image, caption_keys, split
+from distill.methods.examples import Example, by_image, caption_keys, split, unseen
 from distill.methods.searches import across
 from distill.methods.settings import DasdSettings
 from distill.methods.training import MethodLoop, Training, weighted
@@ -49,8 +49,9 @@ class DasdExperiment:
         earlier = [read_seen(start)] if start else []
         if earlier and earlier[0] is None:
             log.warning("%s has no record of its captions, so it may have been trained on the held-out ones.", start)
-        self._training, self.held_out = split(examples, settings, *earlier)
+        self._training, held_out = split(examples, settings, *earlier)
         self._seen_keys = [caption_keys(self._training), *earlier]
+        self.held_out = unseen(held_out, self._seen_keys[0])  # two images may have the same caption
         self.search = across(self.held_out, *([each[side] for each in self.held_out] for side in (0, 1)))
         start_id = start and weights_digest(DasdEncoder.load(str(start)))
         self._data = digest("dasd", [(*each[:2], by_image(each)) for each in self._training], start_id)
