@@ -98,7 +98,7 @@ def verify(
 ) -> SupportReport | ClaimsReport:
     """Score a run's evidence, or a file of claims into `scores`. Returns what `distill verify --json` prints.
 
-    The other arguments are `judge`, `endpoints`, `concurrency`, `calibration` and `faults`.
+    The other arguments are `judge`, `endpoints`, `concurrency`, `calibration`, `faults`, `price`, `max_cost` and `rpm`.
     """
     path, request = _path(path), _judge_request(judge, images)
     if path.is_file():
@@ -266,8 +266,10 @@ def _page(to: str | Path | None, default: Path) -> Path:
 
 def _judge_request(given: dict[str, Any], images: str | Path | None) -> VerifyRequest:
     name, faults = given.pop("judge", None), given.pop("faults", {})
+    paid = Config.load(out=".", **{name: given.pop(name, None) for name in ("price", "max_cost", "rpm")})
     settings = JudgeSettings.parse({"name": name and str(name), **given}, "Wrong option")
-    return VerifyRequest(settings, FaultSettings.parse(faults, "Wrong option"), images=image_root(images))
+    request = VerifyRequest(settings, FaultSettings.parse(faults, "Wrong option"), images=image_root(images))
+    return replace(request, price=paid.price, max_cost=paid.max_cost, rpm=paid.rpm)
 
 
 def _path(path: str | Path) -> Path:

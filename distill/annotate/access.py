@@ -5,10 +5,11 @@ from distill.annotate.feeder.jobs import stock_jobs
 from distill.annotate.plan import Plan
 from distill.core.errors import UsageError, log
 from distill.core.teacher_settings import TeacherConfig
+from distill.judge.access import Terms
 from distill.store.lock import Partition
 from distill.store.manifest import Manifest
 from distill.store.spending import Purse
-from distill.teacher.api import OTHER, api_named
+from distill.teacher.api import OTHER, VLLM, api_named
 from distill.teacher.interface import Access
 from distill.teacher.vllm.probe import NO_WHOLE_THINKING
 
@@ -20,7 +21,8 @@ def priced(plan: Plan, teacher: TeacherConfig) -> TeacherConfig:
         returns = "only a summary of it" if api.thinking.returned == "summary" else "none"
         raise UsageError(NO_WHOLE_THINKING.format(f"{api.title} returns {returns}"))
     price = config.price or teacher.price
-    if not price and config.endpoints and config.max_cost is not None:
+    is_free = not config.endpoints or (api.name == VLLM and ("max_cost" not in plan.named or config.judge.endpoints))
+    if not price and not is_free and config.max_cost is not None:
         raise UsageError(f"--max-cost needs a price, and the list lacks {teacher.model}. Give --price IN,OUT.")
     if price and not config.price:
         log.info("%s is listed at %s. --price IN,OUT sets another price.", teacher.model, price)
@@ -29,7 +31,12 @@ def priced(plan: Plan, teacher: TeacherConfig) -> TeacherConfig:
     return teacher.model_copy(update={"price": price})
 
 
-def teachers_access(plan: Plan, manifest: Manifest, teacher: TeacherConfig, purse: Purse) -> Access:
+def judges_terms(plan: Plan, teacher: TeacherConfig, purse: Purse) -> Terms:
+    config = plan.config
+    return Terms(purse, config.judge_price, config.price, teacher, config.endpoints)
+
+
+def teachers_access(plan: Plan, manifest: Manifest, teacher: TeacherConfig, purse: Purse, terms: Terms) -> Access:
     config, model = plan.config, manifest.recipes["text"].parts["model"]
     account = purse.account("teacher", model, teacher.price)
     if teacher.price:
@@ -37,4 +44,4 @@ def teachers_access(plan: Plan, manifest: Manifest, teacher: TeacherConfig, purs
         purse.take_up(account, {recipe.id for recipe in recipes if recipe.parts["model"] == model})
     trial = whole_request(stock_jobs()[0], plan.prompts["text"], teacher) if plan.needs_thinking else None
     rpm = config.rpm and config.rpm / Partition.of_text(config.partition).of
-    return Access(account, rpm, thinking_trial=trial)
+    return Access(account, rpm, terms.paces, thinking_trial=trial)

@@ -68,7 +68,7 @@ def make_plan(config: Config, is_preview: bool = False) -> Plan:
     """A preview takes over nothing from the preview that it replaces, but for --max-cost."""
     settings, run = given_settings(config), earlier_run(config.out, imported=False)
     earlier = run.manifest if run and not (is_preview and run.manifest.preview) else None
-    limit = run.manifest.config.get("max_cost") if run else None
+    limit = run.manifest.config.get("max_cost") if run and not earlier else None
     config = completed(({} if limit is None else {"max_cost": limit}) | settings, earlier)
     given, spec = flags_for_the_build(run if earlier else None, config.build, settings.get("checks", {}), config.verify)
     schema = earlier.unit_schema if earlier and "schema" not in settings else load_schema(config.unit_schema)

@@ -62,6 +62,8 @@ def _names_to_keep(given: dict[str, Any], stored: dict[str, Any]) -> set[str]:
             names |= _OF_THE_TABLES | ({"images"} if source == stored["source"] else set())
     if given.get("endpoints") or given.get("serve"):
         names -= {"serve", "vllm_args"} if given.get("endpoints") else {"endpoints"}
+    if (judge := given.get("judge")) and not judge.items() <= stored.get("judge", {}).items():
+        names -= {"judge_price"}
     if given.get("thinking") == "off":
         names -= {"thinking_budget"}
     if "thinking_budget" in given and stored.get("thinking") == "off":

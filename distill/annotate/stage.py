@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
 
-from distill.annotate.access import priced, teachers_access
+from distill.annotate.access import judges_terms, priced, teachers_access
 from distill.annotate.feeder.reader import FeederSetup
 from distill.annotate.loop import Asking, annotate
 from distill.annotate.plan import Plan, next_manifest
@@ -63,9 +63,10 @@ def ask_teacher(plan: Plan, visible: bool, watch: Watcher = lambda _: None) -> i
             teacher = plan.teacher.resolve()
         teacher = priced(plan, teacher)
         purse = stack.enter_context(Purse(config.out, partition.label, config.max_cost))
+        terms = judges_terms(plan, teacher, purse)
         judge = revision = None
         if config.verify:
-            judge = choose_judge(config.judge, config.faults, plan.source.has_images, run.notes if run else {})
+            judge = choose_judge(config.judge, config.faults, plan.source.has_images, run.notes if run else {}, terms)
             revision = RevisionPolicy(judge.record, config.revise_under)
             say_what_limits(judge.record, teacher, plan.checks.language)
         for name in sorted(idle := plan.idle_edits(teacher.ask)):
@@ -74,7 +75,7 @@ def ask_teacher(plan: Plan, visible: bool, watch: Watcher = lambda _: None) -> i
         manifest = stack.enter_context(_on_record(plan, teacher, _versions(plan, teacher), lock))
         if judge and judge.record.embedded:  # the recipes may have changed
             require_checked(judge.record, open_run(config.out), "--verify")
-        access = teachers_access(plan, manifest, teacher, purse)
+        access = teachers_access(plan, manifest, teacher, purse, terms)
 
         pairs, way = sum(manifest.sizes.values()), "unit by unit" if teacher.ask == "units" else "for all units at once"
         log.info("Asking %s %s: %s pairs.", teacher.model, way, f"{pairs:,}")

@@ -8,6 +8,7 @@ from distill.core.errors import UsageError, log
 from distill.core.ids import digest
 from distill.core.judge_settings import JudgeRecord
 from distill.core.teacher_settings import TeacherConfig
+from distill.judge.access import Terms
 from distill.judge.calibration import calibrated, read_calibration
 from distill.judge.checking import require_checked
 from distill.judge.embedded.judge import DEFAULT_MODEL, EmbeddedJudge, embedded_record
@@ -52,7 +53,11 @@ def check_reviser(settings: JudgeSettings, run: Run | None) -> None:
 
 
 def choose_judge(
-    settings: JudgeSettings, faults: FaultSettings, with_images: bool, notes: Mapping[str, object] = {}
+    settings: JudgeSettings,
+    faults: FaultSettings,
+    with_images: bool,
+    notes: Mapping[str, object] = {},
+    terms: Terms | None = None,
 ) -> ChosenJudge:
     """Without a calibration, a judge keeps the one that it last had in the run of these `notes`."""
     check_judge(settings)
@@ -65,13 +70,19 @@ def choose_judge(
     if not settings.endpoints:
         model = choice.resolve().model if settings.name else DEFAULT_MODEL
         return ChosenJudge(scaled(embedded_record(model)), lambda _: EmbeddedJudge(model))
-    served = run_to_end(discover(settings.endpoints, choice, faults, None))
+    urls, terms = settings.endpoints, terms or Terms()
+    served = run_to_end(discover(urls, choice, faults, None, terms.key(urls)))
     weights = served.same_as or served.weights or served.model
-    reading = ["boxed"] if served.thinking == "tagged" else []  # a score that was read at another place is not reused
+    # A score that was read at another place is not reused.
+    reading = ["boxed"] if served.thinking == "tagged" and served.think is None else []
+    if served.think:  # one word needs no thinking, but GLM still puts it in a box
+        marks = "tagged" if served.reasoning_parser == "glm45" else "none"
+        served = served.without_thinking().model_copy(update={"thinking": marks})
+    access = terms.access(urls, served, weights)
     record = JudgeRecord(id=digest("served judge", weights, QUESTIONS, *reading), model=weights)
 
     def open_judge(ledger: Ledger) -> Judge:
-        client = VllmTeacher(settings.endpoints, served, faults, settings.concurrency, with_images, None, ledger)
+        client = VllmTeacher(urls, served, faults, settings.concurrency, with_images, None, ledger, access)
         return ServedJudge(record.id, client)
 
     return ChosenJudge(scaled(record), open_judge)

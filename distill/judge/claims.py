@@ -12,6 +12,7 @@ from distill.core.errors import UsageError, log
 from distill.core.files import replacing, write_json
 from distill.core.judge_settings import THRESHOLD, JudgeRecord
 from distill.core.settings import FrozenModel
+from distill.judge.access import Terms
 from distill.judge.calibration import LEAST_OF_EACH, CalibrationFile, fit_scale
 from distill.judge.checking import Measurement
 from distill.judge.choice import choose_judge, say_what_limits
@@ -113,7 +114,10 @@ def _score(
     claims: Sequence[Claim], to: Path, request: VerifyRequest, visible: bool
 ) -> tuple[JudgeRecord, list[float | None], int]:
     """The judge, each claim's raw score, and how many are new. They are stored beside `to`, so that this resumes."""
-    chosen = choose_judge(request.judge, request.faults, any(claim.image for claim in claims))
+    if request.price or request.max_cost is not None:
+        raise UsageError("A price and --max-cost are for a run folder, which keeps the account.")
+    with_images = any(claim.image for claim in claims)
+    chosen = choose_judge(request.judge, request.faults, with_images, terms=Terms(rpm=request.rpm))
     folder = to.with_name(f".{to.name}.scores")
     stored = Scores(folder, chosen.record.id)
     lacking: defaultdict[str, dict[str, Claim]] = defaultdict(dict)

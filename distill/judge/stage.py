@@ -14,10 +14,12 @@ from distill.core.errors import UsageError, log
 from distill.core.files import allow_many_files
 from distill.core.ids import digest
 from distill.core.judge_settings import JudgeRecord
+from distill.core.money import Price
 from distill.core.records import Input, Pair
 from distill.core.teacher_settings import ImageSettings
 from distill.images.fitting import ImageFault
 from distill.images.folder import ImageFolder
+from distill.judge.access import Terms
 from distill.judge.choice import ChosenJudge, choose_judge, say_what_limits
 from distill.judge.figures import SupportFigures, SupportReport
 from distill.judge.interface import Subject
@@ -36,6 +38,7 @@ from distill.store.opening import open_run, open_to_write
 from distill.store.rivals import Rivals
 from distill.store.run import ResolvedInput, Run
 from distill.store.scores import Scores, subject_of
+from distill.store.spending import Purse
 from distill.teacher.vllm.faults import FaultSettings
 
 
@@ -47,6 +50,11 @@ class VerifyRequest:
     sample_seed: int = 0
     partition: Partition = WHOLE
     images: Path | None = None
+    price: Price | None = None
+    teachers_price: Price | None = None
+    max_cost: float | None = None
+    """By default the run's."""
+    rpm: float | None = None
 
 
 def verify_run(folder: Path, request: VerifyRequest, visible: bool) -> SupportReport:
@@ -84,8 +92,12 @@ def score_subjects(folder: Path, subjects: Set[str], request: VerifyRequest, vis
 @contextmanager
 def _judging(run: Run, request: VerifyRequest) -> Iterator[ChosenJudge]:
     allow_many_files()
-    with locked(run.folder, "verify", request.partition):
-        chosen = choose_judge(request.judge, request.faults, any(map(_has_an_image, run.listed())), run.notes)
+    config, share = run.manifest.config, request.partition
+    limit = config.get("max_cost") if request.max_cost is None else request.max_cost
+    with locked(run.folder, "verify", share), Purse(run.folder, f"verify-{share.label}", limit) as purse:
+        teacher, urls, rpm = run.manifest.teacher, config.get("endpoints", ()), request.rpm and request.rpm / share.of
+        terms = Terms(purse, request.price, request.teachers_price, teacher, urls, rpm)
+        chosen = choose_judge(request.judge, request.faults, any(map(_has_an_image, run.listed())), run.notes, terms)
         if not is_held(run.folder, "run"):  # a preview that is at work holds that lock
             adopt_from_preview(run.folder, SCORES)
         yield chosen

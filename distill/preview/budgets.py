@@ -60,6 +60,8 @@ def budgets_text(by_budget: Mapping[int | None, Preview]) -> str:
     first = next(iter(by_budget.values()))
     heading = f"== A sample of {first.summary.pairs.read:,} pair(s) of {first.survey.pairs:,}, with 95% intervals"
     note = "A small sample does not fill a server, so a full run may be several times faster than projected."
+    if first.support and first.support.withheld:
+        note = f"{first.support.withheld}\n{note}"
     return "\n".join(
         [heading, formatted([(name, *(column.get(name, "–") for column in figures)) for name in figures[0]]), note]
     )

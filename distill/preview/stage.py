@@ -70,7 +70,7 @@ def preview(
         timeline: list[Status] = []
         ask_teacher(plan, visible, timeline.append)
         judge = judge or (config.judge if config.verify else None)
-        support = verify_run(folder, VerifyRequest(judge, config.faults), visible) if judge else None
+        support = verify_run(folder, _judged_by(judge, config), visible) if judge else None
         summary = build_run(folder, BuildRequest(), visible)
         report_run(reopen(folder), None, visible)
     manifest = (run := open_run(folder)).manifest
@@ -100,6 +100,11 @@ def preview(
     record |= {"pairs": whole.pairs, "inputs": whole.inputs.total()}
     write_json(folder / PREVIEW, record | {"projection": {name: each._asdict() for name, each in projection.items()}})
     return Preview(folder, plan, manifest, summary, inputs, whole, rate, projection, support)
+
+
+def _judged_by(judge: JudgeSettings, config: Config) -> VerifyRequest:
+    rpm = config.rpm if judge.endpoints == config.endpoints else None
+    return VerifyRequest(judge, config.faults, price=config.judge_price, teachers_price=config.price, rpm=rpm)
 
 
 @contextmanager

@@ -20,6 +20,7 @@ from distill.runtime.scratch import IdCounter
 from distill.shards.matching import listed_by_all
 from distill.shards.origin import origin_of
 from distill.shards.reopen import pairs_with_progress
+from distill.shards.summary import Counters
 from distill.store.listing import read_listing
 from distill.store.run import ResolvedPair, Run
 
@@ -132,7 +133,7 @@ def short_names(folders: Sequence[Path]) -> list[str]:
 
 
 def _run_as_json(name: str, run: Run, view: _RunView) -> dict[str, Any]:
-    figures, total = view.figures, view.figures.total()
+    figures, total, teacher = view.figures, view.figures.total(), run.manifest.teacher
     dropped = figures.outcomes["dropped"]
     read, written = run.size, figures.outcomes.total() - dropped
     return {
@@ -146,6 +147,7 @@ def _run_as_json(name: str, run: Run, view: _RunView) -> dict[str, Any]:
         },
         "requests": total.requests,
         "tokens": total.tokens.model_dump() | figures.tokens,
+        "cost": Counters(figures.inputs.values()).cost_of_replies(teacher.price if teacher else None),
         "thinking_estimated": figures.thinking_estimated,
         "words": {label: lengths.as_json() for label, lengths in figures.words.items()},
         "recall": view.recall.as_json(),

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from distill.core.money import money
 from distill.core.settings import FrozenModel
 from distill.core.tables import NO_FIGURE, Figure, estimated, formatted, short_share
 from distill.labels.figures import LabelFigures, label_rows
@@ -44,6 +45,7 @@ def paper_table(comparison: Comparison, format: str) -> str:
         "First tries well-formed": rows.get("first tries well-formed", ()),
         "First tries usable": rows.get("first tries usable", ()),
         "Generated tokens for a pair": rows.get("generated tokens", ()),
+        "Cost of 1,000 pairs": rows.get("money, for 1,000 pairs", ()),
     }
     table: list[list[str | Figure]] = [["Measure", *(run["name"] for run in comparison.runs)]]
     table += [[name, *cells] for name, cells in figures.items() if any(cell.numbers for cell in cells)]
@@ -119,6 +121,7 @@ def comparison_rows(comparison: Comparison) -> dict[str, list[tuple[str, list[Fi
             row("prompt tokens", per_pair, "prompt"),
             row("generated tokens", per_pair, "completion"),
             *(row(f"… {kind}", per_pair, kind) for kind in ("thinking", "answers", "repairs")[not thinks :]),
+            row("money, for 1,000 pairs", _money, shared),
         ],
         "First tries refused": reasons("first_try_reasons"),
         "Pairs dropped": reasons("reasons"),
@@ -132,6 +135,11 @@ def comparison_rows(comparison: Comparison) -> dict[str, list[tuple[str, list[Fi
 
 def _number(value: float, form: str, note: str = "") -> Figure:
     return Figure(f"{value:{form}}", {"": round(value, 6)}, note)
+
+
+def _money(run: _Run, pairs: int) -> Figure:
+    """Of the replies alone: probes and a judge are no part of a teacher's price."""
+    return NO_FIGURE if run["cost"] is None else Figure(money(each := 1000 * run["cost"] / pairs), {"": round(each, 6)})
 
 
 def _of_first_tries(run: _Run, name: str) -> Figure:

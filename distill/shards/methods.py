@@ -1,5 +1,6 @@
 """The methods paragraph of a build, for a paper. It says what was sent and written, which may differ from settings."""
 
+import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -77,7 +78,19 @@ def _teacher(run: Run, summary: Summary, counters: Counters) -> Iterator[str]:
     if counters.kinds - {"text"}:
         yield f"Images of over {teacher.image.max_pixels:,} pixels were scaled down."
     if sent := sorted({_sampling(values, counters.has_thinking) for values in counters.samplings}):
-        yield f"First tries were requested with {'; or with '.join(sent)}. Each request had a seed of its own."
+        yield f"First tries were requested with {'; or with '.join(sent)}."
+        yield from ["Each request had a seed of its own."] * ("seed" not in counters.not_sent)
+    if summary.not_sent:
+        yield f"The server did not take {_listed(summary.not_sent)}, so its own defaults applied."
+    if teacher.think is not None:
+        yield f"The thinking was turned {'on' if teacher.think else 'off'}."
+    if teacher.fields:
+        yield f"Each request also had the fields {json.dumps(teacher.fields, ensure_ascii=False, default=str)}."
+    if (versions := summary.model_versions or {}).keys() - {public_name(teacher.model)}:
+        yield f"The replies name their model as {_listed(f'{name} ({count:,})' for name, count in versions.items())}."
+    if summary.cost:
+        price = f" The teacher's price was {teacher.price}." if teacher.price else ""
+        yield f"With trials and repairs, the requests cost {summary.cost}.{price}"
 
 
 def _sampling(values: Sequence[float | None], thinks: bool) -> str:

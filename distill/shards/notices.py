@@ -38,6 +38,8 @@ def say_what_is_new(run: Run) -> None:
 
 
 def say_what_is_left_out(run: Run, summary: Summary) -> None:
+    if len(versions := summary.model_versions or {}) > 1:
+        log.warning("The replies are from %d versions of the model: %s.", len(versions), ", ".join(versions))
     if stale := summary.edits_not_applied:
         named = [f"{label} of {name}" for name, labels in stale.items() for label in labels]
         log.warning(

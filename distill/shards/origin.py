@@ -38,6 +38,7 @@ def origin_of(run: Run) -> Origin:
     settings = {
         **{name: config[name] for name in _SOURCE_KEYS if name in config},
         **{name: teacher[name] for name in _TEACHER_KEYS if name in teacher},
+        **{name: teacher[name] for name in ("think", "fields") if teacher.get(name) is not None},
         "checks": run.spec.checks.model_dump(mode="json"),
         **({"keep_columns": list(manifest.kept_columns)} if manifest.kept_columns else {}),
         "max_rung": options.max_rung,

@@ -2,9 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from functools import cache
 from typing import Any
 
+from distill.core.files import public_name
 from distill.core.judge_settings import THRESHOLD
+from distill.core.money import Cost, Price, Usage
 from distill.core.settings import FORMAT_VERSION, FrozenModel
 from distill.evidence.checks import word_overlap
 from distill.evidence.think_tags import without_thinking
@@ -12,7 +15,10 @@ from distill.judge.checking import why_no_rates
 from distill.store.history import PaidReply
 from distill.store.run import ResolvedInput, ResolvedPair, Run
 from distill.store.spec import Edits
+from distill.store.spending import read_cost
 from distill.store.vetoes import EXCLUDED
+
+_public = cache(public_name)  # a server may name its model by a path
 
 
 class PairCounts(FrozenModel):
@@ -87,6 +93,11 @@ class _Versioned(FrozenModel):
 class Summary(SubsetSummary, _Versioned):  # in this order, the version is the first field
     variants: list[str]
     subsets: dict[str, SubsetSummary]
+    cost: Cost | None = None
+    model_versions: dict[str, int] | None = None
+    """The replies by the version that they name."""
+    not_sent: list[str] | None = None
+    """The sampling settings that the server did not take with a first try."""
     chains_of_thought: ThoughtCounts | None = None
     support: SupportCounts | None = None
     edits: EditCounts | None = None
@@ -108,11 +119,17 @@ class Counters:
         self.samplings: set[tuple[float | None, ...]] = set()
         """Of first tries, as they were sent."""
         self.has_thinking = False
+        self.versions: Counter[str] = Counter()
+        self.not_sent: set[str] = set()
+        self._paid = 0.0
         for part in parts:
             self._edited |= part._edited
             self.kinds |= part.kinds
             self.samplings |= part.samplings
             self.has_thinking |= part.has_thinking
+            self.versions.update(part.versions)
+            self.not_sent |= part.not_sent
+            self._paid += part._paid
             self._counts.update(part._counts)
             self._rungs.update(part._rungs)
             self._reasons.update(part._reasons)
@@ -153,9 +170,16 @@ class Counters:
             counts["requests"] += 1
             counts["prompt"] += stored.reply.prompt_tokens
             counts["completion"] += stored.reply.completion_tokens
+            if stored.reply.cost is not None:
+                self._paid += stored.reply.cost
+                counts["priced_prompt"] += stored.reply.prompt_tokens
+                counts["priced_completion"] += stored.reply.completion_tokens
+            if stored.reply.model:
+                self.versions[_public(stored.reply.model)] += 1
             if not stored.rung:
+                self.not_sent.update(stored.not_sent)
                 self.samplings.add(stored.sampling)
-                self.has_thinking |= bool(stored.reply.thinking)
+                self.has_thinking |= bool(stored.reply.thinking or stored.reply.thinking_tokens)
 
     def summary(self, pairs_read: int = 0) -> SubsetSummary:
         counts, dropped = self._counts, self._reasons.total()
@@ -171,6 +195,11 @@ class Counters:
             requests=counts["requests"],
             tokens=TokenCounts(prompt=counts["prompt"], completion=counts["completion"]),
         )
+
+    def cost_of_replies(self, price: Price | None) -> float | None:
+        """The `price` is for those that were stored without a cost."""
+        unpriced = Usage(*(self._counts[name] - self._counts[f"priced_{name}"] for name in ("prompt", "completion")))
+        return self._paid + price.of(unpriced) if price else self._paid or None
 
     def rulings(self, run: Run) -> dict[str, Any]:
         """The summary's `support` and `edits`, where the run has any."""
@@ -207,6 +236,9 @@ class Books:
         total, sizes = self.total(), self._run.manifest.sizes
         by_subset = {name: counters.summary(sizes[name]) for name, counters in self._subsets.items()}
         whole = dict(total.summary(self._run.size))
+        versions = dict(sorted(total.versions.items()))
+        asked = {"cost": read_cost(self._run.folder), "model_versions": versions, "not_sent": sorted(total.not_sent)}
+        whole |= {name: value for name, value in asked.items() if value}
         return Summary(**whole, variants=variants, subsets=by_subset, **total.rulings(self._run))
 
 

@@ -22,7 +22,14 @@ def summary_text(summary: Summary) -> str:
             ("negatives", f"{mined.negatives} a query; {mined.too_few:,} of {mined.queries:,} queries have fewer")
         )
     if summary.tokens.completion:
-        lines.append(("cost", f"{summary.requests:,} replies, {summary.tokens.completion:,} generated tokens"))
+        tokens = f"{summary.tokens.prompt:,} prompt tokens, {summary.tokens.completion:,} generated tokens"
+        lines.append(("cost", f"{summary.requests:,} replies, {tokens}"))
+    if summary.cost:
+        lines.append(("spent", str(summary.cost)))
+    if len(versions := summary.model_versions or {}) > 1:
+        lines.append(("model", f"it has changed between replies: {counts(versions)}"))
+    if summary.not_sent:
+        lines.append(("not sent", ", ".join(summary.not_sent)))
     if thoughts:
         lines.append(("thinking", f"{thoughts.empty:,} of {thoughts.inputs:,} inputs have an empty chain of thought"))
     return labelled([*lines, ("variants", ", ".join(summary.variants))])
@@ -51,6 +58,7 @@ def status_text(status: RunStatus) -> str:
         "partitions": sum(status.partitions.values()) > 1 and partitions,
         "inputs": f"{inputs.done:,} done ({inputs.usable:,} usable, {inputs.dropped:,} dropped), {left} left",
         "tokens": f"{tokens.completion:,} generated, {tokens.prompt:,} of prompts, in {status.requests:,} replies",
+        "spent": status.cost,
         "rate": rate and f"{rate:,.2f} inputs and {status.tokens_per_second or 0:,.0f} generated tokens a second",
         "time": seconds is not None and f"{duration(seconds)} spent asking{time_left}",
         "faults": counts(status.faults),

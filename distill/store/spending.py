@@ -78,7 +78,7 @@ class Account:
 
 class Purse(AbstractContextManager["Purse"]):
     def __init__(self, folder: Path, label: str, limit: float | None) -> None:
-        self._folder, self._limit = folder, limit
+        self._folder, self.limit = folder, limit
         self._path = folder / SPENDING / f"{time.time_ns()}-{secrets.token_hex(4)}-{label}.json"
         self._tallies: list[_Tally] = []
         self._replies: list[str] = []
@@ -102,9 +102,12 @@ class Purse(AbstractContextManager["Purse"]):
             self._alive.callback((self._path.parent / f".{self._path.stem}.lock").unlink, missing_ok=True)
             self._alive.enter_context(locked(self._path.parent, self._path.stem))
         self._tallies.append(tally := _Tally(role, model, price))
-        known = (other for page, _ in self._others for other in page.tallies if other.model == model)
-        self._is_saved &= not price or any(other.price for other in known)  # it prices what had no price
+        self._is_saved &= not price or bool(self.last_price(role, model))  # a first price covers what had none
         return Account(self, tally)
+
+    def last_price(self, role: Role, model: str) -> Price | None:
+        tallies = (tally for page, _ in reversed(self._others) for tally in page.tallies)
+        return next((each.price for each in tallies if each.price and (each.role, each.model) == (role, model)), None)
 
     def accounts_for(self, replies: Path) -> None:
         self._replies.append(replies.name)
@@ -183,7 +186,7 @@ class Purse(AbstractContextManager["Purse"]):
 
     def _commit(self, page: _Page, amounts: Sequence[float]) -> int:
         """Hold as many of the amounts as the limit allows, in their order. Returns how many."""
-        is_limited = bool(amounts) and self._limit is not None
+        is_limited = bool(amounts) and self.limit is not None
         with one_at_a_time(_home(self._folder), SPENDING) if is_limited else nullcontext():
             if any(tally.price for tally in page.tallies):
                 self._others = _pages(self._folder, self._path, is_limited)
@@ -194,11 +197,11 @@ class Purse(AbstractContextManager["Purse"]):
     def _affordable(self, page: _Page, amounts: Sequence[float]) -> int:
         pages = [*self._others, (page, True)]
         cost, held = _cost(pages), sum(each.held for each, is_alive in pages if is_alive)
-        assert cost and self._limit is not None
-        left = self._limit - cost.total - cost.unconfirmed
+        assert cost and self.limit is not None
+        left = self.limit - cost.total - cost.unconfirmed
         if not held and amounts[0] > left:
             raise OutOfMoney(
-                f"Stopped at --max-cost {money(self._limit)}: this folder has cost {cost}, and the next request could "
+                f"Stopped at --max-cost {money(self.limit)}: this folder has cost {cost}, and the next request could "
                 f"cost {money(amounts[0])}. Give a higher --max-cost to go on."
             )
         for count, amount in enumerate(amounts):

@@ -19,6 +19,9 @@ _JUDGE_FLAGS: flag.SharedFlags = {
     "judge": flag.JUDGE_FLAGS["judge"],
     "endpoint": (list[str], Option(metavar="URL", help="A vLLM server of the judge. May be repeated.")),
     "concurrency": (int, Option(metavar="N", help="For each server. By default from /metrics.")),
+    "price": (str, Option("--price", "--judge-price", metavar="IN,OUT", help="For a million of the judge's tokens.")),
+    "max_cost": (float, Option(metavar="X", help="The most that the folder may cost. By default its run's.")),
+    "rpm": (float, Option(metavar="N", help="The most requests a minute.")),
     "outage_wait": (float, Option(metavar="SECONDS", help="Before exit 3. By default 900.")),
     "images": (Path, Option(metavar="ROOT", help="Where the images are, if not where the run or the claims say.")),
 }
@@ -69,6 +72,7 @@ def verify(
         from distill import pipeline
         from distill.judge.claims import ClaimsReport
         from distill.judge.text import claims_text, support_text
+        from distill.store.spending import read_cost
 
         chosen = given(scores=scores, limit=limit, sample_seed=sample_seed, partition=partition)
         result = pipeline.verify(path, **chosen, **_judge(shared))
@@ -78,6 +82,8 @@ def verify(
         print(claims_text(result), f"scores     {scores}", sep="\n")
     else:
         print(support_text(result))
+        if cost := read_cost(path.expanduser()):
+            print(f"\ncost       {cost}")
         if partition:
             print(f"\nThese are the figures of partition {partition}. When all are done, run it without --partition.")
         else:

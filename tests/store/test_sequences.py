@@ -1,6 +1,5 @@
 """Random sequences of commands, failing ones among them, against the rules that a build must keep."""
 
-from standins.labeller import label_sample
 import json
 import shutil
 import tempfile
@@ -21,6 +20,7 @@ from hypothesis.stateful import (
 )
 from samples import contents, read_lines, row, shard_rows, write_lines
 from standins.judge import claim_of, says
+from standins.labeller import label_sample
 from standins.server import error, evidence_for
 
 import distill

@@ -179,7 +179,7 @@ def test_a_teachers_own_fields_are_sent_and_are_part_of_the_recipe(run, hosted):
 def test_a_new_version_in_mid_run_is_noticed(run, hosted, out, caplog):
     api = hosted("OpenAI")
     api.script = lambda call: setattr(api, "version_named", "gpt-5.1-0202") if len(api.calls) == 9 else None
-    run(**api.settings, concurrency=1)
+    assert run(**api.settings, concurrency=1)["model_versions"] == {"gpt-5.1-0101": 8, "gpt-5.1-0202": 4}
     assert "now answers as gpt-5.1-0202, and before as gpt-5.1-0101" in caplog.text
     assert [record["reply"]["model"][-4:] for record in records(out)] == ["0101"] * 8 + ["0202"] * 4
 

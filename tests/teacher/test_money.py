@@ -142,3 +142,57 @@ def test_a_preview_measures_a_limit_that_is_not_announced(hosted, tmp_path, out)
     assert (
         found.speed.most_rpm < 1.5 * 1200 and found.projection["hours"].expected >= 1000 / found.speed.most_rpm / 60.1
     )
+
+
+def test_the_judge_is_counted_and_keeps_to_the_limit_in_a_run_and_after_it(run, verify, teacher, judge, out, tmp_path):
+    def bill(server, of_a_call, price):
+        probes = sum(len(f"{probe.opening} {probe.text}".split()) + 64 * bool(probe.image) for probe in server.probes)
+        prompt, completion = probes + len(server.calls) * of_a_call[0], 60 * len(server.probes)
+        return (prompt * price[0] + (completion + len(server.calls) * of_a_call[1]) * price[1]) / 1e6
+
+    cost = run(price="2,10", verify=True, judge={"endpoints": [judge.url]})["cost"]
+    assert cost["teacher"] == pytest.approx(bill(teacher, (200, 60), (2, 10)))
+    assert cost["judge"] == pytest.approx(bill(judge, (90, 1), (2, 10))) and len(judge.calls) == 60
+    judge.calls, judge.probes = [], []
+    before = run(out=(other := tmp_path / "other"), price="2,10", max_cost=0.15)["cost"]["total"]
+    with pytest.raises(TeacherError, match=r"Stopped at --max-cost \$0.150"):
+        verify(other, price="30,30")
+    assert judge.calls and before + bill(judge, (90, 1), (30, 30)) == pytest.approx(spent(other)["total"])
+    assert spent(other)["total"] <= 0.15
+    assert verify(other, max_cost=2)["inputs"]["scored"] == 12  # at the price that it had
+    assert spent(other)["judge"] == pytest.approx(bill(judge, (90, 1), (30, 30)))
+
+
+def test_a_hosted_teachers_key_does_not_go_to_the_judge(run, verify, hosted, judge, monkeypatch):
+    api = hosted("OpenAI")
+    monkeypatch.setenv("DISTILL_API_KEY", "the-teachers")
+    run(**api.settings, limit=1, verify=True, judge={"endpoints": [judge.url]})
+    run(**api.settings, limit=2)
+    verify()
+    assert {call.headers.get("Authorization") for call in judge.calls + judge.probes} == {None}
+    monkeypatch.setenv("DISTILL_JUDGE_API_KEY", judge_key := "the-judges")
+    judge.key = judge_key
+    run(**api.settings, limit=3, verify=True, judge={"endpoints": [judge.url]})
+    assert len(judge.calls) == 30 and api.keys == {"Bearer the-teachers"}
+
+
+def test_money_is_in_the_bar_the_closing_lines_status_compare_the_card_and_the_methods(
+    cli, run, hosted, source, out, tmp_path
+):
+    api = hosted("Zai")
+    api.script = lambda call: api.filtered() if "caption 5" in call.text else None
+    command = "run", source, "--out", out, "--endpoint", api.base, "--teacher", api.model, "--min-usable", 0
+    stopped = cli(*command, "--price", "2,10", "--max-cost", 0.058, status=3)
+    assert "Give a higher --max-cost" in stopped.stderr and "same command" not in stopped.stderr
+    done = cli("run", "--out", out, "--max-cost", 1)
+    total = f"{money(api.bill)} in all"
+    assert f"tok/s, {money(api.bill)}]" in done.stderr and f"spent      {total}" in done.stdout
+    assert "prompt tokens" in done.stdout and "--retry-failed" in done.stdout and "not sent   min_p" in done.stdout
+    assert total in cli("status", out).stdout and total in (out / "README.md").read_text()
+    methods = distill.describe(out)
+    assert total in methods and "did not take min_p" in methods and "seed of its own" not in methods
+    assert f"name their model as {api.version_named} (11)" in methods
+    tokens = run(out=tmp_path / "free")["tokens"], json.loads((out / "summary.json").read_text())["tokens"]
+    costs = [each["cost"] for each in distill.compare(tmp_path / "free", out)["runs"]]
+    assert costs == [None, pytest.approx((2 * tokens[1]["prompt"] + 10 * tokens[1]["completion"]) / 1e6)]
+    assert money(costs[1] * 1000 / 6) in cli("compare", tmp_path / "free", out, "--format", "markdown").stdout

@@ -89,3 +89,11 @@ def test_a_preview_of_budgets_has_a_row_without_thinking_that_a_run_reuses(cli, 
     run(thinking="off")
     run(thinking_budget=256)
     assert len(teacher.calls) == 24
+
+
+@pytest.mark.parametrize("model", ["Qwen/Qwen3.5-9B", "zai-org/GLM-4.6V", "OpenGVLab/InternVL3_5-8B"])
+def test_as_a_judge_it_does_not_think(run, verify, judge, model):
+    judge.model = model
+    run(limit=1)
+    assert verify()["inputs"]["scored"] == 2
+    assert not any(switch(call) or len(call.body["messages"]) > 1 for call in judge.calls)

@@ -26,7 +26,7 @@ from distill.teacher.vllm.reading import read_reply, read_usage
 
 _TEMPLATE_TOKENS = 64
 _TILE_PX, _PATCH_PX = 448, 14  # the smallest in use
-_DEAREST_IMAGE_TOKENS = 4500  # for each tile. GPT-4o mini counts 8,500 for one tile and the thumbnail.
+_TILE_TOKENS, _TILE_TOKENS_OF_4O_MINI = 1500, 5700  # at most
 _LONGEST_THINKING_TOKENS = 81_920
 _TICK_S = 0.02
 
@@ -43,7 +43,7 @@ class Line:
     def __init__(self, url: str, teacher: TeacherConfig, faults: FaultSettings, access: Access) -> None:
         self.http = Http(url, api=teacher.api, key=access.key)
         self.pace: Pace = access.paces.setdefault(url, Pace(access.rpm, faults))
-        self.tile_tokens = _DEAREST_IMAGE_TOKENS
+        self.tile_tokens = _TILE_TOKENS_OF_4O_MINI if "4o-mini" in teacher.model else _TILE_TOKENS
         """What a small image adds to a prompt. The probe measures it."""
         self._teacher, self._faults, self._account = teacher, faults, access.account
         self._queue = asyncio.Lock()
