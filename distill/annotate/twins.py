@@ -7,7 +7,6 @@ answer counts, and both are asked again in a further pass.
 from collections import OrderedDict
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import lru_cache
 from hashlib import blake2b
 from io import BytesIO
 from zlib import crc32
@@ -29,6 +28,7 @@ _MOST_TWINS = 10
 _FORGIVEN = 0.02  # of a twin, for each image that has evidence of its own
 _RARE = 0.005  # of a run's pairs: so many may be twins both times
 _MOST_PASSES = 5
+_PIECE_BYTES = 384
 _THUMBNAIL_PX = 16
 _ALIKE = 0.8  # the correlation of two thumbnails
 
@@ -36,15 +36,14 @@ _Twin = tuple[AttemptKey, Described]
 
 
 def described(job: Job, units: Sequence[str]) -> Described | None:
-    if not (job.image_path and job.image_digest) or len(text := "\n".join(units).encode()) < _LONG_BYTES:
+    if not (job.image_path and job.jpeg_base64) or len(text := "\n".join(units).encode()) < _LONG_BYTES:
         return None
-    return Described(job.image_path, job.image_digest, blake2b(text, digest_size=8).hexdigest())
+    return Described(job.image_path, _pixels(job.jpeg_base64), blake2b(text, digest_size=8).hexdigest())
 
 
 class Twins:
     def __init__(self, setup: FeederSetup) -> None:
         self._setup, self._images = setup, ImageFolder(setup.source.image_root)
-        self._pixels_of = lru_cache(_REMEMBERED)(lambda image: _pixels(self._read(image)))
         self._seen: OrderedDict[str, _Twin] | None = None
         self._void: dict[AttemptKey, str] = {}
         """In this pass, with the other image."""
@@ -70,7 +69,7 @@ class Twins:
         first, its_image = self._seen.setdefault(image.mark, (attempt, image))
         if len(self._seen) > _REMEMBERED:
             self._seen.popitem(last=False)
-        if its_image.digest == image.digest or self._look_alike(its_image, jpeg_base64):
+        if its_image.pixels == image.pixels or self._look_alike(its_image, jpeg_base64):
             self._level = max(0, self._level - _FORGIVEN)
             return
         both, twins = (
@@ -112,23 +111,21 @@ class Twins:
 
     def _look_alike(self, first: Described, jpeg_base64: bytes) -> bool:
         """Copies and near copies, such as two frames of a film, may honestly get the same."""
-        jpeg = b64decode(jpeg_base64)
         with suppress(ImageFault):
-            if self._pixels_of(first) == _pixels(jpeg):
-                return True
-            one, other = map(_thumbnail, (self._read(first), jpeg))
+            one, other = map(_thumbnail, (self._images.fitted(first.path)[0], b64decode(jpeg_base64)))
             spread = sum(ImageStat.Stat(thumbnail).var[0] for thumbnail in (one, other))
             difference = ImageStat.Stat(ImageChops.subtract(one, other, scale=2, offset=128))
             return bool(4 * difference.var[0] <= (1 - _ALIKE) * spread and abs(difference.mean[0] - 128) < 16)
         return True
 
-    def _read(self, image: Described) -> bytes:
-        return self._images.fitted(image.path, image.digest, self._setup.image)[0]
 
-
-def _pixels(jpeg: bytes) -> int:
-    """A checksum that leaves out the file's metadata, and needs no decoding."""
-    return crc32(memoryview(jpeg)[max(0, jpeg.find(b"\xff\xda")) :])
+def _pixels(jpeg_base64: bytes) -> int:
+    """A checksum of a piece from the middle, counted from the end: copies may differ in their metadata alone."""
+    size = len(jpeg_base64) // 4 * 3 - jpeg_base64[-2:].count(b"=")
+    start = size - (1 << size.bit_length() - 2)
+    return crc32(
+        b64decode(jpeg_base64[start // 3 * 4 : (start + _PIECE_BYTES + 3) // 3 * 4])[start % 3 :][:_PIECE_BYTES]
+    )
 
 
 def _thumbnail(jpeg: bytes) -> Image.Image:

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
-from operator import eq
-from string import punctuation
+from itertools import chain
+from string import ascii_lowercase, digits, punctuation
 
 import regex
 from pydantic import Field, field_validator
@@ -12,6 +12,7 @@ from pydantic import Field, field_validator
 from distill.core.settings import FrozenModel
 from distill.evidence import garbling, phrases, translations
 from distill.evidence.language import NAMES, in_other_script, is_foreign, may_be_foreign
+from distill.evidence.loops import loops, without_values
 from distill.evidence.schema import Schema, is_bundled
 from distill.evidence.text import CONTROL_TOKEN
 from distill.evidence.thinking_aloud import ThinkingAloud
@@ -30,13 +31,10 @@ _TASK_WORDS = (
     "word your own"
 )
 _UNPRINTABLE = regex.compile(r"[\p{Cc}\p{Cs}\ufffd]")
-_WORD_SHAPES, _LONG_WORD = bytes(byte != ord(" ") for byte in range(256)), b"\1" * 24
+_WORD_SHAPES, _LONG_WORD = bytes(byte not in b" \n" for byte in range(256)), b"\1" * 24
 _CHARACTER_LOOP = regex.compile(r"([^\d ]{1,12}?)\1{11}")
-_VALUE = r"[-+]?[$€£¥]?\d+(?:\.\d+)?[%kKM]?"
-_VALUES = regex.compile(rf"(?<![\w.]){_VALUE}(?:(?:[,;] ?| [|/] | ){_VALUE}){{3,}}(?!\w)")
-_MOST_EQUAL_VALUES = 31  # a month of days
 _SHORT_TEXT_WORDS = 40  # with its instruction
-_ITEM_END = regex.compile(r"[,;.] ")
+_SINGLES = frozenset(ascii_lowercase + digits)
 _LEFT_OPEN = regex.compile(r"""(?:^|[ :])(?:\[[^\[\]]*+|\(\w[^()]*+|"\w[^"]*+|“[^“”]*+)$""")
 _PLACEHOLDER = regex.compile(r"(?<!\w)<(?:\.\.\.|…|\p{L}[^<>=]{1,80}(?<! ))>")
 _ABOUT_MARKUP = frozenset("tag tags element elements html xml svg code markup key button".split())
@@ -102,6 +100,8 @@ class Reading:
     def __init__(self, units: Sequence[str], source_text: str) -> None:
         self.whole = units
         self.units = [text[:_READ_CHARS] for text in units]
+        self.text = "\n".join(self.units)
+        """One look at this clears most evidence of a fault."""
         self.words = [words_of(text) for text in self.units]
         self.source_text = source_text
 
@@ -158,13 +158,18 @@ def echo(reading: Reading, context: Context) -> str | None:
 
 
 def repetition(reading: Reading, context: Context) -> str | None:
+    has_long_word = _LONG_WORD in reading.text.encode(errors="replace").translate(_WORD_SHAPES)
     for index, (text, words) in enumerate(zip(reading.units, reading.words, strict=True)):
         repeats = len(words) - len(set(words))
-        if repeats >= 4 and _loops(text, words):
-            prose = _VALUES.sub(_unless_endless, reading.own(index))
-            if _loops(prose, words_of(prose)):
+        if repeats >= 4 and loops(text, words):
+            prose = without_values(reading.own(index))
+            if loops(prose, words_of(prose)):
                 return _quote(index, text, context)
-        if _LONG_WORD in text.encode(errors="replace").translate(_WORD_SHAPES) and _CHARACTER_LOOP.search(text):
+        if (
+            has_long_word
+            and _LONG_WORD in text.encode(errors="replace").translate(_WORD_SHAPES)
+            and _CHARACTER_LOOP.search(text)
+        ):
             return _quote(index, text, context)
     texts = [tuple(words) for words in reading.words if words]
     if len(texts) - len(set(texts)) >= 2:
@@ -176,22 +181,27 @@ def repetition(reading: Reading, context: Context) -> str | None:
 
 
 def lost_spaces(reading: Reading, context: Context) -> str | None:
+    if " " in reading.text and reading.text.isascii():
+        return None
     sample = garbling.lost_spaces(reading.units, reading.source_text)
     return sample and f"the spaces are lost, as in {sample[:80]!r}"
 
 
 def decay(reading: Reading, context: Context) -> str | None:
+    if len(_SINGLES.intersection(chain(*reading.words))) < 2:
+        return None
     for index, words in enumerate(reading.words):
-        may_be = len(words) >= 8 and [*map(len, words)].count(1) >= 5
-        if may_be and (chain := garbling.decayed(reading.own(index), reading.source_text)):
-            return _quote(index, chain, context)
+        if len(words) >= 8 and (found := garbling.decayed(reading.own(index), reading.source_text)):
+            return _quote(index, found, context)
     return None
 
 
 def cut_off(reading: Reading, context: Context) -> str | None:
     for index, text in enumerate(reading.whole):
         tail = text[-_READ_CHARS:]
-        unbalanced = tail.count("[") > tail.count("]") or tail.count("(") > tail.count(")") or tail.count('"') % 2
+        unbalanced = ("[" in tail or "(" in tail or '"' in tail) and (
+            tail.count("[") > tail.count("]") or tail.count("(") > tail.count(")") or tail.count('"') % 2
+        )
         if ((unbalanced or "“" in tail) and _LEFT_OPEN.search(tail)) or (
             tail.endswith((" the", " a", " an", " and", " or")) and _DANGLING.search(tail)
         ):
@@ -269,15 +279,6 @@ def _sums_up_a_short_text(reading: Reading, context: Context) -> bool:
     return len(source) <= _SHORT_TEXT_WORDS and any(stem in reading.units[-1].lower() for stem in stems)
 
 
-def _unless_endless(values: regex.Match[str]) -> str:
-    """A chart's values may repeat, so a list of them counts as one word."""
-    numbers = regex.findall(_VALUE, values[0])
-    is_endless = len(numbers) > _MOST_EQUAL_VALUES and any(
-        b"\1" * _MOST_EQUAL_VALUES in bytes(map(eq, numbers, numbers[period:])) for period in range(1, 9)
-    )
-    return values[0] if is_endless else "x".join(words_of(values[0]))
-
-
 def _find(wording: phrases.Phrases, reading: Reading, context: Context) -> str | None:
     for index, words in enumerate(reading.words):
         if not wording.cues.isdisjoint(words):
@@ -303,27 +304,6 @@ def _has_placeholder(reading: Reading, index: int, context: Context) -> bool:
     beside = words_of(_PLACEHOLDER.sub(" ", unquoted))
     names_a_slot = any(len(words) != 1 or words[0] in context.meta_words for words in found)
     return bool(found) and (not beside or (names_a_slot and _ABOUT_MARKUP.isdisjoint(beside)))
-
-
-def _loops(text: str, words: list[str]) -> bool:
-    if ". " in text:
-        sentences = [part for sentence in text.split(". ") if (part := sentence.strip(". ")).count(" ") >= 2]
-        if _recurs(sentences, 3):
-            return True
-    if not _recurs(words, 4):
-        return False
-    if _recurs([item for part in _ITEM_END.split(text) if (item := part.strip(". "))], 5):
-        return True
-    for period in range(1, min(len(words) // 4, 30) + 1):
-        copies = 5 if period < 4 else 4
-        if b"\1" * (period * (copies - 1)) in bytes(map(eq, words, words[period:])):
-            return True
-    return False
-
-
-def _recurs(things: list[str], times: int) -> bool:
-    ordered = sorted(things)
-    return any(map(eq, ordered, ordered[times - 1 :]))
 
 
 def _runs(words: Sequence[str]) -> Iterable[tuple[str, ...]]:

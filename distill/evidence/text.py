@@ -29,7 +29,7 @@ def plain(raw: str) -> str:
         raw = _join_lines(raw)
     text = " ".join(raw.split())
     for _ in range(_MAX_LAYERS):
-        if not (width := wrapper_width(text)):
+        if text[:1] not in _WRAPPERS or not (width := wrapper_width(text)):
             break
         text = text[width:-width].strip()
     return "" if len(text) < 16 and _NOTHING.fullmatch(text) else text
@@ -37,6 +37,8 @@ def plain(raw: str) -> str:
 
 def is_one_thought(raw: str) -> bool:
     """One line, or a list of bullets."""
+    if "\n" not in raw.strip():
+        return True
     lines = [stripped for line in raw.split("\n") if (stripped := line.strip())]
     return len(lines) <= 1 or all(map(_BULLET.match, lines))
 

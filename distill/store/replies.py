@@ -47,7 +47,8 @@ class Described(NamedTuple):
     """An image and the evidence that it got, as far as needed to notice another image with the same."""
 
     path: str
-    digest: str
+    pixels: int
+    """A checksum that its copies share."""
     mark: str
     """A hash of the evidence."""
 

@@ -65,7 +65,8 @@ class Account:
     def settle(self, held: float, usage: Usage | None) -> None:
         if usage and any(usage):
             self.count(usage)
-        self._purse.release(held, is_confirmed=usage is not None)
+        # Without money, the file can wait for the end. After a kill, `take_up` counts the replies in its place.
+        self._purse.release(held, is_confirmed=usage is not None, is_urgent=bool(held or self._tally.cost))
 
     def count(self, usage: Usage) -> None:
         tally, before = self._tally, self._tally.unpriced
@@ -113,7 +114,7 @@ class Purse(AbstractContextManager["Purse"]):
         self._replies.append(replies.name)
 
     def take_up(self, account: Account, recipes: Collection[str]) -> None:
-        """Count the replies that no process has accounted for, such as those that were copied from another folder."""
+        """Count the replies that no process has accounted for, such as those of a killed run that had no price."""
         with one_at_a_time(_home(self._folder), SPENDING):
             paths = store_files(self._folder / REPLIES, with_preview=True)
             known = {name for page, _ in _pages(self._folder) for name in page.replies}
@@ -137,12 +138,13 @@ class Purse(AbstractContextManager["Purse"]):
                 self.release(amount, is_confirmed=True)
             raise
 
-    def release(self, held: float, is_confirmed: bool) -> None:
+    def release(self, held: float, is_confirmed: bool, is_urgent: bool = True) -> None:
         if held:
             self._holds.remove(held)
             self._unconfirmed += 0 if is_confirmed else held
         self._is_saved = False
-        self._wake()
+        if is_urgent:
+            self._wake()
 
     def __exit__(self, *_: object) -> None:
         with self._alive:

@@ -37,7 +37,6 @@ class Job(NamedTuple):
     """With `--verify`: the id that its scores are stored under."""
     raw_scores: Mapping[str, float] = {}
     image_path: str | None = None
-    image_digest: str | None = None
 
 
 class EarlierSuccesses:

@@ -166,7 +166,7 @@ class Feeder:
     def _job(self, found: SourceInput, input_id: str, image_digest: str | None, jpeg: bytes | None = None) -> Job | str:
         """Or the status of an input that needs nothing."""
         kind, text, revision = found.kind, found.text, self._setup.revision
-        job = Job(input_id, kind, text, found.shown_text, jpeg, image_path=found.image_path, image_digest=image_digest)
+        job = Job(input_id, kind, text, found.shown_text, jpeg, image_path=found.image_path)
         if self._scores:
             subject = subject_id(kind, found.shown_text, image_digest)
             job = job._replace(subject=subject, raw_scores=self._scores.of(subject))

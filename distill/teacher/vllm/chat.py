@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any
 
 import orjson
 import regex
 
 from distill.core.settings import merged
-from distill.teacher.api import Api
+from distill.teacher.api import VLLM, Api
 from distill.teacher.interface import Request
 
 PATH = "/chat/completions"
@@ -50,12 +50,19 @@ class Dialect:
 
     def taken(self, settings: Settings) -> Settings:
         """Those that the server takes."""
-        lacking = {*OPTIONAL} - {*self.api.takes, self.api.thinking.budget and BUDGET}
-        lacking |= {name for name, value in self.refused if value is None or settings.get(name) == value}
-        return {name: value for name, value in settings.items() if name not in lacking} if lacking else settings
+        if not self._lacking and not self.refused:
+            return settings
+        lacking = self._lacking | {name for name, value in self.refused if value in (None, settings.get(name))}
+        return {name: value for name, value in settings.items() if name not in lacking}
+
+    @cached_property
+    def _lacking(self) -> set[str]:
+        return {*OPTIONAL} - {*self.api.takes, self.api.thinking.budget and BUDGET}
 
     def spelled(self, settings: Settings) -> Settings:
         """All of a request's body but its messages."""
+        if self.api.name == VLLM and self.length_field == "max_tokens" and not self.always:
+            return settings
         sent, thinking = dict(settings), self.api.thinking
         if self.length_field != "max_tokens":
             sent[self.length_field] = sent.pop("max_tokens")

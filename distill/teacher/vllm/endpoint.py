@@ -2,11 +2,11 @@
 
 import asyncio
 import math
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from time import monotonic
+from typing import TypeVar
 
 from distill.core.records import Reply
 from distill.core.teacher_settings import TeacherConfig
@@ -18,6 +18,8 @@ from distill.teacher.vllm.http import NotFound, RateLimited, Rejected, ServerFau
 from distill.teacher.vllm.line import Exchange, Line
 from distill.teacher.vllm.probe import Probe
 from distill.teacher.vllm.weights import Weights
+
+T = TypeVar("T")
 
 _POLL_S = 0.5
 _RAMP_POLL_S = 0.1
@@ -112,30 +114,31 @@ class Endpoint:
         if request.logprobs:  # its values are not those that were probed, so what was refused once stays out
             wanted, prefill = logprobs.fields(dialect, self._teacher.thinking)
             dialect = replace(dialect, refused=frozenset((name, None) for name, _ in dialect.refused))
-            return await self.line.ask(request, wanted, dialect, self._in_flight, prefill)
+            return await self.line.ask(request, wanted, dialect, self._in_time, prefill)
         wanted = chat.settings_of(request, dialect)
         try:
-            return await self.line.ask(request, wanted, dialect, self._in_flight)
+            return await self.line.ask(request, wanted, dialect, self._in_time)
         except Rejected as fault:
             if not (room := chat.room_left(str(fault), dialect.max_tokens(request.sampling.max_tokens))):
                 raise
         return await self._exchange(replace(request, sampling=request.sampling.model_copy(update={"max_tokens": room})))
 
-    @asynccontextmanager
-    async def _in_flight(self) -> AsyncIterator[None]:
+    async def _in_time(self, call: Awaitable[T]) -> T:
         async with asyncio.timeout(self._faults.request_timeout_s) as deadline:
             self._sent_at[deadline] = monotonic()
             try:
-                yield
+                return await call
             finally:
                 del self._sent_at[deadline]
 
     async def _ask_probe(self, request: Request, dialect: chat.Dialect) -> Reply:
         """One of a server that is up."""
-        deadline = partial(asyncio.timeout, self._faults.stall_s)
-        return (
-            await self.line.ask(request, chat.settings_of(request, dialect), dialect, deadline, is_probe=True)
-        ).reply
+
+        async def in_time(call: Awaitable[T]) -> T:
+            async with asyncio.timeout(self._faults.stall_s):
+                return await call
+
+        return (await self.line.ask(request, chat.settings_of(request, dialect), dialect, in_time, is_probe=True)).reply
 
     async def _ask_first_probe(self, request: Request, dialect: chat.Dialect) -> Reply:
         """It waits out a rate limit, since starting again would only meet it again."""
@@ -147,11 +150,10 @@ class Endpoint:
                 if not self.line.pace.limited_since:
                     raise
 
-    @asynccontextmanager
-    async def _probing(self) -> AsyncIterator[None]:
+    async def _probing(self, call: Awaitable[T]) -> T:
         try:
             async with asyncio.timeout(self._probe_s) as self._probe_deadline:
-                yield
+                return await call
         finally:
             self._probe_deadline = None
 
@@ -274,8 +276,7 @@ class Endpoint:
         """Probe a server that is new to us or was away: it may have come back with another model or other flags."""
         pause_s = 0.0
         try:
-            async with self._probing():
-                model = await self.weights.check()
+            model = await self._probing(self.weights.check())
             dialect = await self._prober.find_dialect(self._ask_first_probe, model)
         except TimeoutError:
             self.go_down("it takes connections, but gives no reply; it seems hung")

@@ -2,8 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Callable, Mapping
-from contextlib import AbstractAsyncContextManager
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 from io import BytesIO
 from time import monotonic
@@ -29,6 +28,7 @@ _TILE_PX, _PATCH_PX = 448, 14  # the smallest in use
 _TILE_TOKENS, _TILE_TOKENS_OF_4O_MINI = 1500, 5700  # at most
 _LONGEST_THINKING_TOKENS = 81_920
 _TICK_S = 0.02
+_FREE = Usage()
 
 
 class Exchange(NamedTuple):
@@ -58,27 +58,27 @@ class Line:
         request: Request,
         wanted: chat.Settings,
         dialect: chat.Dialect,
-        deadline: Callable[[], AbstractAsyncContextManager[object]],
+        in_time: Callable[[Awaitable[dict[str, Any]]], Awaitable[dict[str, Any]]],
         prefill: str = "",
         is_probe: bool = False,
     ) -> Exchange:
-        """The `deadline` is entered as the request leaves: waiting for the pace or for money counts towards none."""
+        """`in_time` sets the time-out as the request leaves, so waiting for the pace or for money does not count."""
         settings, account = dialect.taken(wanted), self._account
         sent = dialect.spelled(settings)
         bound = account.price.of(self._most(request, settings, dialect)) if account and account.price else 0
-        sent_at, held = await self._turn(bound, is_probe)
-        usage: Usage | None = Usage()
+        held = 0 if not bound and self.pace.is_free and not self._queue.locked() else await self._turn(bound, is_probe)
+        sent_at, self._in_flight = self.pace.leave(), self._in_flight + 1
+        usage: Usage | None = _FREE
         try:
             if self._no_money:
                 raise self._no_money
             usage = None  # until the server says what it charges
-            async with deadline():
-                response = await self.http.json(chat.PATH, chat.body(request, sent, dialect.system, prefill))
+            response = await in_time(self.http.json(chat.PATH, chat.body(request, sent, dialect.system, prefill)))
             usage = read_usage(response)
             is_open = self._teacher.thinking == "opened_by_template" and not (is_probe or request.grammar or prefill)
-            reply = read_reply(self.http, response, usage or Usage(), is_open)
+            reply = read_reply(self.http, response, usage or _FREE, is_open)
         except (ServerFault, TeacherError) as fault:
-            usage = usage or (Usage() if isinstance(fault, TeacherError) or fault.is_free else None)
+            usage = usage or (_FREE if isinstance(fault, TeacherError) or fault.is_free else None)
             failure = fault
         else:
             self.pace.answered(sent_at, reply.prompt_tokens + reply.completion_tokens)
@@ -93,14 +93,14 @@ class Line:
         await self._heed(failure, sent_at)
         raise failure
 
-    async def _turn(self, bound: float, is_probe: bool) -> tuple[float, float]:
-        """When the request leaves, and the money that is held for it. A probe goes before those that wait."""
+    async def _turn(self, bound: float, is_probe: bool) -> float:
+        """Wait until it may leave, and return the money held for it. A probe goes before those that wait."""
         if not is_probe and (self._queue.locked() or not self.pace.is_free):
             async with self._queue:
                 return await self._leave(bound, is_probe)
         return await self._leave(bound, is_probe)
 
-    async def _leave(self, bound: float, is_probe: bool) -> tuple[float, float]:
+    async def _leave(self, bound: float, is_probe: bool) -> float:
         await self._keep_pace(is_probe)
         held = bound * self._overrun
         if held and self._account:
@@ -108,10 +108,9 @@ class Line:
             try:
                 await self._keep_pace(is_probe)
             except asyncio.CancelledError:
-                self._account.settle(held, Usage())
+                self._account.settle(held, _FREE)
                 raise
-        self._in_flight += 1
-        return self.pace.leave(), held
+        return held
 
     async def _keep_pace(self, is_probe: bool) -> None:
         while (wait_s := self.pace.wait_s) > 0 and not self._no_money:
@@ -141,7 +140,7 @@ class Line:
         return Usage(prompt, settings["max_tokens"] + thinking)
 
     def _on_record(self, wanted: chat.Settings, settings: chat.Settings, sent: chat.Settings) -> chat.Settings:
-        if len(wanted) == len(settings) and settings.keys() <= sent.keys():
+        if sent is wanted:
             return sent
         beside = {} if settings.keys() <= sent.keys() else {"settings": settings}
         not_sent = lacking(wanted, settings, self._teacher, self.http.api.name)

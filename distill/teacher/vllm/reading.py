@@ -22,9 +22,8 @@ def read_usage(response: dict[str, Any]) -> Usage | None:
     """Some servers count the thinking in the total alone."""
     try:
         usage = response["usage"]
-        prompt, completion, total = (
-            int(usage.get(f"{name}_tokens") or 0) for name in ("prompt", "completion", "total")
-        )
+        prompt, completion = int(usage.get("prompt_tokens") or 0), int(usage.get("completion_tokens") or 0)
+        total = int(usage.get("total_tokens") or 0)
         cached = int((usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0)
     except (LookupError, TypeError, AttributeError, ValueError):
         return None
