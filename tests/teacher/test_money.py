@@ -89,7 +89,7 @@ def test_replies_that_no_process_has_accounted_for_are_counted_once(run, out):
 
 
 def test_a_request_that_was_cut_off_counts_as_unconfirmed(teacher, run, out):
-    teacher.script = lambda call: RESET if len(teacher.calls) == 1 else None
+    teacher.script = lambda call: RESET if call is teacher.calls[0] else None
     run(price="0,10")
     assert spent(out)["unconfirmed"] >= 4096 * 10 / 1e6
     assert spent(out)["total"] == pytest.approx((12 + len(teacher.probes)) * 60 * 10 / 1e6)
