@@ -4,6 +4,7 @@ It takes both, since a vLLM server either generates or pools.
 """
 
 import asyncio
+import re
 from collections.abc import Coroutine, Iterable, Iterator, Sequence
 from contextlib import AsyncExitStack
 from io import BytesIO
@@ -37,6 +38,7 @@ POOLING_FLAGS = "--runner pooling --convert embed --pooler-config.task token_emb
 _MOST_BODY_BYTES = 1 << 30  # the pooling server sends a state for every token
 _POOLED_AT_ONCE = 16
 _REPLY_S = 3600  # a request may queue behind its whole batch
+_WEIGHTS_ID = re.compile(r"[0-9a-f]{32}")
 _MARK = "\ue000"  # stands for the words while the chat template is taken apart
 
 
@@ -65,7 +67,7 @@ class ServedStudent:
         self._tokenizer = self._prompter.tokenizer
         self._after_words = self._prompter.rendered(_MARK, False).partition(_MARK)[2]
         self._compared: set[bool] = set()
-        self._folder, self._is_signed = folder, record.weights_id in str(self._prompter.processor.chat_template)
+        self._folder, self._is_signed = folder, ASK_WEIGHTS in str(self._prompter.processor.chat_template)
         for server in self._unconfirmed():
             self._compare_folders(server)
 
@@ -82,14 +84,16 @@ class ServedStudent:
         """The servers that cannot say which weights they have loaded. One that has other weights is refused."""
         unconfirmed = []
         for server in self._servers:
-            if (ids := _in_vllms_form(_signature(server), [server.url])) is None or not self._is_signed:
+            ids = _in_vllms_form(_signature(server), [server.url])
+            said = _WEIGHTS_ID.search(self._tokenizer.decode(ids or []))
+            if not said and (ids is None or not self._is_signed):
                 unconfirmed.append(server)
-            elif self._record.weights_id not in self._tokenizer.decode(ids):
+            elif not said or said[0] != self._record.weights_id:
                 raise self._other_weights(server)
         return unconfirmed
 
     def _compare_folders(self, server: _Server) -> None:
-        if not ((loaded := Path(server.weights)) / STUDENT_RECORD).is_file():
+        if not (loaded := Path(server.weights)).is_absolute() or not (loaded / STUDENT_RECORD).is_file():
             log.warning(
                 "%s has loaded %s. Unless that is a copy of %s, the vectors are wrong.",
                 server.url,

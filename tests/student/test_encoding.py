@@ -97,7 +97,7 @@ def test_an_input_comes_in_many_forms_and_a_wrong_one_is_named(home, student):
             embedder.encode(wrong)
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_student_of_each_format_opens_and_gives_the_vectors_that_it_gave(version):
     folder = ROOT / f"tests/data/student-v{version}"
     inputs = ["a red kettle", {"image": picture("a"), "text": "a cup"}]
