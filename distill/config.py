@@ -34,7 +34,7 @@ class Config(FrozenModel):
     subsets: tuple[str, ...] | None = Field(default=None, min_length=1)
     """By default the retrieval subsets that the source has, or else all."""
     split: str | None = None
-    """Picks files by their names, by default `original`, `train` or `test`, and rows by their column `split`."""
+    """Picks files by their names, and rows by their column `split`. By default those for training; `all` is all."""
     columns: dict[str, str] = {}
     """For each of MMEB's column names, the table's own."""
     keep_columns: tuple[str, ...] = ()

@@ -8,7 +8,14 @@ from importlib.util import find_spec
 
 from distill.annotate.prompts import Prompt, read_templates, render_prompts
 from distill.annotate.recipes import as_asked, recipe_changes, recipes
-from distill.annotate.resuming import OF_THE_RECIPE, OF_THE_TEACHER, completed, given_settings, recognised
+from distill.annotate.resuming import (
+    OF_THE_RECIPE,
+    OF_THE_TEACHER,
+    completed,
+    given_settings,
+    reads_every_split,
+    recognised,
+)
 from distill.config import NO_PROMPTS, Config
 from distill.core.errors import UsageError, log
 from distill.core.records import KINDS
@@ -106,6 +113,7 @@ def make_plan(config: Config, is_preview: bool = False) -> Plan:
         config.split,
         config.images,
         config.columns,
+        purpose="any" if reads_every_split(config, earlier) else "training",
         qry_kind=config.qry_kind,
         kept=config.keep_columns,
         recognise=partial(recognised, config=config, earlier=run.manifest if run else None),
@@ -172,6 +180,7 @@ def next_manifest(plan: Plan, teacher: TeacherConfig, run: Run | None, others_ru
         config=config.model_dump(mode="json"),
         tables=plan.source.hashes,
         source_name=plan.source.name,
+        every_split=not (earlier and earlier.preview) and reads_every_split(config, earlier),
         image_root=str(plan.source.image_root),
         selection=plan.sample.fingerprint(plan.source),
         sizes=plan.sample.sizes(plan.source),

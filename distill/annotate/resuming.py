@@ -58,7 +58,7 @@ def _names_to_keep(given: dict[str, Any], stored: dict[str, Any]) -> set[str]:
     names = stored.keys() - _OF_ONE_COMMAND
     if source := given.get("source"):
         names = OF_THE_RECIPE | _OF_THE_INPUTS | OF_THE_MONEY | (set() if "teacher" in given else _OF_THE_SERVER)
-        if Path(source).name == Path(stored["source"]).name or not Path(stored["source"]).exists():  # moved or renamed
+        if _is_same_source(source, stored["source"]):
             names |= _OF_THE_TABLES | ({"images"} if source == stored["source"] else set())
     if given.get("endpoints") or given.get("serve"):
         names -= {"serve", "vllm_args"} if given.get("endpoints") else {"endpoints"}
@@ -71,6 +71,17 @@ def _names_to_keep(given: dict[str, Any], stored: dict[str, Any]) -> set[str]:
     if given.get("teacher", stored["teacher"]) != stored["teacher"]:  # they were another model's
         names -= {"price", "rpm"}
     return names - ({"teacher", "columns"} & given.keys())  # these tables are replaced, not merged
+
+
+def _is_same_source(source: str, stored: str) -> bool:
+    """Even if it was moved or renamed."""
+    return Path(source).name == Path(stored).name or not Path(stored).exists()
+
+
+def reads_every_split(config: Config, earlier: Manifest | None) -> bool:
+    if not earlier or not earlier.every_split or config.split:
+        return False
+    return _is_same_source(str(config.source), earlier.config["source"])
 
 
 def recognised(source: Source, config: Config, earlier: Manifest | None) -> Source:

@@ -64,6 +64,7 @@ def check(
         split,
         config.images,
         columns,
+        purpose="training",
         qry_kind=config.qry_kind,
         require_images=False,
     )

@@ -55,6 +55,8 @@ class Manifest(FrozenModel):
     """The source's files."""
     source_name: str | None = None
     """The subset of rows that name none."""
+    every_split: bool = False
+    """Without `--split`, rows of every split are read, as they were when the run began in format 1 or 2."""
     licences: tuple[str, ...] = ()
     """The source's licence files, in `licences/`."""
     image_root: str | None = None

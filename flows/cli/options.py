@@ -66,7 +66,7 @@ Images = Annotated[Path | None, Option(metavar="ROOT", help="What image paths ar
 Subsets = Annotated[str | None, Option(metavar="A,B", help="By default the retrieval subsets, or else all.")]
 Split = Annotated[
     str | None,
-    Option(metavar="NAME", help="Picks files by name (by default original, train or test), and rows by a column."),
+    Option(metavar="NAME", help="Picks files by name and rows by a column: by default the training ones, or all."),
 ]
 Columns = Annotated[
     str | None,

@@ -80,3 +80,16 @@ def test_a_preview_that_was_linked_to_its_runs_replies_gets_its_own(old, teacher
     before = contents(old / "replies")
     preview(distill.Config(out=old, endpoints=[teacher.url], thinking_budget=9), 2, visible=False)
     assert teacher.calls and contents(old / "replies") == before
+
+
+@pytest.mark.parametrize("old", ["run-v2-full"], indirect=True)
+def test_it_keeps_the_rows_of_every_split_where_a_new_run_takes_the_training_rows(old, run, out):
+    lines, rows = read_lines(table := old / "source/pairs.jsonl"), all_rows(old)
+    write_lines(table, [line | {"split": "test" if number % 2 else "train"} for number, line in enumerate(lines)])
+    columns = json.loads((old / "manifest.json").read_text())["config"]["columns"]
+    for _ in range(2):
+        assert run(source=table, out=old)["pairs"]["read"] == len(lines) and all_rows(old) == rows
+    training = len(lines[::2])
+    assert run(source=table, columns=columns)["pairs"]["read"] == training < len(lines)
+    assert distill.check(table, columns=columns, progress=False)["pairs"]["read"] == training
+    assert run(source=table, split="all")["pairs"]["read"] == run(source=table)["pairs"]["read"] == len(lines)
