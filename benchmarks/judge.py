@@ -3,7 +3,8 @@
     python benchmarks/judge.py measure|time PHOTOS [--endpoint URL]
     python benchmarks/judge.py calibrate PHOTOS
 
-PHOTOS holds the images, `captions.jsonl` (image, split, captions, objects) and `claims.jsonl` (image, true, false).
+PHOTOS holds the images, `captions.jsonl` (image, split, captions, objects) and `claims.jsonl` (image, true, false)
+and `detailed.jsonl` (image, units, false_twin).
 The scores are kept in --work, so an interrupted command resumes.
 """
 
@@ -31,6 +32,8 @@ COMPARISONS = {
     "an image and its text: an object in neither": ("image_text true", "image_text false"),
     "a change: an object that is removed or absent": ("change true", "change false"),
     "SmolVLM's own false units, on training photographs": ("unit true", "unit false"),
+    "a detailed unit's twin with one error": ("detailed twin true", "detailed twin false"),
+    "SmolVLM's own false units, against true detailed ones": ("detailed", "unit false"),
 }
 TRUE = {true for true, _ in COMPARISONS.values()} | {"named"}
 
@@ -61,8 +64,8 @@ def image_claims(photos, twins, things, draw):
         yield from ((group, about | {"claim": claim}) for group, claim in claims)
 
 
-def composed_claims(photos, things, draw):
-    for photo in [photo for photo in photos if set(named_objects(photo)) - {"person"}][:30]:
+def composed_claims(photos, things, draw, count=30):
+    for photo in [photo for photo in photos if set(named_objects(photo)) - {"person"}][:count]:
         there = draw.choice([thing for thing in named_objects(photo) if thing != "person"])
         new, absent = draw.sample([thing for thing in things if thing not in photo["objects"]], 2)
         told = {"image": photo["image"], "text": f"Just outside the frame there is {a(new)}.", "kind": "image_text"}
@@ -89,6 +92,15 @@ def own_units():
     return [(f"unit {str(unit.pop('label')).lower()}", unit) for unit in lines(HERE / "unit_claims.jsonl")]
 
 
+def detailed_units(folder):
+    """What a strong teacher wrote about training photographs."""
+    for photo in lines(folder / "detailed.jsonl"):
+        units, twin = photo["units"], photo["false_twin"]
+        claims = [("detailed twin true", units[twin["unit"]]), ("detailed twin false", twin["text"])]
+        for group, claim in claims + [("detailed", unit) for unit in units]:
+            yield group, {"image": photo["image"], "claim": claim}
+
+
 def claims_of(folder, split):
     draw, twins, everything = random.Random(0), defaultdict(list), lines(folder / "captions.jsonl")
     for twin in lines(folder / "claims.jsonl"):
@@ -100,10 +112,10 @@ def claims_of(folder, split):
     # Captions, their twins, and single objects. SmolVLM's own units are left out: it favours them, so they would set
     # the threshold too high for any other teacher. A caption of another photograph is too easy to set a slope.
     with_units = {unit["image"] for _, unit in own_units()}
-    photos = sorted(photos, key=lambda photo: (photo["image"] not in with_units, not twins[photo["image"]]))[:100]
+    photos = sorted(photos, key=lambda photo: (photo["image"] not in with_units, not twins[photo["image"]]))[:40]
     two_twins = defaultdict(list, {image: found[:2] for image, found in twins.items()})
     of_images = [c for c in image_claims(photos, two_twins, things, draw) if c[0] not in ("present", "other caption")]
-    return [*of_images, *composed_claims(photos, things, draw), *text_claims(split)]
+    return [*of_images, *composed_claims(photos, things, draw, 12), *text_claims(split)]
 
 
 def written(path, claims):
@@ -112,7 +124,7 @@ def written(path, claims):
 
 
 def measure(photos, work, judge):
-    claims = claims_of(photos, "test") + own_units()
+    claims = claims_of(photos, "test") + own_units() + list(detailed_units(photos))
     distill.verify(written(work / "test.jsonl", claims), scores=work / "scores.jsonl", images=photos, **judge)
     groups = defaultdict(list)
     for (group, _), line in zip(claims, lines(work / "scores.jsonl"), strict=True):

@@ -13,6 +13,7 @@ from transformers import AutoConfig, AutoModel, AutoProcessor
 from distill.core.errors import UsageError
 from distill.core.ids import digest
 from distill.encoders.loading import loading, weights_digest
+from distill.runtime.devices import device_with_room
 
 Vectors = NDArray[np.float32]
 
@@ -39,10 +40,6 @@ def load_encoder(name: str, at_cls: bool = False) -> Encoder:
         return _DualEncoder(name) if is_dual else _TextEncoder(name, at_cls)
 
 
-def best_device() -> str:
-    return "cuda" if torch.cuda.is_available() else "cpu"
-
-
 class _DualEncoder:
     sees_images = True
 
@@ -51,7 +48,7 @@ class _DualEncoder:
         if not hasattr(model, "get_text_features"):
             raise ValueError("it has no text tower, as CLIP and SigLIP have")
         self.name, self.id = name, digest("encoder", "dual", weights_digest(model))
-        self._model, self._processor = model.to(best_device()), AutoProcessor.from_pretrained(name)
+        self._model, self._processor = model.to(device_with_room()), AutoProcessor.from_pretrained(name)
 
     def texts(self, texts: Sequence[str]) -> Vectors:
         # SigLIP learnt from lower-case texts of one length, and reads the last place. CLIP minds neither.
@@ -77,7 +74,7 @@ class _TextEncoder:
         modules = [module for module in SentenceTransformer(name, device="cpu") if not isinstance(module, Normalize)]
         if at_cls:
             modules[1:] = [Pooling(modules[0].get_embedding_dimension(), "cls")]
-        self._model = SentenceTransformer(modules=modules, device=best_device()).float()
+        self._model = SentenceTransformer(modules=modules, device=device_with_room()).float()
         reading = [module.get_config_dict() for module in modules if isinstance(module, Pooling)]
         self.name, self.id = name, digest("encoder", reading, weights_digest(self._model))
 

@@ -66,9 +66,8 @@ def review_run(run: Run, to: Path, limit: int, edits: Path | None, images: Path 
         "pairs": list(map(_pair, pairs)),
         "pictures": [[path, picture.url, picture.why_not] for path, picture in found.items()],
     }
-    write_own_page(
-        to, "review", {"name": name, "judge": run.scoring and run.scoring.judge, "size": run.size, "data": data}
-    )
+    values = {"name": name, "judge": run.scoring and run.scoring.judge, "size": run.size, "data": data}
+    write_own_page(to, "review", values, "edits.js")
 
 
 def _order(resolved: ResolvedPair) -> tuple[float, int]:

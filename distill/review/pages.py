@@ -8,13 +8,10 @@ from distill.core.files import replacing
 from distill.report.html import environment, inlined
 
 
-def write_own_page(to: Path, name: str, values: Mapping[str, object]) -> None:
-    script, style, page = (_text(f"{name}.{suffix}") for suffix in ("js", "css", "html"))
-    html = (
-        environment()
-        .from_string(page)
-        .render({**values, **inlined(_text("shared.js") + script, _text("shared.css") + style)})
-    )
+def write_own_page(to: Path, name: str, values: Mapping[str, object], *more_scripts: str) -> None:
+    script = "".join(map(_text, ("shared.js", *more_scripts, f"{name}.js")))
+    style = _text("shared.css") + _text(f"{name}.css")
+    html = environment().from_string(_text(f"{name}.html")).render({**values, **inlined(script, style)})
     with replacing(to) as file:
         file.write(html.encode(errors="replace"))
 

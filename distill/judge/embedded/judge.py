@@ -17,7 +17,7 @@ from distill.teacher.embedded.smolvlm import smolvlm
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolVLM-500M-Instruct"
 
-_METHOD = 1  # Raise it with any change to a score in this folder, so that stored scores are not reused. Then calibrate.
+_METHOD = 2  # Raise it with any change to a score in this folder, so that stored scores are not reused. Then calibrate.
 
 
 def embedded_record(model: str) -> JudgeRecord:

@@ -12,7 +12,7 @@ from transformers import AutoModel, AutoTokenizer
 
 from distill.core.errors import UsageError, log
 from distill.core.ids import digest
-from distill.encoders.frozen import Vectors, best_device, load_encoder
+from distill.encoders.frozen import Vectors, load_encoder
 from distill.encoders.loading import loading, weights_digest
 from distill.encoders.stored import Content, StoredVectors
 from distill.images.folder import ImageFolder
@@ -25,6 +25,7 @@ from distill.methods.settings import DasdSettings
 from distill.methods.training import MethodLoop, Training, weighted
 from distill.metrics.estimates import Queries, estimate
 from distill.metrics.recall import RECALLS, Floats
+from distill.runtime.devices import device_with_room
 from distill.runtime.workers import batched
 from distill.training.batches import batch_order
 from distill.training.loop import rate_share
@@ -82,7 +83,7 @@ class DasdExperiment:
             _DasdLoop(encoder, batches, training, settings, [each.query for each in examples]).fit(training.saved)
 
     def measure(self, folder: Path) -> tuple[Floats, dict[str, float]]:
-        encoder = DasdEncoder.load(str(folder)).to(best_device())
+        encoder = DasdEncoder.load(str(folder)).to(device_with_room())
         found, english = encoder.features([each.query for each in self.held_out]), self._english(self.held_out)
         hits, figures = self.search.measured(found["r_T"], english)["recall_at_1"], {}
         if "f_sa" in found:  # the probe: how well a linear map finds the English vector from each feature
@@ -203,10 +204,8 @@ def compare(
     folder: Path, examples: Sequence[Example], untrained: Vectors, targets: Mapping[str, tuple[list[str], Vectors]]
 ) -> dict[str, Any]:
     """The recalls of the trained model, and of the frozen one when it is given the new language as it is."""
-    models = {
-        "untrained": untrained,
-        "trained": DasdEncoder.load(str(folder)).to(best_device()).features([each.query for each in examples])["r_T"],
-    }
+    trained = DasdEncoder.load(str(folder)).to(device_with_room())
+    models = {"untrained": untrained, "trained": trained.features([each.query for each in examples])["r_T"]}
     return {
         f"{model}, {name}": recalls(examples, models[model], *target)
         for name, target in targets.items()

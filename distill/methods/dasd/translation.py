@@ -9,10 +9,10 @@ from tqdm import tqdm
 from distill.core.errors import TeacherError, UsageError, log
 from distill.core.ids import digest
 from distill.core.records import AttemptKey, Reply
-from distill.encoders.frozen import best_device
 from distill.encoders.loading import loading, weights_digest
 from distill.evidence.text import escape_tokens
 from distill.evidence.think_tags import without_thinking
+from distill.runtime.devices import device_with_room
 from distill.runtime.event_loop import for_each, from_thread, run_to_end
 from distill.runtime.workers import batched
 from distill.store.keyed import KeyedStore
@@ -79,7 +79,7 @@ def _load(name: str, language: str) -> tuple[Any, Any, str]:
     with loading(name):
         model, tokenizer = AutoModelForSeq2SeqLM.from_pretrained(name), AutoTokenizer.from_pretrained(name)
     return (
-        model.to(best_device()),
+        model.to(device_with_room()),
         tokenizer,
         f"translate English to {language}: " if "t5" in model.config.model_type else "",
     )
