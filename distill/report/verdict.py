@@ -162,8 +162,10 @@ def _mean_difference(paired: Sequence[tuple[int, int]]) -> Difference | None:
 def _undecided(found: Verdict, false: Difference, both: Sequence[Contender], units: float) -> Verdict:
     half, labels = (false.interval[1] - false.interval[0]) / 2, min(found.labels)
     sought = max(abs(false.difference), min(_WORTH_FINDING, half / 2))
-    more = max(10, int(float(f"{labels * ((_FOR_POWER * half / sought) ** 2 - 1):.2g}")))
-    more = 10 * math.ceil(more / 10)
+    # A few clusters give a far wider interval than their number explains. So it is capped at twice the textbook's size.
+    variance = sum(max(share, sought / 2) * (1 - share) for share in (false.first, false.other))
+    needed = min(labels * (_FOR_POWER * half / sought) ** 2, 2 * variance * (1.96 * _FOR_POWER / sought) ** 2)
+    more = 10 * math.ceil(max(needed, 1.5 * labels) / 10) - labels
     then = (
         f"Run both on more pairs, since they share only {units:,} units. Then"
         if labels + more > units
