@@ -77,7 +77,7 @@ def labelled(lines: Iterable[tuple[str, object]], width: int = 11) -> str:
 
 def formatted(table: Table, format: str = "text", notes: Sequence[str] = ()) -> str:
     """The `notes` go under the table. In CSV each is a row, whose first cell starts with "Note: "."""
-    lines, width = list(map(_one_line, notes)), len(table[0])
+    lines, width = list(map(one_line, notes)), len(table[0])
     if format == "csv":
         return _csv([*table, *([f"Note: {line}", *[""] * (width - 1)] for line in lines)])
     if format == "markdown":
@@ -88,7 +88,7 @@ def formatted(table: Table, format: str = "text", notes: Sequence[str] = ()) -> 
 
 
 def _table(table: Table, format: str) -> str:
-    header, *rows = [[_one_line(str(cell)) for cell in row] for row in table]
+    header, *rows = [[one_line(str(cell)) for cell in row] for row in table]
     if format == "markdown":
         header, *rows = [[_MARKDOWN_MARKS.sub(r"\\\g<0>", cell) for cell in row] for row in (header, *rows)]
         rule = ["---", *["---:"] * (len(header) - 1)]
@@ -118,9 +118,9 @@ def _csv(table: Table) -> str:
 
 def _inert(text: str) -> str:
     """A spreadsheet would run a cell that starts like a formula."""
-    line = _one_line(text)
+    line = one_line(text)
     return f"'{line}" if line.lstrip().startswith(("=", "+", "-", "@")) else line
 
 
-def _one_line(text: str) -> str:
+def one_line(text: str) -> str:
     return "".join(character if character.isprintable() else " " for character in text)

@@ -1,6 +1,5 @@
 """Reading a file of claims. All of it is checked, its images too, before a judge is paid."""
 
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -82,6 +81,9 @@ def _kind(fields: dict[str, Any], has_text: bool, has_image: bool) -> str:
 
 
 def _label(fields: dict[str, Any], needed: bool) -> bool | None:
-    with suppress(*() if needed else (ValueError,)):
+    try:
         return label_value(fields)
-    return None
+    except ValueError:
+        if needed:
+            raise
+        return None

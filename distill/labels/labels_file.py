@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from distill.core.errors import UsageError
 from distill.core.files import json_lines
+from distill.core.tables import one_line
 from distill.labels.population import Population
 from distill.labels.store import Label, read_labels
 from distill.sources.tables.values import plain_name
@@ -75,7 +76,7 @@ def _line(path: Path, number: int, record: object) -> _Line:
             raise ValueError(f'"by" must say who or what gave the label, in at most {_LONGEST_NAME} characters')
     except ValueError as error:
         raise UsageError(f"{path}, line {number}: {error}.") from None
-    by = " ".join("".join(character if character.isprintable() else " " for character in by).split())
+    by = " ".join(one_line(by).split())
     return _Line(number, item.lower(), name.lower(), claim, label, by)
 
 
