@@ -15,6 +15,7 @@ from pathlib import Path
 import data
 from harness import DISTILL, HERE, as_of, measure, row, server
 from large import resume, scale
+from large_images import large_images
 from waiting import embedded, start
 
 from distill.core.records import Reply
@@ -131,7 +132,8 @@ def parsing(work, options):
 
 
 def main():
-    parts = {part.__name__: part for part in (throughput, slots, endpoints, parsing, start, embedded, resume, scale)}
+    in_order = throughput, large_images, slots, endpoints, parsing, start, embedded, resume, scale
+    parts = {part.__name__: part for part in in_order}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)}; by default all")
     parser.add_argument("--pairs", type=int, default=500_000, help="for `resume` and `scale`")

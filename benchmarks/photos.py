@@ -24,7 +24,7 @@ from distill.encoders.stored import Picture, StoredVectors
 from distill.images.folder import ImageFolder
 from distill.metrics.estimates import estimate
 from distill.metrics.recall import measures, unit
-from distill.sources.source import open_source
+from distill.sources.opening import open_source
 from distill.student.evaluation.evaluation_set import EvaluationSet
 from distill.student.evaluation.stage import Evaluation
 from distill.student.settings import EncodeSettings

@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from distill.core.errors import log
+from distill.core.kinds import KINDS
 from distill.core.money import Price
 from distill.core.settings import FrozenModel, merged, read_toml
 from distill.core.teacher_settings import without_secrets
@@ -31,16 +32,22 @@ class Config(FrozenModel):
     """The run folder."""
     images: Path | None = None
     """What image paths are relative to. By default the source's folder."""
+    corpus: Path | None = None
+    """The table of the candidates that the source names by id."""
+    qrels: Path | None = None
+    """With `corpus`: which candidates belong to each query of the source."""
     subsets: tuple[str, ...] | None = Field(default=None, min_length=1)
-    """By default the retrieval subsets that the source has, or else all."""
+    """By default the retrieval subsets that the source has, or else all. `all` names every one."""
     split: str | None = None
     """Picks files by their names, and rows by their column `split`. By default those for training; `all` is all."""
     columns: dict[str, str] = {}
     """For each of MMEB's column names, the table's own."""
     keep_columns: tuple[str, ...] = ()
     """Columns of the source that every variant and export carries along."""
-    qry_kind: Literal["change", "image_text", "image"] | None = None
-    """The kind of the queries that have an image and a text. A column `qry_kind` overrides it."""
+    qry_kind: str | None = Field(default=None, json_schema_extra={"enum": [*KINDS, None]})
+    """The kind of each query that fits it. A column `qry_kind` overrides it."""
+    pos_kind: str | None = Field(default=None, json_schema_extra={"enum": [*KINDS, None]})
+    """The same for the candidates."""
     limit: int | None = Field(default=None, ge=1)
     """A seeded sample of this many pairs, across the subsets in proportion."""
     sample_seed: int = Field(default=0, ge=-(2**63), lt=2**63)
@@ -107,10 +114,12 @@ class Config(FrozenModel):
     def _path_as_text(cls, value: object) -> object:
         return str(value) if isinstance(value, Path) else value
 
-    @field_validator("qry_kind", mode="before")
+    @field_validator("qry_kind", "pos_kind")
     @classmethod
-    def _in_any_spelling(cls, value: object) -> object:
-        return plain_name(value) if isinstance(value, str) else value
+    def _in_any_spelling(cls, kind: str | None) -> str | None:
+        if kind and plain_name(kind) not in KINDS:
+            raise ValueError(f"give one of {', '.join(KINDS)}")
+        return plain_name(kind) if kind else None
 
     @field_validator("keep_columns")
     @classmethod
@@ -118,7 +127,7 @@ class Config(FrozenModel):
         require_free(names)
         return tuple({plain_name(name): name for name in names}.values())
 
-    @field_validator("out", "images", "prompts")
+    @field_validator("out", "images", "corpus", "qrels", "prompts")
     @classmethod
     def _absolute(cls, path: Path | None, info: ValidationInfo) -> Path | None:
         return (

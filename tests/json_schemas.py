@@ -29,7 +29,12 @@ def config_file():
 def shard_row():
     def json_type(name, kind):
         if pa.types.is_list(kind):
-            return {"type": "array", "items": json_type("", kind.value_type)}
+            return {
+                "type": ["array", "null"] if "_images" in name else "array",
+                "items": json_type("", kind.value_type),
+            }
+        if pa.types.is_boolean(kind):
+            return {"type": "boolean"}
         base = "string" if pa.types.is_string(kind) else "integer" if pa.types.is_integer(kind) else "object"
         return {"type": [base, "null"] if "_image" in name else base}
 

@@ -10,6 +10,7 @@ from distill.annotate.repair import FAULT_NOTES, LADDER, REVISION, Rung
 from distill.annotate.revision import Revision
 from distill.annotate.twins import Twins, described
 from distill.core.ids import digest
+from distill.core.kinds import with_text
 from distill.core.records import BEYOND_REPAIR, AttemptKey, Fault, Reply
 from distill.core.teacher_settings import Sampling, TeacherConfig
 from distill.evidence.checker import Attempt, Checker, Verdict
@@ -98,7 +99,7 @@ class Asker:
 
         def is_usable(replies: Sequence[Reply]) -> bool:
             revised = ({**revision.replies, unit: reply} for unit, reply in zip(units, replies, strict=True))
-            return any((verdict := self._checker.attempt(attempt, job.text)) and verdict.usable for attempt in revised)
+            return any((verdict := self._checker.attempt(attempt, job)) and verdict.usable for attempt in revised)
 
         async def ask(unit: int | None, request: Request) -> Answer:
             answer = await self._teacher.ask(key, request)
@@ -130,13 +131,13 @@ class Asker:
 
     def _fault_before(self, job: Job, history: History) -> Fault | None:
         earlier = (history.attempts[key] for key in sorted(history.attempts, reverse=True) if key[0] < job.round)
-        verdicts = (self._checker.attempt(attempt, job.text) for attempt in earlier)
+        verdicts = (self._checker.attempt(attempt, job) for attempt in earlier)
         return next((verdict.faults[0] for verdict in verdicts if verdict), None)
 
     async def _result(self, job: Job, rung: int, fault: Fault | None, progress: _Progress) -> Verdict | Fault | None:
         """None for a rung that the teacher cannot serve."""
         stored = job.history.attempts.get((job.round, rung), {}) if job.history else {}
-        if stored and (verdict := self._checker.attempt(stored, job.text)):
+        if stored and (verdict := self._checker.attempt(stored, job)):
             return verdict
         while rung not in progress.results:
             if self._ladder[rung].constrained and not await self._teacher.can_constrain():
@@ -166,15 +167,15 @@ class Asker:
             answer = await self._teacher.ask(key, trial.requests[unit or 0])
             attempt[unit] = answer.reply
             try:
-                verdict = self._checker.attempt(attempt, job.text)
+                verdict = self._checker.attempt(attempt, job)
             finally:
                 usable = verdict.evidence if verdict and verdict.usable else None
                 usable_by, image = usable and self._checker.fingerprint, usable and described(job, usable.units)
                 sent = {**answer.sent, "note": note} if note else answer.sent
                 self._store.reply(Key(*key, unit), answer.reply, sent, usable_by, image)
             self._on_reply(answer.reply)
-            if image and self._twins and job.jpeg_base64:
-                self._twins.add(key, image, job.jpeg_base64, self._store)
+            if image and self._twins and job.jpegs_base64:
+                self._twins.add(key, image, job.jpegs_base64[0], self._store)
             return answer
 
         answers = await all_of([ask(unit) for unit in self._units(rung) if unit not in attempt], Unanswerable)
@@ -193,7 +194,7 @@ class Asker:
         units, text = self._units(key.rung), escape_tokens(job.shown_text, self._checker.schema.tokens)
 
         def is_usable(replies: Sequence[Reply]) -> bool:
-            verdict = self._checker.attempt(dict(zip(units, replies, strict=True)), job.text)
+            verdict = self._checker.attempt(dict(zip(units, replies, strict=True)), job)
             return verdict is not None and verdict.usable
 
         sampling, constrained = self._sampling[key.rung], self._ladder[key.rung].constrained
@@ -208,9 +209,9 @@ class Asker:
         if note:  # a small teacher answers whatever comes last, so there the question stays last
             user = f"{user}\n\n{note}" if key.unit is None else f"{note}\n{user}"
         return Request(
-            opening.replace(TEXT_MARKER, text),
-            user.replace(TEXT_MARKER, text),
-            job.jpeg_base64,
+            with_text(opening, TEXT_MARKER, text),
+            with_text(user, TEXT_MARKER, text),
+            job.jpegs_base64,
             sampling,
             seed=int(digest("seed", *key)[:8], 16) >> 1,
             grammar=grammar(schema, key.unit) if constrained else None,
@@ -232,5 +233,5 @@ def _sampling(config: TeacherConfig, rung: Rung) -> Sampling:
 def whole_request(job: Job, prompt: Prompt, config: TeacherConfig) -> Request:
     """Like a first try, for a job whose reply is not stored."""
     opening, user = ("", prompt.questions[-1]) if config.ask == "units" else (prompt.system, prompt.user)
-    opening, user = (text.replace(TEXT_MARKER, job.shown_text) for text in (opening, user))
-    return Request(opening, user, job.jpeg_base64, config.sampling, seed=0)
+    opening, user = (with_text(text, TEXT_MARKER, job.shown_text) for text in (opening, user))
+    return Request(opening, user, job.jpegs_base64, config.sampling, seed=0)

@@ -18,15 +18,16 @@ from distill.annotate.resuming import (
 )
 from distill.config import NO_PROMPTS, Config
 from distill.core.errors import UsageError, log
-from distill.core.records import KINDS
+from distill.core.kinds import KINDS
 from distill.core.settings import FrozenModel
 from distill.core.teacher_settings import TeacherConfig
 from distill.evidence.checks import CheckSettings
 from distill.evidence.language import NAMES
 from distill.evidence.schema import Schema, load_schema
 from distill.judge.choice import check_reviser
+from distill.sources.opening import open_source
 from distill.sources.pairs import Sample
-from distill.sources.source import Source, open_source
+from distill.sources.source import Source
 from distill.store.manifest import Given, Manifest
 from distill.store.opening import earlier_run
 from distill.store.recording import flags_for_the_build
@@ -115,6 +116,9 @@ def make_plan(config: Config, is_preview: bool = False) -> Plan:
         config.columns,
         purpose="any" if reads_every_split(config, earlier) else "training",
         qry_kind=config.qry_kind,
+        pos_kind=config.pos_kind,
+        corpus=config.corpus,
+        qrels=config.qrels,
         kept=config.keep_columns,
         recognise=partial(recognised, config=config, earlier=run.manifest if run else None),
     )
@@ -181,6 +185,7 @@ def next_manifest(plan: Plan, teacher: TeacherConfig, run: Run | None, others_ru
         tables=plan.source.hashes,
         source_name=plan.source.name,
         every_split=not (earlier and earlier.preview) and reads_every_split(config, earlier),
+        taskless_subsets=plan.source.taskless_subsets,
         image_root=str(plan.source.image_root),
         selection=plan.sample.fingerprint(plan.source),
         sizes=plan.sample.sizes(plan.source),

@@ -11,7 +11,7 @@ from jinja2.meta import find_referenced_templates
 from jinja2.sandbox import SandboxedEnvironment
 
 from distill.core.errors import UsageError, log
-from distill.core.records import KINDS
+from distill.core.kinds import KINDS
 from distill.core.settings import FrozenModel
 from distill.core.text_files import read_text
 from distill.evidence.language import NAMES
@@ -64,7 +64,7 @@ def read_templates(folder: Path | None, kept: Mapping[str, str] = {}) -> dict[st
                 with suppress(jinja2.TemplateError):  # rendering it says what is wrong
                     wanted += filter(None, find_referenced_templates(jinja2.Environment().parse(templates[name])))
     for path in folder.glob("*.j2") if folder else ():
-        if path.name not in (*templates, "export.j2", "student.j2"):
+        if path.name not in (*templates, "export.j2", "student.j2", "ume.j2"):
             log.warning("%s changes no request. The templates are %s, and what they include.", path, ", ".join(_NAMES))
     return dict(sorted(templates.items()))
 
@@ -76,7 +76,7 @@ def render_prompts(schema: Schema, language: str, templates: Mapping[str, str]) 
     )
     prompts: dict[str, Prompt] = {}
     for kind in KINDS:
-        shows_text = kind != "image"
+        shows_text = KINDS[kind].text != "hidden"
         values: dict[str, object] = {"units": schema.units, "unit": schema.units[0], "language": NAMES[language]}
         values["text"] = TEXT_MARKER if shows_text else ""
         try:

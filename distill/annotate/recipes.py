@@ -4,6 +4,7 @@ from distill.annotate.prompts import TEXT_MARKER, Prompt
 from distill.annotate.repair import FAULT_NOTES
 from distill.core.errors import UsageError
 from distill.core.ids import digest
+from distill.core.kinds import KINDS
 from distill.core.teacher_settings import TeacherConfig
 from distill.evidence.schema import Schema
 from distill.store.manifest import Manifest, Recipe
@@ -31,8 +32,9 @@ def recipes(prompts: dict[str, Prompt], schema: Schema, teacher: TeacherConfig) 
             parts["thinking"] = digest("thinking", teacher.think, teacher.think and teacher.thinking_prompt)
         if teacher.fields:
             parts["fields"] = digest("fields", teacher.fields)
-        if kind != "text":
-            parts["image"] = digest("image", teacher.image.model_dump(include=_IMAGE_FIELDS))
+        if KINDS[kind].images != "none":
+            shared = [teacher.image.input_pixels] if KINDS[kind].images == "any" else []
+            parts["image"] = digest("image", teacher.image.model_dump(include=_IMAGE_FIELDS), *shared)
         wording = (prompt.system, prompt.user, *prompt.questions, *FAULT_NOTES.values())
         fixed = tuple(piece for text in wording for piece in text.split(TEXT_MARKER) if piece.strip())
         asked = tuple(text.replace(TEXT_MARKER, "{{ text }}") for text in first_try)

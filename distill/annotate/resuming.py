@@ -9,13 +9,15 @@ from distill.core.errors import UsageError, log
 from distill.core.settings import merged, read_toml
 from distill.evidence.schema import DEFAULT_SCHEMA
 from distill.sources.hashes import table_hashes
+from distill.sources.mmeb import TASKS
 from distill.sources.source import Source
 from distill.store.manifest import Manifest
 
 OF_THE_TEACHER = {"teacher", "ask", "thinking_budget", "thinking"}
 OF_THE_RECIPE = {*OF_THE_TEACHER, "schema", "prompts"}
-_OF_THE_INPUTS = {"qry_kind", "sample_seed"}
+_OF_THE_INPUTS = {"qry_kind", "pos_kind", "sample_seed"}
 _OF_THE_TABLES = {"split", "columns", "keep_columns"}
+_BESIDE_THE_SOURCE = {"images", "corpus", "qrels"}
 _OF_THE_SERVER = {"endpoints", "serve", "vllm", "vllm_args"}
 OF_THE_MONEY = {"price", "judge_price", "max_cost", "rpm"}
 _OF_ONE_COMMAND = {"out", "partition", "retry_failed", "build", "checks"}
@@ -39,7 +41,7 @@ def completed(given: dict[str, Any], earlier: Manifest | None) -> Config:
     if not earlier:
         return Config.parse(given, "Wrong option")
     stored: dict[str, Any] = earlier.config | {
-        name: _moved(earlier, name, given["out"]) for name in ("source", "images")
+        name: _moved(earlier, name, given["out"]) for name in ("source", *_BESIDE_THE_SOURCE)
     }
     kept = {name: stored[name] for name in _names_to_keep(given, stored) & stored.keys()}
     if "source" in given:
@@ -59,7 +61,7 @@ def _names_to_keep(given: dict[str, Any], stored: dict[str, Any]) -> set[str]:
     if source := given.get("source"):
         names = OF_THE_RECIPE | _OF_THE_INPUTS | OF_THE_MONEY | (set() if "teacher" in given else _OF_THE_SERVER)
         if _is_same_source(source, stored["source"]):
-            names |= _OF_THE_TABLES | ({"images"} if source == stored["source"] else set())
+            names |= _OF_THE_TABLES | (_BESIDE_THE_SOURCE if source == stored["source"] else set())
     if given.get("endpoints") or given.get("serve"):
         names -= {"serve", "vllm_args"} if given.get("endpoints") else {"endpoints"}
     if (judge := given.get("judge")) and not judge.items() <= stored.get("judge", {}).items():
@@ -86,12 +88,17 @@ def reads_every_split(config: Config, earlier: Manifest | None) -> bool:
 
 def recognised(source: Source, config: Config, earlier: Manifest | None) -> Source:
     """With its hashes. A file that was only renamed keeps its subset's name, and so its pairs keep their ids."""
-    hashes = table_hashes([path for path, _ in source.files], earlier.tables if earlier else ())
+    hashes = table_hashes(source.tables, earlier.tables if earlier else ())
     name = source.name
     if earlier and earlier.source_name:
         is_same = [table.sha256 for table in hashes] == [table.sha256 for table in earlier.tables]
         name = earlier.source_name if is_same or config.source == earlier.config["source"] else name
-    return source.model_copy(update={"hashes": hashes, "name": name})
+    taskless = earlier.taskless_subsets if earlier and not earlier.preview else ()
+    if tasks := [subset for subset in taskless if subset in TASKS]:
+        log.info(
+            "%s keep the prompts that they were asked with. A new --out gives each task its own.", ", ".join(tasks)
+        )
+    return source.model_copy(update={"hashes": hashes, "name": name, "taskless_subsets": taskless})
 
 
 def _moved(earlier: Manifest, name: str, out: str) -> str | None:

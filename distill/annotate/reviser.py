@@ -21,8 +21,8 @@ class Reviser:
 
     async def settle(self, job: Job, history: History) -> None:
         """If the judge or the teacher cannot answer, the input keeps what it has, and the next run tries again."""
-        subject, raw_scores = Subject(job.subject, job.kind, job.shown_text, job.jpeg_base64), dict(job.raw_scores)
-        while step := self.policy.next_step(history, raw_scores, self.checker, job.kind, job.text):
+        subject, raw_scores = Subject(job.subject, job.kind, job.shown_text, job.jpegs_base64), dict(job.raw_scores)
+        while step := self.policy.next_step(history, raw_scores, self.checker, job):
             if isinstance(step, Unscored):
                 raw_scores |= await self.scorer.score(Task(subject, step.claims))
                 if not all(claim in raw_scores for claim in step.claims):

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from distill.core.judge_settings import THRESHOLD, JudgeRecord
+from distill.core.kinds import KINDS
+from distill.core.records import Asked
 from distill.evidence.checker import Attempt, Checker
 from distill.store.history import History, outcome
 from distill.store.replies import FIRST_REVISION
@@ -45,12 +47,12 @@ class RevisionPolicy:
     revise_under: float | None
 
     def next_step(
-        self, history: History, raw_scores: Mapping[str, float], checker: Checker, kind: str, text: str
+        self, history: History, raw_scores: Mapping[str, float], checker: Checker, asked: Asked
     ) -> Unscored | Revision | None:
-        first = outcome(history, checker, text)
+        first = outcome(history, checker, asked)
         if first.status != "usable" or not first.attempt:
             return None
-        rivals, support_of = Rivals(history, first, checker, text), support_by(self.judge, kind, raw_scores)
+        rivals, support_of = Rivals(history, first, checker, asked), support_by(self.judge, asked.kind, raw_scores)
         if claims := [claim for claim in rivals.claims() if claim not in raw_scores]:
             return Unscored(claims)
         least = THRESHOLD if self.revise_under is None else self.revise_under
@@ -58,7 +60,7 @@ class RevisionPolicy:
             best = rivals.best(support_of, max_rung=rung - 1)
             supports = ((unit, support_of(claim)) for unit, claim in enumerate(best.units) if claim)
             doubted = [unit for unit, support in supports if (support or 0) < least]
-            notes = _notes(doubted, best.units, checker.schema.labels, kind, by_unit=None not in best.replies)
+            notes = _notes(doubted, best.units, checker.schema.labels, asked.kind, by_unit=None not in best.replies)
             stored = history.attempts.get((first.attempt[0], rung), {})
             if lacking := {unit: note for unit, note in notes.items() if unit not in stored}:
                 return Revision(first.attempt[0], rung, lacking, best.replies)
@@ -70,7 +72,7 @@ def _notes(
 ) -> dict[int | None, str]:
     """A revision has the form of the attempt that it revises."""
     if by_unit:
-        advice = _ADVICE_FOR_A_TEXT if kind == "text" else _ADVICE_FOR_AN_IMAGE
+        advice = _ADVICE_FOR_A_TEXT if KINDS[kind].images == "none" else _ADVICE_FOR_AN_IMAGE
         return {unit: _UNIT_NOTE.format(label=labels[unit], advice=advice) for unit in doubted}
     lines = "\n".join(f"- {labels[unit]}: {units[unit]}" for unit in doubted)
     return {None: _WHOLE_NOTE.format(lines=lines)} if doubted else {}

@@ -155,7 +155,7 @@ def _on_record(plan: Plan, teacher: TeacherConfig, versions: dict[str, str], loc
 
 def _with_limit(earlier: Manifest, failed: Manifest) -> Manifest:
     """A limit that has stopped a run at once must hold for the next one too."""
-    names = OF_THE_MONEY if earlier.recipes_id == failed.recipes_id else {"max_cost"}
+    names = OF_THE_MONEY if failed.keeps_the_recipes_of(earlier) else {"max_cost"}
     return earlier.model_copy(update={"config": earlier.config | {name: failed.config[name] for name in names}})
 
 
@@ -163,12 +163,12 @@ def _versions(plan: Plan, teacher: TeacherConfig) -> dict[str, str]:
     """Of what shapes a request or a reply."""
     config = plan.config
     if config.serve:
-        return installed("pillow", "jinja2") | {"server": installed_vllm(config.vllm)}
+        return installed("pillow", "pyvips", "jinja2") | {"server": installed_vllm(config.vllm)}
     if (api := api_named(teacher.served_by or OTHER)).is_hosted:
-        return installed("pillow", "jinja2") | {"server": f"{api.title}'s API"}
+        return installed("pillow", "pyvips", "jinja2") | {"server": f"{api.title}'s API"}
     if config.endpoints:
-        return installed("pillow", "jinja2") | {"server": run_to_end(server_versions(config.endpoints))}
-    return installed("pillow", "jinja2", "torch", "transformers")
+        return installed("pillow", "pyvips", "jinja2") | {"server": run_to_end(server_versions(config.endpoints))}
+    return installed("pillow", "pyvips", "jinja2", "torch", "transformers")
 
 
 def _kept_table(plan: Plan) -> Any:

@@ -17,7 +17,7 @@ from pybase64 import b64decode
 from distill.annotate.feeder.jobs import Job
 from distill.annotate.feeder.reader import FeederSetup
 from distill.core.errors import TeacherError, log
-from distill.core.records import TWIN, AttemptKey, Fault
+from distill.core.records import TWIN, AttemptKey, Fault, each_image
 from distill.images.fitting import ImageFault
 from distill.images.folder import ImageFolder
 from distill.store.replies import Described, ReplyWriter, recently_described
@@ -36,9 +36,11 @@ _Twin = tuple[AttemptKey, Described]
 
 
 def described(job: Job, units: Sequence[str]) -> Described | None:
-    if not (job.image_path and job.jpeg_base64) or len(text := "\n".join(units).encode()) < _LONG_BYTES:
+    if not (job.image_path and job.jpegs_base64) or len(text := "\n".join(units).encode()) < _LONG_BYTES:
         return None
-    return Described(job.image_path, _pixels(job.jpeg_base64), blake2b(text, digest_size=8).hexdigest())
+    return Described(
+        each_image(job.image_path)[0], _pixels(job.jpegs_base64[0]), blake2b(text, digest_size=8).hexdigest()
+    )
 
 
 class Twins:

@@ -1,13 +1,26 @@
 """The records that flow through the pipeline. Their field names are stored in run folders, and so must not change."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, get_args
+from itertools import zip_longest
+from typing import NamedTuple, Protocol
 
 ROLES = ("qry", "pos")  # MMEB's names for the two sides of a pair: the query and its positive
-Kind = Literal["image", "text", "change", "image_text"]
-KINDS: tuple[Kind, ...] = get_args(Kind)
 CRASHES_SERVER, CONTENT_FILTER, TWIN = "crashes_server", "content_filter", "same_as_another_image"
 BEYOND_REPAIR = (CRASHES_SERVER, CONTENT_FILTER, TWIN)  # the reasons that drop an input on whatever rung it is
+MAX_IMAGES = 16  # of one input
+
+PerImage = str | tuple[str, ...]
+"""A path or a digest for each of an input's images. That of a lone image stands bare, and is hashed so."""
+
+
+def per_image(values: Iterable[str]) -> PerImage | None:
+    found = tuple(values)
+    return found if len(found) > 1 else next(iter(found), None)
+
+
+def each_image(values: PerImage | None) -> tuple[str, ...]:
+    return () if not values else (values,) if isinstance(values, str) else values
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,17 +33,36 @@ class Fault:
 
 @dataclass(slots=True)  # not frozen, which would cost seconds in a listing of a million
 class Input:
-    """One side of a pair: a text, an image, or both. The teacher sees one at a time."""
+    """One side of a pair: a text, images, or both. The teacher sees one at a time."""
 
     text: str
     kind: str
-    image_path: str | None = None
+    image_path: PerImage | None = None
     id: str | None = None
     """None if it has a fault, or if another partition owns it and this one has not opened its image."""
-    image_stamp: str | None = None
+    image_stamp: PerImage | None = None
     """The image's size and time, to notice a change without reading it."""
-    image_digest: str | None = None
+    image_digest: PerImage | None = None
     fault: Fault | None = None
+
+    @property
+    def image_paths(self) -> tuple[str, ...]:
+        return each_image(self.image_path)
+
+    @property
+    def images(self) -> list[tuple[str, str | None]]:
+        """Each path with its digest, if that is known."""
+        return list(zip_longest(self.image_paths, each_image(self.image_digest)))
+
+
+class Asked(Protocol):
+    """What the checks need to know of an input."""
+
+    @property
+    def text(self) -> str: ...
+
+    @property
+    def kind(self) -> str: ...
 
 
 @dataclass(slots=True)

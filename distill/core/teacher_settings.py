@@ -5,6 +5,7 @@ from typing import Any, Literal, Self
 import regex
 from pydantic import Field, field_validator
 
+from distill.core.kinds import KINDS
 from distill.core.money import Price
 from distill.core.settings import FrozenModel
 
@@ -14,10 +15,27 @@ _OURS_TO_SET = {"model", "messages", "n", "stream", "max_tokens", "max_completio
 class ImageSettings(FrozenModel):
     max_pixels: int = Field(default=1024 * 1024, ge=64 * 64)
     """A larger image is scaled down."""
+    max_input_pixels: int | None = Field(default=None, ge=64 * 64)
+    """What an input's images share, and what a page or a question's image may have. By default 4 x `max_pixels`."""
     min_side_px: int = Field(default=32, ge=1)
     """A smaller image is scaled up, or padded with white. The teachers' processors refuse a side under 28."""
     max_aspect_ratio: int = Field(default=100, ge=1)
     """A thinner image is padded with white. The teachers' processors refuse a ratio over 200."""
+
+    @property
+    def input_pixels(self) -> int:
+        return self.max_input_pixels or 4 * self.max_pixels
+
+    def for_each(self, count: int, kind: str = "images") -> Self:
+        """The limits for each of the `count` images of an input."""
+        if KINDS[kind].has_small_print:
+            most = self.input_pixels // count
+        else:
+            most = self.max_pixels if count == 1 else min(self.max_pixels, self.input_pixels // count)
+        return self if most == self.max_pixels else self.model_copy(update={"max_pixels": most})
+
+
+USUAL_LIMITS = ImageSettings()
 
 
 class Sampling(FrozenModel):

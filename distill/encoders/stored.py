@@ -12,6 +12,7 @@ from tqdm import tqdm
 
 from distill.core.errors import UsageError
 from distill.core.ids import digest
+from distill.images.fitter import Fitter
 from distill.images.folder import ImageFolder, images_required
 from distill.metrics.recall import require_finite
 from distill.runtime.workers import batched
@@ -36,7 +37,7 @@ class StoredVectors(KeyedStore):
 
     def __init__(self, folder: Path, encoder: "Encoder", images: ImageFolder | None = None) -> None:
         super().__init__(folder / "vectors" / encoder.id)
-        self._encoder, self._images = encoder, images
+        self._encoder, self._fitter = encoder, Fitter(images) if images else None
 
     def make(self, contents: Iterable[Content], visible: bool = False) -> int:
         """Encode and store those that are not stored yet. Returns their number."""
@@ -48,7 +49,7 @@ class StoredVectors(KeyedStore):
             for batch in batched(texts, _BATCH):
                 self._store(batch, self._encoder.texts(batch), bar.update)
             for shown in batched(pictures, _BATCH):
-                self._store(shown, self._encoder.images([self._open(picture) for picture in shown]), bar.update)
+                self._store(shown, self._encoder.images(self._open(shown)), bar.update)
         return total
 
     def read(self, contents: Sequence[Content]) -> NDArray[np.float32]:
@@ -62,11 +63,12 @@ class StoredVectors(KeyedStore):
             self.add(_key(content), vector=floats_as_text(vector))
         count(len(contents))
 
-    def _open(self, picture: Picture) -> Image.Image:
-        if self._images is None:
-            raise UsageError(f"Give the folder that holds {picture.path} with --images.")
+    def _open(self, pictures: Sequence[Picture]) -> list[Image.Image]:
+        if (fitter := self._fitter) is None:
+            raise UsageError(f"Give the folder that holds {pictures[0].path} with --images.")
+        begun = (fitter.begin(picture.path, digests=picture.digest) for picture in pictures)
         with images_required():
-            return Image.open(BytesIO(self._images.fitted(*picture)[0])).convert("RGB")
+            return [Image.open(BytesIO(each.jpegs()[0])).convert("RGB") for each in fitter.ahead(begun)]
 
 
 def _key(content: Content) -> str:

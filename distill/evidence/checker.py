@@ -8,7 +8,7 @@ from pathlib import Path
 import regex
 
 from distill.core.ids import digest, digest_bytes
-from distill.core.records import Fault, Reply
+from distill.core.records import Asked, Fault, Reply
 from distill.evidence.checks import CHECKS, CheckSettings, Context, Reading
 from distill.evidence.parser import Evidence, ParseError, Parser, well_formed
 from distill.evidence.schema import Schema
@@ -51,15 +51,15 @@ class Checker:
             :12
         ]
 
-    def attempt(self, replies: Attempt, source_text: str) -> Verdict | None:
+    def attempt(self, replies: Attempt, asked: Asked) -> Verdict | None:
         """Check an attempt of either form. None while some of its units are still to be asked."""
         if None in replies:
-            return self.whole(replies[None], source_text)
+            return self.whole(replies[None], asked.text, asked.kind)
         if len(replies) < len(self.schema.units):
             return None
-        return self.by_unit([replies[unit] for unit in range(len(replies))], source_text)
+        return self.by_unit([replies[unit] for unit in range(len(replies))], asked.text, asked.kind)
 
-    def whole(self, reply: Reply, source_text: str = "") -> Verdict:
+    def whole(self, reply: Reply, source_text: str = "", kind: str = "") -> Verdict:
         """Check one reply that should hold all units."""
         answer = without_thinking(reply.answer)
         if self._may_be_thinking(reply) and not self._parser.is_bare(answer):
@@ -69,11 +69,11 @@ class Checker:
             return Verdict(None, (fault,), formed)
         try:
             evidence = self._parser.parse(answer, bool(reply.thinking))
-            return Verdict(evidence, self._faults(evidence, source_text), formed)
+            return Verdict(evidence, self._faults(evidence, source_text, kind), formed)
         except Exception as error:
             return Verdict(None, (_malformed(error),), formed)
 
-    def by_unit(self, replies: Sequence[Reply], source_text: str = "") -> Verdict:
+    def by_unit(self, replies: Sequence[Reply], source_text: str = "", kind: str = "") -> Verdict:
         """Check one reply per unit, in schema order."""
         units = []
         try:
@@ -85,11 +85,11 @@ class Checker:
                     return Verdict(None, (fault,), None)
                 units.append(self._parser.parse_unit(answer, index, bool(reply.thinking)))
             evidence = self._parser.evidence(units, range(len(units)))
-            return Verdict(evidence, self._faults(evidence, source_text), None)
+            return Verdict(evidence, self._faults(evidence, source_text, kind), None)
         except Exception as error:
             return Verdict(None, (_malformed(error),), None)
 
-    def edited(self, units: Sequence[str], changes: Mapping[int, str], source_text: str) -> Verdict:
+    def edited(self, units: Sequence[str], changes: Mapping[int, str], asked: Asked) -> Verdict:
         """Check evidence in which the user has rewritten some units. `units` is empty if no reply has parsed."""
         indices = range(len(self.schema.units))
         if not units and len(changes) < len(indices):
@@ -97,7 +97,7 @@ class Checker:
         try:
             texts = [self._parser.parse_unit(changes[at], at) if at in changes else units[at] for at in indices]
             evidence = self._parser.evidence(texts, indices)
-            return Verdict(evidence, self._faults(evidence, source_text), None)
+            return Verdict(evidence, self._faults(evidence, asked.text, asked.kind), None)
         except Exception as error:
             return Verdict(None, (_malformed(error),), None)
 
@@ -105,8 +105,8 @@ class Checker:
         """If the chat template opens the thinking, a reply that ends while still thinking has no think tag at all."""
         return self._always_thinks and not reply.thinking and "</think>" not in reply.answer
 
-    def _faults(self, evidence: Evidence, source_text: str) -> tuple[Fault, ...]:
-        reading = Reading(evidence.units, source_text)
+    def _faults(self, evidence: Evidence, source_text: str, kind: str) -> tuple[Fault, ...]:
+        reading = Reading(evidence.units, source_text, kind)
         return tuple(Fault(name, detail) for name, check in self._checks if (detail := check(reading, self._context)))
 
 

@@ -97,18 +97,19 @@ class Context:
 class Reading:
     """One piece of evidence, taken apart once for all the checks."""
 
-    def __init__(self, units: Sequence[str], source_text: str) -> None:
+    def __init__(self, units: Sequence[str], source_text: str, kind: str) -> None:
         self.whole = units
         self.units = [text[:_READ_CHARS] for text in units]
         self.text = "\n".join(self.units)
         """One look at this clears most evidence of a fault."""
         self.words = [words_of(text) for text in self.units]
-        self.source_text = source_text
+        self.source_text, self.kind = source_text, kind
 
     @cached_property
     def source_words(self) -> frozenset[str]:
         """If the text asks something, evidence may ask it too, or say what the answer should be."""
-        return frozenset(words_of(self.source_text) + ["?", "answer", "should", "must"] * ("?" in self.source_text))
+        has_an_answer = "?" in self.source_text or self.kind in ("question", "classify", "label")
+        return frozenset(words_of(self.source_text) + ["?", "answer", "should", "must"] * has_an_answer)
 
     def own(self, index: int) -> str:
         """A unit without what it quotes."""
@@ -133,6 +134,9 @@ def leaked_thinking(reading: Reading, context: Context) -> str | None:
 
 def empty(reading: Reading, context: Context) -> str | None:
     *others, last = reading.units
+    if reading.kind == "label":  # "No" is all that there is to say of "No"
+        is_void = _void(last) and not (last and reading.from_source(reading.words[-1]))
+        return f"[{context.labels[-1]}] is empty" if is_void else None
     if _void(last):
         return f"[{context.labels[-1]}] is empty"
     if others and all(_void(text) or phrases.NEGATION.fullmatch(text) for text in others):

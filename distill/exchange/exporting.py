@@ -1,14 +1,14 @@
-"""Exporting one variant in the authors' format."""
+"""Exporting one variant as JSON records, and the authors' form of such a record."""
 
 import os
 from array import array
 from base64 import b64encode
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from importlib.resources import files
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 import numpy as np
@@ -19,7 +19,7 @@ from PIL import Image
 from distill.core.errors import UsageError
 from distill.core.files import replacing
 from distill.core.ids import digest
-from distill.core.records import ROLES
+from distill.core.records import ROLES, per_image
 from distill.core.text_files import read_text
 from distill.evidence.schema import Schema
 from distill.evidence.text import escape_tokens
@@ -32,8 +32,18 @@ from distill.sources.kept_columns import retyped
 _UNUSED_COLUMNS = {name for name in COLUMNS if name.endswith(("_rung", "_order", "_ids", "_readout_positions"))}
 
 
-def render_instruction(schema: Schema, template: Path | None) -> str:
-    source = read_text(template or files("distill.prompts") / "export.j2")
+class Order(NamedTuple):
+    """Without a size, that of the shards."""
+
+    block_size: int | None
+    seed: int
+
+
+SideOf = Callable[[dict[str, Any], str], dict[str, object]]  # from a shard's row and a role
+
+
+def render_instruction(schema: Schema, template: Path | None, bundled: str = "export.j2") -> str:
+    source = read_text(template or files("distill.prompts") / bundled)
     try:
         text: str = jinja2.Template(source, undefined=jinja2.StrictUndefined).render(units=schema.units).strip()
     except jinja2.TemplateError as error:
@@ -43,25 +53,22 @@ def render_instruction(schema: Schema, template: Path | None) -> str:
     return text
 
 
-def write_records(
-    folder: Path,
-    card: VariantCard,
-    to: Path,
-    template: Path | None,
-    block_size: int | None,
-    seed: int,
-    image_root: Path | None,
+def write_authors(
+    folder: Path, card: VariantCard, to: Path, template: Path | None, order: Order, images: ImageFiles
 ) -> int:
     """Returns the number of records. Without a `template`, imported targets get their own instruction back."""
-    instruction = (not template and card.instructions) or render_instruction(card.unit_schema, template)
-    records = _records(folder, card.unit_schema, instruction, ImageFiles(to.parent, image_root))
-    count = 0
-    with replacing(to) as file:
-        file.write(b"[")
-        for record in _in_blocks(records, block_size, seed, to.parent) if block_size else (r for _, r in records):
-            file.write((b",\n" if count else b"\n") + record)
-            count += 1
-        file.write(b"\n]\n")
+    instructions = (not template and card.instructions) or render_instruction(card.unit_schema, template)
+
+    def side(row: dict[str, Any], role: str) -> dict[str, object]:
+        text, target, paths = row[f"{role}_text"], row[f"{role}_target"], images.paths(row, role) or [BLANK_IMAGE]
+        place = row["dataset_name"], role, row[f"{role}_id"]
+        instruction = instructions if isinstance(instructions, str) else instruction_of(instructions, *place)
+        lines = *[IMAGE_TOKEN] * len(paths), escape_tokens(text, card.unit_schema.tokens), instruction
+        return {"image": per_image(paths)} | turns(
+            "\n".join(filter(None, lines)), target.replace(IMAGE_TOKEN, "‹image›")
+        )
+
+    count = write_records(folder, to, side, order, as_lines=False)
     write_export_card(to, card)
     if not (to.parent / BLANK_IMAGE).exists():
         with replacing(to.parent / BLANK_IMAGE) as file:
@@ -69,17 +76,25 @@ def write_records(
     return count
 
 
-def _records(
-    folder: Path, schema: Schema, instructions: str | dict[str, str], images: ImageFiles
-) -> Iterator[tuple[str, bytes]]:
-    def side(row: dict[str, Any], role: str) -> dict[str, object]:
-        text, target = row[f"{role}_text"], row[f"{role}_target"]
-        place = row["dataset_name"], role, row[f"{role}_id"]
-        instruction = instructions if isinstance(instructions, str) else instruction_of(instructions, *place)
-        human = "\n".join(filter(None, (IMAGE_TOKEN, escape_tokens(text, schema.tokens), instruction)))
-        turns = [{"from": "human", "value": human}, {"from": "gpt", "value": target.replace(IMAGE_TOKEN, "‹image›")}]
-        return {"image": images.path(row, role) or BLANK_IMAGE, "conversations": turns}
+def turns(human: str, gpt: str) -> dict[str, object]:
+    return {"conversations": [{"from": "human", "value": human}, {"from": "gpt", "value": gpt}]}
 
+
+def write_records(folder: Path, to: Path, side: SideOf, order: Order, as_lines: bool) -> int:
+    """As JSON Lines, or as one array. Returns their number."""
+    records, count = _records(folder, side), 0
+    size, seed = order
+    start, between, end = (b"", b"\n", b"\n") if as_lines else (b"[\n", b",\n", b"\n]\n")
+    with replacing(to) as file:
+        file.write(start)
+        for record in _in_blocks(records, size, seed, to.parent) if size else (each for _, each in records):
+            file.write(between * bool(count) + record)
+            count += 1
+        file.write(end)
+    return count
+
+
+def _records(folder: Path, side: SideOf) -> Iterator[tuple[str, bytes]]:
     for batch in read_batches(folder):
         kept = [name for name in batch.schema.names if name not in COLUMNS]
         used = batch.select([name for name in batch.schema.names if name not in _UNUSED_COLUMNS])

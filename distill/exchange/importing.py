@@ -7,15 +7,15 @@ from typing import Any
 
 from distill.core.errors import UsageError
 from distill.core.ids import digest
-from distill.core.records import KINDS, ROLES, Fault, Input, Pair, Reply
+from distill.core.kinds import KINDS
+from distill.core.records import ROLES, Fault, Input, Pair, Reply
 from distill.core.versions import installed
 from distill.evidence.checker import Checker
 from distill.evidence.schema import Schema
 from distill.runtime.scratch import IdCounter
-from distill.sources.authors import note_instruction, read_records
+from distill.sources.authors import kinds_in, note_instruction, read_records
 from distill.sources.hashes import table_hashes
 from distill.sources.pairs import PairIds
-from distill.sources.texts import kind_of
 from distill.store.licences import keep_licences
 from distill.store.listing import ListingWriter
 from distill.store.lock import locked
@@ -54,12 +54,11 @@ def _store_records(file: Path, run: Path, schema: Schema, sizes: dict[str, int])
     rows: Counter[str] = Counter()
     pair_ids, seen = PairIds(), IdCounter()
     with ReplyIndex(run, [_RECIPE.id]) as stored, ReplyWriter(run, "import") as replies:
-        for position, (subset, found) in enumerate(read_records(file, schema.tokens)):
-            sides = []
-            for role, (text, image_path, target, instruction) in zip(ROLES, found, strict=True):
+        for position, record in enumerate(read_records(file, schema.tokens)):
+            (subset, found), sides = record, []
+            for role, kind, (text, image_path, target, instruction) in zip(ROLES, kinds_in(record), found, strict=True):
                 # With no image bytes to hash, the path and the target tell inputs of one text apart.
                 input_id = digest("imported input", role, text, image_path, target)
-                kind = kind_of(subset, role, text, image_path is not None)
                 sides.append(Input(text, kind, image_path, input_id))
                 note_instruction(instructions, subset, role, input_id, instruction)
                 if not seen.add(input_id) and not stored.entries(_RECIPE.id, input_id):
@@ -84,15 +83,16 @@ def _count(file: Path, checker: Checker, keep_unusable: bool) -> Counter[str]:
     sizes: Counter[str] = Counter()
     reasons: Counter[str] = Counter()
     first: Fault | None = None
-    for subset, sides in read_records(file, checker.schema.tokens):
+    for record in read_records(file, checker.schema.tokens):
         if reasons.total() == sizes.total():  # no pair so far
-            verdicts = (checker.whole(Reply(side.target), side.text) for side in sides)
+            sides = zip(record.sides, kinds_in(record), strict=True)
+            verdicts = (checker.whole(Reply(side.target), side.text, kind) for side, kind in sides)
             for verdict in verdicts:
                 if not verdict.usable and not (keep_unusable and can_be_kept(verdict)):
                     reasons[verdict.faults[0].reason] += 1
                     first = first or verdict.faults[0]
                     break
-        sizes[subset] += 1
+        sizes[record.subset] += 1
     if not sizes:
         raise UsageError(f"{file} holds no records.")
     if first and reasons.total() == sizes.total():

@@ -7,9 +7,11 @@ from typing import Any
 from PIL import Image
 
 from distill.core.errors import UsageError
-from distill.core.ids import digest_bytes, input_id
-from distill.core.records import KINDS
+from distill.core.ids import digest_bytes
+from distill.core.records import per_image
 from distill.images.folder import ImageFolder, images_required, is_in_table
+from distill.shards.variant_folder import image_paths_in, images_in
+from distill.sources.inputs import possible_ids
 
 
 class ImageFiles:
@@ -17,15 +19,18 @@ class ImageFiles:
         self._beside = beside
         self._images = ImageFolder(image_root) if image_root else None
 
-    def path(self, row: dict[str, Any], role: str) -> str | None:
-        """Where the trainer finds the image of one side of a shard's row."""
-        path: str | None = row[f"{role}_image_path"]
-        if not path or not is_in_table(path):
-            return path
-        data = image["bytes"] if (image := row.get(f"{role}_image")) else self._read(path)
+    def paths(self, row: dict[str, Any], role: str) -> list[str]:
+        """Where the trainer finds the images of one side of a shard's row."""
+        paths = image_paths_in(row, role)
+        if not any(map(is_in_table, paths)):
+            return list(paths)
+        files = images_in(row, role) or list(map(self._read, paths))
+        if row[f"{role}_id"] not in possible_ids([role], row[f"{role}_text"], per_image(map(digest_bytes, files))):
+            raise UsageError(f"{' or '.join(paths)} has changed since the teacher saw it. Run `distill run` again.")
+        return list(map(self._written, files))
+
+    def _written(self, data: bytes) -> str:
         name = digest_bytes(data)
-        if row[f"{role}_id"] not in (input_id(role, row[f"{role}_text"], name, kind) for kind in (None, *KINDS)):
-            raise UsageError(f"{path} has changed since the teacher saw it. Run `distill run` again.")
         with Image.open(BytesIO(data)) as opened:
             relative = f"embedded/{name[:2]}/{name}.{str(opened.format).lower()}"
         file = self._beside / relative

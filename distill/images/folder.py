@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 
 from distill.core.errors import DISK_FAULTS, DiskError, UsageError
 from distill.core.ids import digest_bytes
-from distill.core.teacher_settings import ImageSettings
+from distill.core.teacher_settings import USUAL_LIMITS, ImageSettings
 from distill.images.fitting import ImageFault, as_jpeg
 
 if TYPE_CHECKING:
@@ -32,7 +32,6 @@ _FOLDERS = (
 _ARCHIVES = ("images_zip/{0}.zip", "{0}.zip", "images/{0}.zip", "images.zip")
 _IN_TABLE = re.compile(r"(.+\.(?:parquet|arrow|tar))#(\d+)/(.+)", re.IGNORECASE)
 _ELSEWHERE = re.compile(r"[A-Za-z][\w+.-]*:/|data:|//")  # a URL, or a Windows drive or share
-_USUAL = ImageSettings()
 _CONVINCING = 8  # paths, none of them found, that show a source to be without its images
 
 
@@ -61,6 +60,20 @@ class ImageFolder:
         """Free the directories of the archives read so far: about 70 MB for 100,000 members."""
         self._archive.cache_clear()
 
+    def has(self, path: str) -> bool:
+        try:
+            return bool(self.stamp(path))
+        except ImageFault:
+            return False
+
+    def names_in(self, path: str) -> list[str] | None:
+        """None unless it is a folder under the root."""
+        try:
+            folder = self._prefix + self._inside(path)
+        except ImageFault:
+            return None
+        return os.listdir(folder) if os.path.isdir(folder) else None  # noqa: PTH112, PTH208 - pathlib is slow
+
     def stamp(self, path: str) -> str:
         """A text that changes when the image does. It is made without reading the image."""
         try:
@@ -78,7 +91,7 @@ class ImageFolder:
             raise ImageFault("changed_image", f"{path} has changed since the run read it")
         return data
 
-    def fitted(self, path: str, digest: str | None = None, limits: ImageSettings = _USUAL) -> tuple[bytes, str]:
+    def fitted(self, path: str, digest: str | None = None, limits: ImageSettings = USUAL_LIMITS) -> tuple[bytes, str]:
         """(the JPEG that a model is shown, the file's digest)"""
         data = self.unchanged(path, digest)
         return as_jpeg(data, limits), digest or digest_bytes(data)

@@ -66,7 +66,9 @@ def measured(run: Run, counted: Counted) -> dict[str, Measurement]:
 def unchecked_kinds(judge: JudgeRecord, run: Run, kinds: Iterable[str]) -> list[str]:
     """Those of the `kinds` for which the judge was not calibrated on labels of this run's present teacher."""
     samples = read_labels(run.folder).samples if judge.items else []
-    own = {unit.item for sample in samples if sample.recipes == run.manifest.recipes_id for unit in sample.drawn}
+    recipes = {kind: recipe.id for kind, recipe in run.manifest.recipes.items()}
+    drawn = ((sample, unit) for sample in samples for unit in sample.drawn)
+    own = {unit.item for sample, unit in drawn if sample.recipes[unit.kind] == recipes.get(unit.kind)}
     items = {kind: judge.items.get(kind, ()) for kind in sorted(set(kinds))}
     return [kind for kind, each in items.items() if not each or len(own.intersection(each)) < _OWN * len(each)]
 

@@ -16,7 +16,7 @@ from distill.judge.access import Terms
 from distill.judge.calibration import LEAST_OF_EACH, CalibrationFile, fit_scale
 from distill.judge.checking import Measurement
 from distill.judge.choice import choose_judge, say_what_limits
-from distill.judge.claims_file import Claim, jpeg_of, read_claims
+from distill.judge.claims_file import Claim, jpegs_of, read_claims
 from distill.judge.interface import Subject
 from distill.judge.scorer import Task, score_all
 from distill.judge.stage import VerifyRequest, score_subjects
@@ -70,7 +70,7 @@ def calibrate_judge(path: Path, to: Path, request: VerifyRequest, visible: bool)
 def _labelled_units(folder: Path) -> list[Claim]:
     units = counted_labels(Population.of(open_run(folder))).units
     return [
-        Claim(unit.drawn.claim, unit.drawn.subject, unit.drawn.kind, "", None, unit.is_true, unit.drawn.item)
+        Claim(unit.drawn.claim, unit.drawn.subject, unit.drawn.kind, "", (), unit.is_true, unit.drawn.item)
         for unit in units
     ]
 
@@ -116,7 +116,7 @@ def _score(
     """The judge, each claim's raw score, and how many are new. They are stored beside `to`, so that this resumes."""
     if request.price or request.max_cost is not None:
         raise UsageError("A price and --max-cost are for a run folder, which keeps the account.")
-    with_images = any(claim.image for claim in claims)
+    with_images = any(claim.images for claim in claims)
     chosen = choose_judge(request.judge, request.faults, with_images, terms=Terms(rpm=request.rpm))
     folder = to.with_name(f".{to.name}.scores")
     stored = Scores(folder, chosen.record.id)
@@ -128,8 +128,8 @@ def _score(
     def tasks() -> Iterator[Task]:
         for subject, by_text in lacking.items():
             first = next(iter(by_text.values()))
-            jpeg = b64encode(jpeg_of(first.image)) if first.image else None
-            yield Task(Subject(subject, first.kind, first.text, jpeg), list(by_text))
+            jpegs = tuple(map(b64encode, jpegs_of(first.images, first.kind)))
+            yield Task(Subject(subject, first.kind, first.text, jpegs), list(by_text))
 
     with tqdm(desc="scoring", total=len(lacking), unit="input", disable=None if visible else True) as bar:
         new = run_to_end(score_all(tasks(), chosen, folder, "claims", bar))

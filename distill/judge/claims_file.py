@@ -1,5 +1,6 @@
 """Reading a file of claims. All of it is checked, its images too, before a judge is paid."""
 
+from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -7,7 +8,9 @@ from typing import Any, NamedTuple
 from distill.core.errors import UsageError, log
 from distill.core.files import json_lines
 from distill.core.ids import digest_bytes, subject_id
-from distill.core.records import KINDS
+from distill.core.kinds import KINDS
+from distill.core.records import MAX_IMAGES, per_image
+from distill.core.teacher_settings import USUAL_LIMITS
 from distill.images.fitting import ImageFault
 from distill.images.folder import ImageFolder
 from distill.labels.labels_file import label_value
@@ -16,7 +19,7 @@ from distill.sources.tables.values import plain_name
 
 MAX_CLAIM_CHARACTERS = 2000
 
-_FIELDS = ("claim", "image", "text", "kind", "label", "item", "unit", "by")
+_FIELDS = ("claim", "image", "images", "text", "kind", "label", "item", "unit", "by")
 
 
 class Claim(NamedTuple):
@@ -24,7 +27,7 @@ class Claim(NamedTuple):
     subject: str
     kind: str
     text: str
-    image: Path | None
+    images: tuple[Path, ...]
     label: bool | None
     item: str = ""
     """If it is from a label sheet."""
@@ -32,7 +35,7 @@ class Claim(NamedTuple):
 
 def read_claims(path: Path, image_root: Path | None, labelled: bool) -> list[Claim]:
     """With `labelled`, every claim must have a label, though that may be "cannot tell"."""
-    image_digest = cache(lambda image: digest_bytes(jpeg_of(image)))
+    image_digest = cache(lambda images, kind: per_image(map(digest_bytes, jpegs_of(images, kind))))
     claims, unused = [], set[str]()
     for line, record in json_lines(path):
         try:
@@ -41,15 +44,19 @@ def read_claims(path: Path, image_root: Path | None, labelled: bool) -> list[Cla
             given = {plain_name(name): value for name, value in record.items()}
             fields = {name: value for name, value in given.items() if value not in (None, "")}
             unused |= fields.keys() - _FIELDS
-            claim, text, name = (_text(fields, name) for name in ("claim", "text", "image"))
-            if not claim or not (text or name):
+            claim, text = (_text(fields.get(name, ""), name) for name in ("claim", "text"))
+            named = fields.get("images") or fields.get("image", [])
+            names = [name for each in (named if isinstance(named, list) else [named]) if (name := _text(each, "image"))]
+            if not claim or not (text or names):
                 raise ValueError('it needs a "claim", and an "image" or a "text" or both')
-            image = (image_root or path.parent) / Path(name.replace("\\", "/")).expanduser() if name else None
-            kind, label = _kind(fields, bool(text), bool(image)), _label(given, labelled)
-            subject = subject_id(kind, text, image_digest(image) if image else None)
-            claims.append(Claim(claim, subject, kind, text, image, label, str(fields.get("item", ""))))
+            if len(names) > MAX_IMAGES:
+                raise ValueError(f"it has {len(names):,} images, and the limit is {MAX_IMAGES}")
+            images = tuple((image_root or path.parent) / Path(name.replace("\\", "/")).expanduser() for name in names)
+            kind, label = _kind(fields, bool(text), len(images)), _label(given, labelled)
+            subject = subject_id(kind, text, image_digest(images, kind))
+            claims.append(Claim(claim, subject, kind, text, images, label, str(fields.get("item", ""))))
         except ImageFault as fault:
-            raise UsageError(f"{path}, line {line}: {fault.reason.replace('_', ' ')} {image} ({fault}).") from None
+            raise UsageError(f"{path}, line {line}: {fault.reason.replace('_', ' ')} {fault}.") from None
         except ValueError as error:
             raise UsageError(f"{path}, line {line}: {error}.") from None
     if not claims:
@@ -59,12 +66,17 @@ def read_claims(path: Path, image_root: Path | None, labelled: bool) -> list[Cla
     return claims
 
 
-def jpeg_of(image: Path) -> bytes:
-    return ImageFolder(image.absolute().parent).fitted(image.name)[0]
+def jpegs_of(images: Sequence[Path], kind: str) -> Iterator[bytes]:
+    for image in images:
+        try:
+            limits = USUAL_LIMITS.for_each(len(images), kind)
+            yield ImageFolder(image.absolute().parent).fitted(image.name, None, limits)[0]
+        except ImageFault as fault:
+            raise ImageFault(fault.reason, f"{image} ({fault})") from None
 
 
-def _text(fields: dict[str, Any], name: str) -> str:
-    text, most = fields.get(name, ""), MAX_TEXT_CHARACTERS if name == "text" else MAX_CLAIM_CHARACTERS
+def _text(text: object, name: str) -> str:
+    most = MAX_TEXT_CHARACTERS if name == "text" else MAX_CLAIM_CHARACTERS
     if not isinstance(text, str):
         raise ValueError(f'"{name}" must be a text')
     if len(text) > most:
@@ -72,8 +84,10 @@ def _text(fields: dict[str, Any], name: str) -> str:
     return text.strip()
 
 
-def _kind(fields: dict[str, Any], has_text: bool, has_image: bool) -> str:
-    possible = ["image_text", "change"] if has_text and has_image else ["text" if has_text else "image"]
+def _kind(fields: dict[str, Any], has_text: bool, images: int) -> str:
+    usual = "images" if images > 1 else "text" if not images else "image_text" if has_text else "image"
+    fitting = (kind for kind, traits in KINDS.items() if traits.fits(has_text, images))
+    possible = list(dict.fromkeys([usual, *(kind for kind in fitting if KINDS[kind].text != "hidden")]))
     named = plain_name(str(fields.get("kind", "")))  # claim sets often have a `kind` of their own, such as add_obj
     if named in KINDS and named not in possible:
         raise ValueError(f'with these fields, "kind" can be {" or ".join(possible)}, and not {named}')

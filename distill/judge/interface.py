@@ -14,7 +14,7 @@ class Subject(NamedTuple):
     id: str
     kind: str
     text: str
-    jpeg_base64: bytes | None
+    jpegs_base64: tuple[bytes, ...]
 
 
 class Judge(Client, Protocol):

@@ -2,13 +2,11 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from io import BytesIO
 
 import regex
-from PIL import Image
-from pybase64 import b64encode
 
 from distill.core.errors import TeacherError
+from distill.core.kinds import with_text
 from distill.core.records import AttemptKey, Reply
 from distill.core.teacher_settings import Sampling
 from distill.evidence.text import escape_tokens
@@ -16,6 +14,7 @@ from distill.judge.interface import Keep, Subject
 from distill.runtime.event_loop import all_of
 from distill.teacher.interface import Answer, Request, Trial, Unanswerable
 from distill.teacher.vllm.client import VllmTeacher
+from distill.teacher.vllm.probe import plain_jpeg
 
 # The image comes first and the claim last, so that the server's prefix cache serves all the claims about an input.
 # These are hashed into the judge's id: after a change, everything is scored again.
@@ -37,6 +36,20 @@ QUESTIONS = {
     ),
 }
 
+_ASK = '\n\nClaim: "{claim}"\n%s Answer yes or no.'
+_WITH_ANY_TEXT = 'It comes with this text: "{text}"' + _ASK
+# To change one of these, add them to that hash, or stored scores would pass for answers to the new wording.
+_OF_TASKS = {
+    "question": 'Someone asks about what is shown: "{text}"'
+    + _ASK % "Is all of the claim true of what is shown, of the question, or of its right answer?",
+    "locate": "Someone looks for this in the image: {text}" + _ASK % "Is all of the claim true of it, or of its place?",
+    "label": 'A label or a short answer reads: "{text}"'
+    + _ASK % "Does the claim only repeat the label, or say what its words mean?",
+    "classify": _WITH_ANY_TEXT % "Is all of the claim true of what is shown, or of the class that it belongs to?",
+    "page": _WITH_ANY_TEXT % "Does this page of a document bear out all of the claim?",
+    "images": _WITH_ANY_TEXT % "Do these images together bear out all of the claim?",
+    "clip": _WITH_ANY_TEXT % "These are frames of one video, in order. Does it bear out all of the claim?",
+}
 _LEAST_MASS = 0.1  # of yes and no together. Under it, the model is doing something other than answering.
 _YES_OR_NO = regex.compile(r"\b(?:yes|no)\b", regex.IGNORECASE)
 _UNUSED_SAMPLING = Sampling()
@@ -92,14 +105,14 @@ def log_odds(first_tokens: Sequence[tuple[str, float]]) -> float | None:
 
 def _controls() -> Iterator[Subject]:
     """For a judge that has answered nothing yet. An input of the run may be just the one that it refuses."""
-    Image.new("RGB", (224, 224), "grey").save(jpeg := BytesIO(), "JPEG")
-    yield Subject("", "image", "", b64encode(jpeg.getvalue()))
-    yield Subject("", "text", "A grey wall.", None)
+    yield Subject("", "image", "", (plain_jpeg("grey"),))
+    yield Subject("", "text", "A grey wall.", ())
 
 
 def _request(subject: Subject, claim: str) -> Request:
-    question = QUESTIONS[subject.kind].format(text=subject.text, claim=claim)
-    return Request("", escape_tokens(question, ()), subject.jpeg_base64, _UNUSED_SAMPLING, seed=0, logprobs=True)
+    wording = QUESTIONS.get(subject.kind) or _OF_TASKS[subject.kind]
+    question = (wording if subject.text else with_text(wording, "{text}", "")).format(text=subject.text, claim=claim)
+    return Request("", escape_tokens(question, ()), subject.jpegs_base64, _UNUSED_SAMPLING, seed=0, logprobs=True)
 
 
 def _all_say_yes_or_no(replies: Sequence[Reply]) -> bool:

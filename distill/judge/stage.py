@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Never
 
-from pybase64 import b64encode
 from tqdm import tqdm
 
 from distill.core.errors import UsageError, log
@@ -16,7 +15,8 @@ from distill.core.ids import digest
 from distill.core.judge_settings import JudgeRecord
 from distill.core.money import Price
 from distill.core.records import Input, Pair
-from distill.core.teacher_settings import ImageSettings
+from distill.core.teacher_settings import USUAL_LIMITS
+from distill.images.fitter import Fitter
 from distill.images.fitting import ImageFault
 from distill.images.folder import ImageFolder
 from distill.judge.access import Terms
@@ -161,18 +161,41 @@ class _TaskReader:
     unreadable: list[str] = field(default_factory=list)
 
     def tasks(self, bar: "tqdm[Never]") -> Iterator[Task]:
+        """With the images as the teacher saw them."""
+        root, teacher = self.image_root or self.run.image_root, self.run.manifest.teacher
+        fitter = Fitter(ImageFolder(root or self.run.folder), teacher.image if teacher else USUAL_LIMITS)
+        begun = (
+            (
+                side,
+                claims,
+                fitter.begin(side.image_path if root else None, side.kind, side.image_digest if root else None),
+            )
+            for side, claims in self._unscored(bar)
+        )
+        for side, claims, images in fitter.ahead(begun):
+            try:
+                if side.image_path and not root:
+                    why = "an imported run does not know where its images are"
+                    raise ImageFault("missing_image", why).of(side.image_paths[0])
+                yield Task(
+                    Subject(subject_of(side), side.kind, shown_text(side.text, side.kind), images.base64()), claims
+                )
+            except ImageFault as error:
+                self.unreadable.append(str(error))
+                bar.total = max((bar.total or 0) - 1, bar.n)
+
+    def _unscored(self, bar: "tqdm[Never]") -> Iterator[tuple[Input, list[str]]]:
         run, handed_over = self.run, IdCounter()
-        images = ImageFolder(root) if (root := self.image_root or run.image_root) else None
         checker, revision = run.manifest.checker(run.spec.checks), run.spec.revision
         # The revisions stay, with no scores to choose by. So do the edits: one may have made an input usable.
         unscored = {"edits": run.spec.edits, "revision": revision and revision.model_copy(update={"scores": {}})}
         for _, side in self.selection.inputs(run.as_the_teacher_wrote().with_spec(**unscored)):
             subject = subject_of(side.input)
-            first = outcome(side.history, checker, side.input.text) if side.ruling.edited else side.outcome
-            known, claims = self.stored.of(subject), Rivals(side.history, first, checker, side.input.text).claims()
+            first = outcome(side.history, checker, side.input) if side.ruling.edited else side.outcome
+            known, claims = self.stored.of(subject), Rivals(side.history, first, checker, side.input).claims()
             claims = [claim for claim in claims if claim not in known and not handed_over.add(digest(subject, claim))]
-            if claims and (seen := self._subject(subject, side.input, images)):
-                yield Task(seen, claims)
+            if claims:
+                yield side.input, claims
             else:
                 bar.total = max((bar.total or 0) - 1, bar.n)
 
@@ -183,20 +206,6 @@ class _TaskReader:
             if is_error:
                 raise UsageError(message)
             log.warning("%s", message)
-
-    def _subject(self, subject: str, side: Input, images: ImageFolder | None) -> Subject | None:
-        """With its image as the teacher saw it."""
-        teacher, jpeg = self.run.manifest.teacher, None
-        try:
-            if side.image_path and not images:
-                raise ImageFault("missing_image", "an imported run does not know where its images are")
-            if side.image_path and images:
-                limits = teacher.image if teacher else ImageSettings()
-                jpeg = b64encode(images.fitted(side.image_path, side.image_digest, limits)[0])
-        except ImageFault as error:
-            self.unreadable.append(error.about(str(side.image_path)).detail)
-            return None
-        return Subject(subject, side.kind, shown_text(side.text, side.kind), jpeg)
 
 
 def _asked_sides(pair: Pair) -> list[Input]:

@@ -38,7 +38,7 @@ def draw(populations: Sequence[Population], size: int, seed: int) -> list[tuple[
         sides = dict(_inputs(population, set(chosen), Counter()))
         drawn = _drawn(population, {key: sides[key] for key in chosen if key in sides}, size, seed)
         sample = Sample(
-            recipes=population.run.manifest.recipes_id,
+            recipes={kind: recipe.id for kind, recipe in population.run.manifest.recipes.items()},
             seed=seed,
             units=tuple(population.units),
             pairs=counts["pairs"] * len(shared) / counts["inputs"],
@@ -76,7 +76,7 @@ def _drawn(population: Population, sides: Mapping[str, ResolvedInput], size: int
     return [
         Drawn(
             input=key,
-            cluster=digest("cluster", sides[key].input.image_path or key),
+            cluster=digest("cluster", next(iter(sides[key].input.image_paths), key)),
             subject=subject_of(sides[key].input),
             kind=sides[key].input.kind,
             unit=unit,

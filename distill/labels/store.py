@@ -35,7 +35,8 @@ class Drawn(FrozenModel):
 
 
 class Sample(FrozenModel):
-    recipes: str
+    recipes: dict[str, str]
+    """The id of each kind's, when it was drawn."""
     seed: int
     units: tuple[str, ...]
     """The labels of the units that it was drawn from."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from distill.core.errors import UsageError, log
 from distill.core.ids import digest, digest_bytes
+from distill.core.records import each_image
 from distill.encoders.stored import Picture
 from distill.images.fitting import ImageFault
 from distill.images.folder import ImageFolder
@@ -42,10 +43,12 @@ def read_examples(source: Source, pictures_are: Literal["needed", "optional"]) -
     examples, faults, first = dict[Example, None](), Counter[str](), ""
     for pair in read_pairs(source, None, 0):
         qry, pos = sides_of(pair)
-        path = qry.image_path or pos.image_path or ""
+        path, *others = each_image(qry.image_path or pos.image_path) or [""]
         try:
             if fault := qry.fault or pos.fault:
                 raise ImageFault(fault.reason, fault.detail)
+            if others:
+                raise ImageFault("bad_row", "a side has several images, and these methods take one")
             if not (qry.shown_text or pos.shown_text) or (with_images and not path):
                 raise ImageFault("bad_row", "it needs a text and an image" if with_images else "it has no text")
             if path and path not in pictures:
@@ -53,7 +56,7 @@ def read_examples(source: Source, pictures_are: Literal["needed", "optional"]) -
             examples[Example(qry.shown_text, pos.shown_text, pictures.get(path))] = None
         except ImageFault as error:
             faults[error.reason] += 1
-            first = first or f"row {pair.row} of {pair.subset}: {error.about(path).detail}"
+            first = first or f"row {pair.row} of {pair.subset}: {error.of(path)}"
     if not examples:
         raise UsageError(f"No row of the source can be used. The first is {first}.")
     if faults:

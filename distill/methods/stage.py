@@ -21,7 +21,8 @@ from distill.methods.settings import PRESETS, DalrSettings, DasdSettings
 from distill.methods.study import MethodStudy
 from distill.methods.training import claim, read_method
 from distill.metrics.estimates import estimate
-from distill.sources.source import Source, open_source
+from distill.sources.opening import open_source
+from distill.sources.source import Source
 from distill.sources.split_names import Purpose
 from distill.teacher.vllm.urls import base_urls
 from distill.training.folder import METHOD_RECORD, cache_beside

@@ -13,7 +13,7 @@ Floats = NDArray[np.floating[Any]]
 RECALLS = {f"recall_at_{k}": k for k in (1, 5, 10)}
 MEASURES = (*RECALLS, "ndcg_at_5")
 
-_GAINS = 1 / np.log2(np.arange(5) + 2)  # of a right answer at each of the first ranks
+_DISCOUNTS = 1 / np.log2(np.arange(5) + 2)  # of a right answer at each of the first ranks
 _AT_ONCE = 256  # queries
 _ROUNDING = 1e-9  # equal scores that were summed in another order are still a tie
 
@@ -29,14 +29,21 @@ def measures(
     right: Sequence[Sequence[int]],
     pools: Sequence[Any] | None = None,
     but: Sequence[int] = (),
+    gains: Sequence[Sequence[float]] | None = None,
 ) -> dict[str, Floats]:
-    """The recalls and nDCG of each query, by cosine. `but` has for each one candidate that it does not rank: itself."""
+    """The recalls and nDCG of each query, by cosine. `but` has for each one candidate that it does not rank: itself.
+
+    `gains` has the worth of each right candidate, which counts linearly.
+    """
     first, ndcg = np.empty(len(queries)), np.empty(len(queries))
     for number, scores in enumerate(_cosines(queries, candidates)):
         scores[list(but[number : number + 1])] = -np.inf
         found = _best_ranks(scores, right[number], slice(None) if pools is None else pools[number])
         first[number] = found[0]
-        ndcg[number] = _GAINS[found[found <= len(_GAINS)] - 1].sum() / _GAINS[: len(found)].sum()
+        worth = np.asarray(gains[number], float) if gains else np.ones(len(found))
+        ranked = worth[np.lexsort((worth, -scores[list(right[number])]))][: len(found)] if gains else worth
+        counts, ideal = found <= len(_DISCOUNTS), np.sort(worth)[::-1][: len(found)]
+        ndcg[number] = ranked[counts] @ _DISCOUNTS[found[counts] - 1] / (ideal @ _DISCOUNTS[: len(found)])
     return {name: 1.0 * (first <= k) for name, k in RECALLS.items()} | {"ndcg_at_5": ndcg}
 
 
@@ -51,7 +58,7 @@ def _cosines(queries: Floats, candidates: Floats) -> Iterator[Floats]:
 def _best_ranks(scores: Floats, right: Sequence[int], pool: Any) -> NDArray[np.int64]:
     """Of the right candidates that can count for nDCG."""
     own, wrong = sorted(set(right)), scores.copy()
-    best, wrong[own] = np.sort(scores[own])[::-1][: len(_GAINS)], -np.inf
+    best, wrong[own] = np.sort(scores[own])[::-1][: len(_DISCOUNTS)], -np.inf
     found: NDArray[np.int64] = (wrong[pool] >= best[:, None] - _ROUNDING).sum(axis=1) + np.arange(1, len(best) + 1)
     return found
 

@@ -85,7 +85,7 @@ def _parts(side: ResolvedInput, sees_images: bool) -> tuple[Content, ...]:
     given = side.input
     text = [shown] if (shown := shown_text(given.text, given.kind)) else []
     if given.image_path and given.image_digest and sees_images:
-        return *text, Picture(given.image_path, given.image_digest)
+        return *text, *(Picture(path, str(digest)) for path, digest in given.images)
     return (*text, "; ".join(filter(None, side.units))) if given.image_path or not text else tuple(text)
 
 
@@ -122,6 +122,6 @@ class _Miner:
                 yield query, [ids[number] for number, _ in near]
 
     def _vectors(self, inputs: Sequence[tuple[Content, ...]]) -> Vectors:
-        """An input with an image and a text gets the mean of both directions."""
+        """An input of several parts gets the mean of their directions."""
         parts = unit(self._stored.read([part for each in inputs for part in each]))
         return unit(np.add.reduceat(parts, np.cumsum([0, *map(len, inputs[:-1])])))

@@ -2,8 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import islice
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -11,19 +10,21 @@ from tqdm import tqdm
 
 from distill.config import Config
 from distill.core.errors import file_errors
-from distill.core.ids import digest_bytes, input_id
+from distill.core.files import given_path
+from distill.core.ids import input_id
 from distill.core.records import Fault
 from distill.core.tables import counts, formatted
-from distill.core.teacher_settings import ImageSettings
-from distill.images.fitting import ImageFault, as_jpeg
+from distill.core.teacher_settings import USUAL_LIMITS, ImageSettings
+from distill.images.fitter import Fitter, Fitting
+from distill.images.fitting import ImageFault
 from distill.images.folder import ImageFolder
+from distill.preview.losses import Losses, losses_text
 from distill.runtime.scratch import IdCounter
+from distill.sources.clips import Hint
 from distill.sources.inputs import SourceInput, sides_of
-from distill.sources.pairs import SourcePair, quotas, read_pairs
-from distill.sources.source import Source, open_source
-
-_THREADS = 8
-_PAIRS_AHEAD = 16
+from distill.sources.opening import open_source
+from distill.sources.pairs import Sample, SourcePair
+from distill.sources.source import Source
 
 
 class _Counts:
@@ -50,6 +51,9 @@ def check(
     split: str | None = None,
     columns: Mapping[str, str] | None = None,
     qry_kind: str | None = None,
+    pos_kind: str | None = None,
+    corpus: str | Path | None = None,
+    qrels: str | Path | None = None,
     limit: int | None = None,
     sample_seed: int = 0,
     progress: bool = True,
@@ -66,17 +70,19 @@ def check(
         columns,
         purpose="training",
         qry_kind=config.qry_kind,
+        pos_kind=pos_kind,
+        corpus=given_path(corpus),
+        qrels=given_path(qrels),
         require_images=False,
     )
-    return _count_source(opened, limit, sample_seed, progress)
+    return count_source(opened, Sample(limit, sample_seed), USUAL_LIMITS, progress)
 
 
-def _count_source(source: Source, limit: int | None, seed: int, visible: bool) -> dict[str, Any]:
+def count_source(source: Source, sample: Sample, limits: ImageSettings, visible: bool) -> dict[str, Any]:
     """Count as a run would: images with the same bytes are one input, and a dropped pair has no inputs."""
     whole, subsets, seen = _Counts(), defaultdict[str, _Counts](_Counts), IdCounter()
-    problems = []
-    total = sum(quotas(source.sizes, limit).values())
-    examined = _decoded_pairs(source, read_pairs(source, limit, seed))
+    problems, losses, total = [], Losses(), sum(sample.sizes(source).values())
+    examined = _decoded_pairs(source, sample, limits, losses)
     for pair, sides in tqdm(examined, "checking", total, unit="pair", delay=2, disable=None if visible else True):
         faults = [(side, found) for side, found in sides if isinstance(found, Fault)]
         new = [side.kind for side, found in sides if not faults and not seen.add(str(found))]
@@ -90,7 +96,8 @@ def _count_source(source: Source, limit: int | None, seed: int, visible: bool) -
                 problems.append(place | {"side": side.role, "reason": fault.reason, "detail": fault.detail})
     return whole.as_json() | {
         "subsets": {name: own.as_json() for name, own in subsets.items()},
-        "tables": [str(path) for path, _ in source.files],
+        "images": losses.as_json(),
+        "tables": list(map(str, source.tables)),
         "image_root": str(source.image_root),
         "unused_columns": list(source.unused_columns),
         "lacking_images": source.lacking_images,
@@ -99,36 +106,28 @@ def _count_source(source: Source, limit: int | None, seed: int, visible: bool) -
 
 
 def _decoded_pairs(
-    source: Source, pairs: Iterator[SourcePair]
+    source: Source, sample: Sample, limits: ImageSettings, losses: Losses
 ) -> Iterator[tuple[SourcePair, list[tuple[SourceInput, str | Fault]]]]:
-    """Each side with an id of its input, or its fault. Images are read in order, and decoded side by side."""
-    images = ImageFolder(source.image_root)
+    """Each side with an id of its input, or its fault."""
+    fitter = Fitter(ImageFolder(source.image_root), limits, with_losses=True)
 
-    def begin(side: SourceInput) -> str | Fault | Future[str | Fault]:
-        if side.fault or not side.image_path:
-            return side.fault or side.id(None)
+    def begun() -> Iterator[tuple[SourcePair, list[tuple[SourceInput, Fitting]]]]:
+        for _, pairs in groupby(sample.pairs(source), lambda pair: source.files[0][1] and pair.subset):
+            fitter.images.forget_archives()
+            for pair in pairs:
+                sides = sides_of(pair)
+                yield pair, [(side, fitter.begin(None if side.fault else side.image_path, side.kind)) for side in sides]
+
+    def decoded(side: SourceInput, images: Fitting, hint: Hint) -> tuple[SourceInput, str | Fault]:
         try:
-            return threads.submit(_decode, side, images.read(side.image_path))
+            images.jpegs()
         except ImageFault as error:
-            return error.about(side.image_path)
+            return side, error.fault
+        losses.add(images, hint.skips_frames and not side.fault)
+        return side, side.fault or input_id(side.role, side.text, images.digest, side.kind)
 
-    with ThreadPoolExecutor(_THREADS) as threads:
-        while batch := list(islice(pairs, _PAIRS_AHEAD)):
-            if batch[0].subset != batch[-1].subset and source.files[0][1]:
-                images.forget_archives()
-            for pair, sides in [(pair, [(side, begin(side)) for side in sides_of(pair)]) for pair in batch]:
-                yield (
-                    pair,
-                    [(side, result.result() if isinstance(result, Future) else result) for side, result in sides],
-                )
-
-
-def _decode(side: SourceInput, data: bytes) -> str | Fault:
-    try:
-        as_jpeg(data, ImageSettings())
-    except ImageFault as error:
-        return error.about(str(side.image_path))
-    return input_id(side.role, side.text, digest_bytes(data), side.kind)
+    for pair, sides in fitter.ahead(begun()):
+        yield pair, [decoded(*side, hint) for side, hint in zip(sides, pair.fields.hints, strict=True)]
 
 
 def check_text(found: Mapping[str, Any]) -> str:
@@ -137,6 +136,6 @@ def check_text(found: Mapping[str, Any]) -> str:
     for name, own in [*found["subsets"].items(), ("all", found)]:
         figures = (f"{figure:,}" for figure in (own["pairs"]["read"], own["pairs"]["usable"], own["inputs"]["total"]))
         table.append((name, *figures, counts(own["inputs"]["kinds"]), counts(own["reasons"])))
-    first, *others = found["tables"]
+    lost, (first, *others) = "\n".join(f"{line}." for line in losses_text(found["images"])), found["tables"]
     read = f"Read {first}{f' and {len(others)} more' if others else ''}. Image paths start from {found['image_root']}."
-    return "\n\n".join(filter(None, ("\n".join(problems), formatted(table), read)))
+    return "\n\n".join(filter(None, ("\n".join(problems), formatted(table), lost, read)))

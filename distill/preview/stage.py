@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from distill.annotate.plan import Plan, make_plan
 from distill.annotate.progress import Status
@@ -12,13 +13,17 @@ from distill.annotate.stage import ask_teacher
 from distill.config import Config
 from distill.core.errors import UsageError, file_errors, log
 from distill.core.files import write_json
+from distill.core.ids import digest
+from distill.core.kinds import RETRIEVAL_KINDS
 from distill.core.money import Price, cost_of
 from distill.core.records import ROLES
 from distill.core.settings import FORMAT_VERSION
+from distill.core.teacher_settings import USUAL_LIMITS
 from distill.judge.choice import check_judge
 from distill.judge.figures import SupportReport
 from distill.judge.settings import JudgeSettings
 from distill.judge.stage import VerifyRequest, verify_run
+from distill.preview.check import count_source
 from distill.preview.projection import Estimate, Speed, hours, speed, total
 from distill.preview.survey import Stratum, Survey, survey
 from distill.report.run_page import report_run
@@ -47,6 +52,8 @@ class Preview:
     projection: dict[str, Estimate]
     """Empty where the teacher gave no reply."""
     support: SupportReport | None
+    images: dict[str, Any]
+    """What the teacher does not see of the sample's, as `check` counts it."""
 
 
 @file_errors()
@@ -86,7 +93,9 @@ def preview(
                     inputs[stratum].append(asked)
                     replies += asked.history.paid
     recipes = sorted(recipe.id for recipe in manifest.recipes.values())
-    speeds, key = speeds_of(folder / PREVIEW), manifest.recipes_id
+    # A stored speed is found by the recipes of retrieval, and those of any other kind in the sample.
+    kinds = {*RETRIEVAL_KINDS, *(kind for _, _, kind in inputs)}
+    speeds, key = speeds_of(folder / PREVIEW), digest("recipes", sorted(manifest.recipes[kind].id for kind in kinds))
     measured = filter(None, (speed(timeline), Speed(**speeds[key]) if key in speeds else None))
     rate = max(measured, key=lambda found: found.tokens, default=None)  # a repeated preview may have asked very little
     if rate and config.rpm:  # a stored speed may be from under another --rpm
@@ -99,7 +108,9 @@ def preview(
     record |= {"speeds": speeds | ({key: rate._asdict()} if rate else {})}
     record |= {"pairs": whole.pairs, "inputs": whole.inputs.total()}
     write_json(folder / PREVIEW, record | {"projection": {name: each._asdict() for name, each in projection.items()}})
-    return Preview(folder, plan, manifest, summary, inputs, whole, rate, projection, support)
+    limits = manifest.teacher.image if manifest.teacher else USUAL_LIMITS
+    images = count_source(plan.source, whole.sample, limits, visible)["images"]
+    return Preview(folder, plan, manifest, summary, inputs, whole, rate, projection, support, images)
 
 
 def _judged_by(judge: JudgeSettings, config: Config) -> VerifyRequest:

@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterator, Sequence
 from statistics import median_low
 
 from distill.annotate.prompts import TEXT_MARKER
+from distill.core.kinds import KINDS, with_text
 from distill.core.money import money
-from distill.core.records import KINDS
 from distill.core.shares import duration
 from distill.core.tables import counts, rate_text
 from distill.evidence.text import escape_tokens
 from distill.evidence.think_tags import without_thinking
+from distill.preview.losses import losses_text
 from distill.preview.projection import Estimate
 from distill.preview.stage import Preview
 from distill.sources.texts import shown_text
@@ -42,8 +43,8 @@ def _examples(preview: Preview) -> Iterator[str]:
                 if preview.manifest.teacher and preview.manifest.teacher.ask == "units":
                     messages = list(zip(schema.labels, prompt.questions, strict=True))
                 yield f"== The prompt for inputs of kind {kind}"
-                yield from (_labelled(name, words.replace(TEXT_MARKER, _short(text))) for name, words in messages)
-            yield f"\n-- {subset}, {asked.role}: " + "  ".join(filter(None, (side.image_path, _short(side.text))))
+                yield from (_labelled(name, with_text(words, TEXT_MARKER, _short(text))) for name, words in messages)
+            yield f"\n-- {subset}, {asked.role}: " + "  ".join(filter(None, (*side.image_paths, _short(side.text))))
             if asked.outcome.status == "usable":
                 yield boundary_text(list(map(span, schema.labels, asked.units)), schema.tokens)
             yield from (f"refused as {fault.reason}: {fault.detail}" for fault in asked.outcome.faults)
@@ -68,6 +69,7 @@ def _rates(preview: Preview) -> Iterator[str]:
         yield f"{'support':24}{preview.support.withheld}"
     if reasons := preview.summary.reasons:
         yield f"{'dropped':24}{counts(reasons)}"
+    yield from (f"{'' if at else 'images':24}{line}" for at, line in enumerate(losses_text(preview.images)))
 
 
 def _lengths(preview: Preview) -> Iterator[str]:

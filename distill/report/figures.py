@@ -134,6 +134,6 @@ class Figures:
         examples, pair = self.refusals[fault.reason].examples, resolved.pair
         if len(examples) < _EXAMPLES:
             side = pair.pos if role == "pos" else pair.qry
-            text = " · ".join(filter(None, (side.text, side.image_path)))
+            text = " · ".join(filter(None, (side.text, *side.image_paths)))
             example = Refused(pair.subset, pair.row, role, text, fault.detail, "\n".join(map(str.strip, answers)))
             examples.setdefault((pair.subset, pair.row, role), example)

@@ -11,7 +11,7 @@ import regex
 from PIL import Image
 
 from distill.core.errors import DistillError
-from distill.core.records import Input, Pair
+from distill.core.records import Pair
 from distill.core.teacher_settings import ImageSettings
 from distill.images.fitting import ImageFault
 from distill.images.folder import ImageFolder
@@ -23,6 +23,7 @@ from distill.targets.variants import ORGANIZATIONS, READOUTS, split_variant, tar
 GALLERY_PAIRS = 120
 
 THUMBNAIL_PX = 320
+_FEW = 4  # images of one input. More are shown smaller.
 _SPAN_CHARS = 1500  # the default checks allow 1,000
 
 
@@ -49,20 +50,20 @@ def pictures(pairs: Iterable[Pair], roots: Iterable[str | Path | None], size: in
     found: dict[str, Picture] = {}
     for _, same in groupby(sorted(pairs, key=lambda pair: (pair.subset, pair.row)), lambda pair: pair.subset):
         for side in (side for pair in same for side in pair.sides):
-            if side.image_path and side.image_path not in found:
-                found[side.image_path] = Picture(None, "no image folder")
+            for path, digest in (image for image in side.images if image[0] not in found):
+                found[path] = Picture(None, "no image folder")
                 for folder in folders:
-                    found[side.image_path] = _picture(folder, side.image_path, side, size)
-                    if found[side.image_path].url:
+                    found[path] = _picture(folder, path, digest, size // 2 if len(side.images) > _FEW else size)
+                    if found[path].url:
                         break
         for folder in folders:
             folder.forget_archives()
     return found
 
 
-def _picture(folder: ImageFolder, path: str, side: Input, size: int) -> Picture:
+def _picture(folder: ImageFolder, path: str, digest: str | None, size: int) -> Picture:
     try:
-        image = Image.open(BytesIO(folder.fitted(path, side.image_digest, ImageSettings(max_pixels=4 * size**2))[0]))
+        image = Image.open(BytesIO(folder.fitted(path, digest, ImageSettings(max_pixels=4 * size**2))[0]))
         image.thumbnail((size, size))
         buffer = BytesIO()
         image.save(buffer, "WEBP", quality=72)

@@ -94,7 +94,7 @@ def _side(side: ResolvedInput) -> dict[str, object]:
         "role": "Query" if side.role == ROLES[0] else "Candidate",
         "kind": side.input.kind,
         "text": clip(side.input.text, 4000),
-        "image": side.input.image_path,
+        "images": side.input.image_paths,
         "pending": side.outcome.status == "pending",
         "units": () if side.outcome.status == "pending" else side.units,  # whole, since they are edited
         "answer": "" if side.units else clip("\n".join(reply.answer.strip() for reply in side.replies), 1500),

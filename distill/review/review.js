@@ -66,14 +66,16 @@ function makeField(side, unit) {
 }
 
 function makeSide(side) {
-  const { url, whyNot } = pictures.get(side.image) ?? {};
+  const shown = side.images.map((path) => pictures.get(path));
   const fault = side.pending ? "Waiting for the teacher." : side.fault;
-  const texts = { role: side.role, kind: side.kind.replace("_", " and "), text: side.text, path: side.image };
-  const element = copyOf("side", { ...texts, "no-image": whyNot, fault, answer: side.answer });
-  const [image, refusal] = ["img", ".refusal"].map((name) => element.querySelector(name));
-  if (url) Object.assign(image, { src: url, alt: `The image of the ${side.role.toLowerCase()}` });
-  else image.remove();
-  image.addEventListener("click", () => zoom([image]));
+  const texts = { role: side.role, kind: side.kind.replace("_", " and "), text: side.text, path: side.images.join(", ") };
+  const element = copyOf("side", { ...texts, "no-image": shown.find((each) => each.whyNot)?.whyNot, fault, answer: side.answer });
+  const [source, refusal] = [".source", ".refusal"].map((name) => element.querySelector(name));
+  const alt = (at) => `${shown.length > 1 ? `Image ${at + 1}` : "The image"} of the ${side.role.toLowerCase()}`;
+  const images = shown.flatMap(({ url }, at) => (url ? [Object.assign(new Image(), { src: url, alt: alt(at) })] : []));
+  images.forEach((image) => image.addEventListener("click", () => zoom([image])));
+  source.prepend(...images);
+  source.classList.toggle("several", shown.length > 1);
   element.querySelector(".fields").append(...unitsOf(side).map((unit) => makeField(side, unit)));
   painters.push(() => Object.assign(refusal, { textContent: `No build takes this: ${refusalOf(side)}.`, hidden: !refusalOf(side) }));
   return element;

@@ -38,6 +38,7 @@ from distill.store.folder import (
     replicate_folder,
     require_replaceable,
 )
+from distill.store.listing import lists_several_images
 from distill.store.run import ResolvedPair, Run
 from distill.targets.options import BuildOptions
 from distill.targets.tokenizer import StudentTokenizer
@@ -51,11 +52,13 @@ _MOST_WORKERS = 2  # each holds a tokenizer, and more would only wait for pairs
 class _Output:
     """One folder that a build fills: its own, or a replicate's. It is a draft until `publish`."""
 
-    def __init__(self, run: Run, out: Path, schema: Schema, joined: Joined, stack: ExitStack) -> None:
+    def __init__(
+        self, run: Run, out: Path, schema: Schema, joined: Joined, with_several: bool, stack: ExitStack
+    ) -> None:
         require_replaceable(out)
         self._run, self._out, self._schema, self._joined = run, out, schema, joined
         self._draft = stack.enter_context(draft_folder(out / ".building"))  # a failed build leaves the last as it was
-        self._columns = joined.extend(arrow_schema(run.tokenizer is not None, run.options.embed_images))
+        self._columns = joined.extend(arrow_schema(run.tokenizer is not None, run.options.embed_images, with_several))
         most_bytes = int(run.options.max_shard_mb * 1e6)
         self._writers = {
             variant: stack.enter_context(ShardWriter(self._draft / "shards" / variant, self._columns, most_bytes))
@@ -92,7 +95,7 @@ class _Output:
         self.rejects.close()
         write_json(draft / SUMMARY, summary.as_dict())
         methods = methods_text(run, summary, books.total(), self._schema, matched_with)
-        origin = origin_of(run)._replace(matched_with=matched_with, methods=methods, labels=labels)
+        origin = origin_of(run, books.total().kinds)._replace(matched_with=matched_with, methods=methods, labels=labels)
         write_json(draft / ORIGIN, origin._asdict())
         spec = run.spec if is_run(self._out) else run.spec.public()
         write_json(draft / SPEC, spec.model_dump(mode="json"))
@@ -122,6 +125,7 @@ def build_shards(run: Run, out: Path, schema: Schema, others: Sequence[Run], lab
     runs = {out: run} | {replicate_folder(out, seed): _replicate(run, seed) for seed in run.spec.seeds}
     books = Books(run)
     thoughts, with_images = Thoughts(run, schema), run.options.embed_images
+    with_several = lists_several_images(run.folder, run.manifest.selection)
     making = partial(
         _row_making,
         [each.options for each in runs.values()],
@@ -129,6 +133,7 @@ def build_shards(run: Run, out: Path, schema: Schema, others: Sequence[Run], lab
         schema,
         run.tokenizer,
         run.image_root,
+        with_several,
     )
     is_large = run.size >= MANY_PAIRS and not with_images
     workers = worker_count(is_large, _MOST_WORKERS, cores_each=2)  # others check replies
@@ -139,7 +144,7 @@ def build_shards(run: Run, out: Path, schema: Schema, others: Sequence[Run], lab
 
     joined = Joined(run, partial(pairs, "reading"))
     with ExitStack() as stack:
-        outputs = [_Output(its_run, folder, schema, joined, stack) for folder, its_run in runs.items()]
+        outputs = [_Output(its_run, folder, schema, joined, with_several, stack) for folder, its_run in runs.items()]
         written = _written(stack.enter_context(closing(pairs("building"))), books, outputs)
         light = ((resolved.pair, list(_sides(run, resolved, thoughts))) for resolved in written)
         batches: deque[list[tuple[Pair, list[Side]]]] = deque()
@@ -185,7 +190,7 @@ def _written(pairs: Iterable[ResolvedPair], books: Books, outputs: Sequence[_Out
 def _sides(run: Run, resolved: ResolvedPair, thoughts: Thoughts) -> Iterator[Side]:
     pair = resolved.pair
     for side in resolved.inputs:
-        shown = side.input.id, side.input.text, side.input.image_path, side.input.image_digest
+        shown = side.input.id, side.input.text, side.input.images, side.input.kind == "clip"
         units = as_imported(side, run.manifest.unit_schema) if run.options.keep_brackets else side.units
         yield Side(pair.id, pair.subset, *shown, side.outcome.rung, units, thoughts.of(side))
 
@@ -196,9 +201,10 @@ def _row_making(
     schema: Schema,
     tokenizer: StudentTokenizer | None,
     images: Path | None,
+    with_several: bool,
 ) -> Callable[[tuple[int, list[Side]]], list[tuple[str, pa.RecordBatch]]]:
     """The work of a worker: from (the number of an output, sides) to the rows of each of that output's variants."""
-    makers = [RowMaker(options, asked, schema, tokenizer, images) for options in outputs]
+    makers = [RowMaker(options, asked, schema, tokenizer, images, with_several) for options in outputs]
     return lambda job: list(makers[job[0]].batches(job[1]))
 
 

@@ -7,13 +7,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from distill.annotate.prompts import read_templates, render_prompts
 from distill.core.files import public_name
 from distill.core.ids import digest
+from distill.core.kinds import KINDS
 from distill.core.shares import percent
 from distill.core.tables import counts
+from distill.core.teacher_settings import ImageSettings
 from distill.core.versions import NOT_RECORDED, PACKAGE
 from distill.evidence.checks import CHECKS
 from distill.evidence.language import NAMES
 from distill.evidence.schema import Schema
 from distill.shards.summary import Counters, Summary
+from distill.sources.clips import FRAMES
 from distill.store.history import SENT_SAMPLING
 from distill.store.replies import FIRST_REVISION
 from distill.store.run import Run
@@ -41,6 +44,7 @@ def _source(run: Run) -> Iterator[str]:
     manifest, config = run.manifest, run.manifest.config
     hashes = [table.sha256 for table in manifest.tables]
     facts = [f"split {config['split']}"] if config.get("split") else []
+    facts += [f"{name} {public_name(config[name])}" for name in ("corpus", "qrels") if config.get(name)]
     if len(hashes) == 1:
         facts.append(f"SHA-256 {hashes[0]}")
     elif hashes:
@@ -75,8 +79,7 @@ def _teacher(run: Run, summary: Summary, counters: Counters) -> Iterator[str]:
         f"unit(s) of evidence ({_listed(schema.labels)}) about each of {summary.inputs.total:,} distinct inputs, in "
         f"{NAMES[language]}. It saw one input at a time, and got {way}, with {prompts}."
     )
-    if counters.kinds - {"text"}:
-        yield f"Images of over {teacher.image.max_pixels:,} pixels were scaled down."
+    yield from _images(teacher.image, counters)
     if sent := sorted({_sampling(values, counters.has_thinking) for values in counters.samplings}):
         yield f"First tries were requested with {'; or with '.join(sent)}."
         yield from ["Each request had a seed of its own."] * ("seed" not in counters.not_sent)
@@ -91,6 +94,19 @@ def _teacher(run: Run, summary: Summary, counters: Counters) -> Iterator[str]:
     if summary.cost:
         price = f" The teacher's price was {teacher.price}." if teacher.price else ""
         yield f"With trials and repairs, the requests cost {summary.cost}.{price}"
+
+
+def _images(limits: ImageSettings, counters: Counters) -> Iterator[str]:
+    with_images = [kind for kind in sorted(counters.kinds) if KINDS[kind].images != "none"]
+    detailed = [kind for kind in with_images if KINDS[kind].has_small_print]
+    if detailed:
+        yield f"In inputs of kind {_listed(detailed)}, images of over {limits.input_pixels:,} pixels were scaled down."
+    if with_images != detailed:
+        yield f"{'Other images' if detailed else 'Images'} of over {limits.max_pixels:,} pixels were scaled down."
+    if counters.has_several_images:
+        yield f"The images of one input had at most {limits.input_pixels:,} pixels together."
+    if "clip" in counters.kinds:
+        yield f"Of each video, at most {FRAMES} evenly spaced frames were shown."
 
 
 def _sampling(values: Sequence[float | None], thinks: bool) -> str:

@@ -1,9 +1,10 @@
 """Where a run's evidence came from: source, teacher and prompts, with no path or address of the machine."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from distill.core.files import public_name
+from distill.core.kinds import KINDS
 from distill.store.heartbeat import asking_seconds, read_heartbeats
 from distill.store.run import Run
 
@@ -31,7 +32,8 @@ class Origin(NamedTuple):
         return f"{self.methods} {self.labels}".strip()
 
 
-def origin_of(run: Run) -> Origin:
+def origin_of(run: Run, kinds: Container[str] = KINDS) -> Origin:
+    """With the prompts of those kinds of input."""
     manifest, options = run.manifest, run.options
     config, recipes = manifest.config, {} if manifest.imported else manifest.recipes
     teacher = manifest.teacher.model_dump(mode="json") if manifest.teacher else {}
@@ -46,7 +48,7 @@ def origin_of(run: Run) -> Origin:
         **({"deciding_judge": run.deciding.judge.name} if run.deciding else {}),
         **({"keep_unusable": manifest.keep_unusable} if manifest.imported else {"retry_rounds": manifest.retry_round}),
     }
-    prompts = {kind: list(recipe.asked) for kind, recipe in recipes.items()}
+    prompts = {kind: list(recipe.asked) for kind, recipe in recipes.items() if kind in kinds}
     model = next((public_name(recipe.parts["model"]) for recipe in recipes.values()), None)
     source = public_name(str(config.get("source", "")))
     seconds = asking_seconds(read_heartbeats(run.folder, manifest))

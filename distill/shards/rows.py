@@ -30,8 +30,9 @@ class Side(NamedTuple):
     subset: str
     id: str | None
     text: str
-    image_path: str | None
-    image_digest: str | None
+    images: list[tuple[str, str | None]]
+    """Each path, with its digest."""
+    is_clip: bool
     rung: int
     units: tuple[str, ...]
     thought: str
@@ -45,6 +46,7 @@ class RowMaker:
         schema: Schema,
         tokenizer: StudentTokenizer | None,
         image_root: Path | None,
+        with_several: bool,
     ) -> None:
         """`schema` is the one that was `asked` for, or one whose labels are among its labels."""
         if options.embed_images and image_root is None:
@@ -53,7 +55,7 @@ class RowMaker:
         self._options = options
         self._tokenizer = tokenizer
         self._images = ImageFolder(image_root) if options.embed_images and image_root else None
-        self._arrow_schema = arrow_schema(tokenizer is not None, options.embed_images)
+        self._arrow_schema = arrow_schema(tokenizer is not None, options.embed_images, with_several)
         self._units = unit_indices(asked, schema)
         self._organizations: dict[str, list[Variant]] = {}
         for variant in map(split_variant, options.chosen_variants()):
@@ -66,9 +68,9 @@ class RowMaker:
             "dataset_name": pa.array([side.subset for side in sides[::2]]),
             **self._by_role("id", [side.id for side in sides]),
             **self._by_role("text", [side.text for side in sides]),
-            **self._by_role("image_path", [side.image_path for side in sides]),
+            **self._by_role("image_path", [side.images[0][0] if side.images else None for side in sides]),
             **self._by_role("rung", [side.rung for side in sides]),
-            **(self._by_role("image", [self._image(side) for side in sides]) if self._images else {}),
+            **self._further_columns(sides),
         }
         spans = [[span(label, side.units[index]) for label, index in self._units] for side in sides]
         thoughts = [side.thought for side in sides]
@@ -97,11 +99,17 @@ class RowMaker:
         kind = self._arrow_schema.field(f"{ROLES[0]}_{name}").type
         return {f"{role}_{name}": pa.array(values[start::2], kind) for start, role in enumerate(ROLES)}
 
-    def _image(self, side: Side) -> dict[str, object] | None:
-        if side.image_path is None or self._images is None:
-            return None
-        with images_required():
-            return {"bytes": self._images.unchanged(side.image_path, side.image_digest), "path": None}
+    def _further_columns(self, sides: Sequence[Side]) -> dict[str, pa.Array]:
+        columns, held = dict[str, pa.Array](), list[list[dict[str, object]]]()
+        if folder := self._images:
+            with images_required():
+                held = [[{"bytes": folder.unchanged(*each), "path": None} for each in side.images] for side in sides]
+            columns |= self._by_role("image", [next(iter(images), None) for images in held])
+        if f"{ROLES[0]}_image_paths" in self._arrow_schema.names:
+            columns |= self._by_role("image_paths", [[path for path, _ in side.images] for side in sides])
+            columns |= self._by_role("is_clip", [side.is_clip for side in sides])
+            columns |= self._by_role("images", [images if len(images) > 1 else None for images in held]) if held else {}
+        return columns
 
 
 def as_imported(side: ResolvedInput, schema: Schema) -> tuple[str, ...]:

@@ -118,7 +118,7 @@ class Counters:
         self.kinds: set[str] = set()
         self.samplings: set[tuple[float | None, ...]] = set()
         """Of first tries, as they were sent."""
-        self.has_thinking = False
+        self.has_thinking = self.has_several_images = False
         self.versions: Counter[str] = Counter()
         self.not_sent: set[str] = set()
         self._paid = 0.0
@@ -127,6 +127,7 @@ class Counters:
             self.kinds |= part.kinds
             self.samplings |= part.samplings
             self.has_thinking |= part.has_thinking
+            self.has_several_images |= part.has_several_images
             self.versions.update(part.versions)
             self.not_sent |= part.not_sent
             self._paid += part._paid
@@ -148,11 +149,12 @@ class Counters:
     def add_input(self, side: ResolvedInput) -> None:
         counts, outcome, paid = self._counts, side.outcome, side.history.paid
         self.kinds.add(side.input.kind)
+        self.has_several_images |= isinstance(side.input.image_path, tuple)
         counts["total"] += 1
         counts[outcome.status] += 1
         if outcome.status == "usable":
             self._rungs[outcome.rung] += 1
-            if side.input.kind == "text":
+            if not side.input.image_path:
                 counts["text_only"] += 1
                 self._overlap += word_overlap(side.units, side.input.text)
         if support := side.ruling.support:

@@ -22,7 +22,7 @@ class Thoughts:
         if not self._wanted:
             return ""
         # After an edit, the thinking has drafts of what the teacher wrote.
-        written = self._checker.attempt(side.outcome.replies, side.input.text) if side.ruling.edited else None
+        written = self._checker.attempt(side.outcome.replies, side.input) if side.ruling.edited else None
         units = (*side.units, *(written.evidence.units if written and written.evidence else ()))
         thought = self._cleaner.clean(side.thinking, units)
         if not self._inputs.add(str(side.input.id)):

@@ -1,7 +1,8 @@
 """What a variant's folder holds: its columns, and the card that says how it was built."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import orjson
 import pyarrow as pa
@@ -9,7 +10,7 @@ from pydantic import Field
 
 from distill.core.errors import UsageError
 from distill.core.files import sha256_of, write_json
-from distill.core.records import ROLES
+from distill.core.records import ROLES, each_image
 from distill.core.settings import FORMAT_VERSION, FrozenModel, read_versioned
 from distill.evidence.checks import CheckSettings
 from distill.evidence.schema import Schema
@@ -23,16 +24,23 @@ NEG_IDS = "neg_ids"
 _BESIDE = ".card"
 PARQUET_CARD = b"evialign"  # the key under which an exported file holds its card
 
+_IMAGE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
 _SIDE_COLUMNS = {
     "id": (pa.string(), "The input's id. Equal ids in a batch are false negatives."),
     "text": (pa.string(), "Instruction and content, without the image placeholder."),
-    "image_path": (pa.string(), "As in the source, or null."),
+    "image_path": (pa.string(), "That of the first image, as in the source, or null."),
     "target": (pa.string(), "The target text."),
     "rung": (pa.int32(), "The step of the repair that gave the evidence; 0 is the first try."),
     "order": (pa.list_(pa.int32()), "The schema index of each span, as they stand in the target."),
     "target_ids": (pa.list_(pa.int32()), "With a tokenizer: the target's ids, no EOS."),
     "readout_positions": (pa.list_(pa.int32()), "With a tokenizer: indices into the ids of the tokens that are read."),
-    "image": (pa.struct([("bytes", pa.binary()), ("path", pa.string())]), "With --embed-images: the image, or null."),
+    "image": (_IMAGE, "With --embed-images: the first image, or null."),
+    "image_paths": (pa.list_(pa.string()), "If any input of the run has several images: all of this one's, in order."),
+    "is_clip": (pa.bool_(), "Beside the paths: whether they are frames of a video."),
+    "images": (
+        pa.list_(_IMAGE),
+        "Beside the paths, with --embed-images: the images, or null unless there are several.",
+    ),
 }
 COLUMNS = {
     "pair_id": (pa.string(), "The same for every teacher."),
@@ -88,13 +96,28 @@ class VariantCard(FrozenModel):
         return split_variant(self.variant).read_tokens(self.unit_schema)
 
 
-def arrow_schema(with_ids: bool, with_images: bool) -> pa.Schema:
+def arrow_schema(with_ids: bool, with_images: bool, with_several: bool = False) -> pa.Schema:
     """Without the columns that `joined.py` adds."""
-    left_out = (() if with_ids else ("_target_ids", "_readout_positions")) + (() if with_images else ("_image",))
-    fields = [(name, kind) for name, (kind, _) in COLUMNS.items() if not name.endswith((*left_out, NEG_IDS))]
+    left_out = (() if with_ids else ("_target_ids", "_readout_positions")) + (
+        () if with_images else ("_image", "_images")
+    )
+    left_out += () if with_several else ("_image_paths", "_is_clip", "_images")
+    fields = {name: kind for name, (kind, _) in COLUMNS.items() if not name.endswith((*left_out, NEG_IDS))}
     # `datasets` infers every other feature, and so the shards do not depend on its version's spelling of lists.
-    features = {f"{role}_image": {"_type": "Image"} for role in ROLES if with_images}
+    image = {"_type": "Image"}
+    features: dict[str, object] = {name: image for name in fields if name.endswith("_image")}
+    features |= {name: {"feature": image, "_type": "List"} for name in fields if name.endswith("_images")}
     return pa.schema(fields, {"huggingface": orjson.dumps({"info": {"features": features}})} if features else None)
+
+
+def image_paths_in(row: Mapping[str, Any], role: str) -> tuple[str, ...]:
+    return tuple(row.get(f"{role}_image_paths") or each_image(row[f"{role}_image_path"]))
+
+
+def images_in(row: Mapping[str, Any], role: str) -> list[Any]:
+    """Those that the row holds: as bytes, or as `datasets` has decoded them."""
+    held = row.get(f"{role}_images") or [row.get(f"{role}_image")]
+    return [image["bytes"] if isinstance(image, Mapping) else image for image in held if image is not None]
 
 
 def find_variants(path: Path) -> dict[Path, VariantCard]:

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import ijson
 
 from distill.core.errors import UsageError, first_line
-from distill.core.records import ROLES
+from distill.core.records import ROLES, PerImage, each_image, per_image
+from distill.sources.texts import is_label, kind_of
 
 BLANK_IMAGE = "blank.jpg"  # what a text-only side has for its image
 IMAGE_TOKEN = "<image>"
@@ -17,7 +18,7 @@ _BOM = b"\xef\xbb\xbf"
 
 class AuthorsSide(NamedTuple):
     text: str
-    image_path: str | None
+    image_path: PerImage | None
     target: str
     instruction: str
     """The last line of the human turn, if that names every token."""
@@ -36,6 +37,14 @@ def note_instruction(instructions: dict[str, str], subset: str, role: str, input
 
 def instruction_of(instructions: Mapping[str, str], subset: str, role: str, input_id: str) -> str:
     return instructions.get(f"{subset}/{role}/{input_id}", instructions[f"{subset}/{role}"])
+
+
+def kinds_in(record: AuthorsRecord) -> tuple[str, str]:
+    query, positive = (
+        kind_of(record.subset, role, side.text, len(each_image(side.image_path)))
+        for role, side in zip(ROLES, record.sides, strict=True)
+    )
+    return query, "label" if positive == "text" and is_label(record.sides[1].text, query) else positive
 
 
 def is_json_array(path: Path) -> bool:
@@ -70,12 +79,16 @@ def _record(record: Any, tokens: Sequence[str], where: str) -> AuthorsRecord:
 
 def _side(side: Any, tokens: Sequence[str]) -> AuthorsSide:
     turns = {turn["from"]: turn["value"] for turn in side["conversations"]}
-    text = turns["human"].replace("\r\n", "\n").strip().removeprefix(IMAGE_TOKEN)
+    named = side.get("image") or BLANK_IMAGE
+    paths = each_image(tuple(named) if isinstance(named, list) else named)
+    text = turns["human"].replace("\r\n", "\n").strip()
+    for _ in paths:
+        text = text.lstrip().removeprefix(IMAGE_TOKEN)
     # The last line is the fixed instruction, which names the tokens.
     before, _, last = text.rpartition("\n")
     text, instruction = (before, last) if all(token in last for token in tokens) else (text, "")
-    image = side.get("image") or BLANK_IMAGE
+    images = per_image(path for path in paths if path.rpartition("/")[2] != BLANK_IMAGE)
     target = turns["gpt"] or ""
     if not isinstance(target, str):
         raise TypeError
-    return AuthorsSide(text.strip(), None if image.rpartition("/")[2] == BLANK_IMAGE else image, target, instruction)
+    return AuthorsSide(text.strip(), images, target, instruction)

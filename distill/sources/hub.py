@@ -14,10 +14,11 @@ from huggingface_hub.errors import (
 )
 
 from distill.core.errors import DISK_FAULTS, UsageError, first_line, log
+from distill.images.names import IMAGE_SUFFIXES
 from distill.sources.mmeb import IMAGES_FROM
 from distill.sources.splits import TableFile, choose_files, is_licence, table_files
 
-_IMAGE_SUFFIXES = {".zip", ".jpg", ".jpeg", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff"}
+_IMAGE_SUFFIXES = {".zip", *IMAGE_SUFFIXES}
 
 
 def fetch(

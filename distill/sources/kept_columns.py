@@ -24,7 +24,7 @@ _NEED_THEIR_FEATURE = ("ClassLabel", "Image")  # `datasets` infers the others fr
 
 def kept_table(source: Source, names: Sequence[str]) -> pa.Table:
     """Parquet and Arrow keep their types, JSON's are inferred from all its values, and CSV holds only text."""
-    columns, parts, count = Columns(source.columns, source.split, names), list[list[pa.Array]](), 0
+    columns, parts, count = source.reader(names), list[list[pa.Array]](), 0
     places: defaultdict[str, list[int]] = defaultdict(list)
     features: dict[str, Any] = {}
     for path, folder in source.files:

@@ -8,6 +8,7 @@ from itertools import islice
 from typing import NamedTuple, TypeVar
 
 from distill.core.ids import digest
+from distill.core.records import PerImage
 from distill.runtime.scratch import IdCounter
 from distill.sources.source import Source
 from distill.sources.tables.rows import Row
@@ -21,6 +22,8 @@ class SourcePair(NamedTuple):
     row: int
     """From 0, within the subset."""
     fields: Row
+    by_task: bool = True
+    """False in a subset that keeps the kinds of retrieval."""
 
 
 class Sample(NamedTuple):
@@ -48,7 +51,7 @@ class Sample(NamedTuple):
         import numpy as np
 
         draws = {subset: array("Q") for subset in source.sizes}
-        for pair in read_pairs(source, None, self.seed):
+        for pair in islice(_all_pairs(source, source.sizes, False), sum(source.sizes.values())):
             draws[pair.subset].append(draw(pair, self.seed))
         return {name: set(np.argsort(draws[name], kind="stable")[:quota].tolist()) for name, quota in wanted.items()}
 
@@ -63,7 +66,7 @@ class PairIds:
     def __init__(self) -> None:
         self._seen = IdCounter()
 
-    def next(self, subset: str, *texts_and_paths: str) -> str:
+    def next(self, subset: str, *texts_and_paths: PerImage) -> str:
         first = digest("pair", subset, *texts_and_paths, 0)
         repeat = self._seen.add(first)
         return digest("pair", subset, *texts_and_paths, repeat) if repeat else first
@@ -92,7 +95,14 @@ def read_pairs(source: Source, limit: int | None, seed: int, with_negatives: boo
 def pairs_in(source: Source, rows: Mapping[str, Collection[int]], with_negatives: bool = False) -> Iterator[SourcePair]:
     """Those rows of each subset, in source order. A row that was added after the rows were counted is left out."""
     pairs = _all_pairs(source, {subset for subset in rows if rows[subset]}, with_negatives)
-    return islice((pair for pair in pairs if pair.row in rows.get(pair.subset, ())), sum(map(len, rows.values())))
+    chosen, find = (pair for pair in pairs if pair.row in rows.get(pair.subset, ())), source.finding_images()
+    for pair in islice(chosen, sum(map(len, rows.values()))):
+        yield pair if (found := find(pair.fields)) is pair.fields else pair._replace(fields=found)
+
+
+def corpus_pairs(source: Source) -> Iterator[SourcePair]:
+    """Each candidate of the corpus, as the positive of a pair without a query."""
+    return (SourcePair("", source.name, number, row) for number, row in enumerate(source.corpus_rows()))
 
 
 def _all_pairs(source: Source, subsets: Container[str], with_negatives: bool) -> Iterator[SourcePair]:
@@ -100,5 +110,7 @@ def _all_pairs(source: Source, subsets: Container[str], with_negatives: bool) ->
     ids, rows = PairIds(), Counter[str]()
     for folder in dict.fromkeys(subset for _, subset in source.files if not subset or subset in subsets):
         for subset, fields in source.rows(folder, with_negatives):
-            yield SourcePair(ids.next(subset, *fields[1:5]), subset, rows[subset], fields)
+            yield SourcePair(
+                ids.next(subset, *fields[1:5]), subset, rows[subset], fields, subset not in source.taskless_subsets
+            )
             rows[subset] += 1

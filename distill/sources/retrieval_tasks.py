@@ -9,16 +9,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from distill.core.errors import log
+from distill.core.records import PerImage, each_image
 from distill.sources.inputs import sides_of
-from distill.sources.pairs import SourcePair, read_pairs
+from distill.sources.marks import without_marks
+from distill.sources.pairs import SourcePair, corpus_pairs, read_pairs
 from distill.sources.source import Source
-from distill.sources.texts import without_placeholder
 
 
 class Item(NamedTuple):
     text: str
     """As in a shard."""
-    image_path: str | None
+    image_path: PerImage | None
 
 
 class Task(NamedTuple):
@@ -35,6 +36,8 @@ class Task(NamedTuple):
     """Further queries, which are misses: their row has a fault. VLM2Vec keeps those in the denominator too."""
     without_rival: int = 0
     """Queries that are left out, since they could not miss."""
+    gains: list[list[float]] | None = None
+    """For each query, the score of each right candidate. None where all are equal."""
 
     @property
     def size(self) -> int:
@@ -48,23 +51,33 @@ class Task(NamedTuple):
 
 
 def read_tasks(source: Source, limit: int | None, seed: int, identity: Callable[[Item], Hashable]) -> Iterator[Task]:
-    """One for each subset. MMEB-eval's rows bring their own lists; other rows share their candidates as one pool.
+    """One for each subset. MMEB-eval's rows bring their own lists; other rows share one pool, with any corpus.
 
     Inputs with the same `identity` are one.
     """
     tasks = defaultdict[str, _Gathering](lambda: _Gathering(identity))
-    for pair in read_pairs(source, limit, seed, with_negatives=True):
-        tasks[pair.subset].add(pair)
+    sampled = {_query_of(pair) for pair in read_pairs(source, limit, seed)} if limit and source.corpus else None
+    # A query ranks the whole corpus, so it needs all its rows: a right answer that is left out would count as wrong.
+    for pair in read_pairs(source, None if source.corpus else limit, seed, with_negatives=True):
+        if sampled is None or _query_of(pair) in sampled:
+            tasks[pair.subset].add(pair)
+    for pair in corpus_pairs(source):
+        for task in tasks.values():
+            task.add_candidate(pair)
     return (task.finished(name) for name, task in tasks.items())
+
+
+def _query_of(pair: SourcePair) -> Hashable:
+    return pair.subset, pair.fields.qry, pair.fields.qry_image_path
 
 
 class _Gathering:
     def __init__(self, identity: Callable[[Item], Hashable]) -> None:
         self._identity, self._has_lists = identity, False
         self._items: dict[Hashable, Item] = {}
-        self._rows: list[tuple[Item, NDArray[np.int32]]] = []
+        self._rows: list[tuple[Item, NDArray[np.int32], float]] = []
         self._candidates: dict[Item, int] = {}
-        self._by_raw: dict[tuple[str, str], int] = {}  # a million slots hold a few thousand candidates
+        self._by_raw: dict[tuple[str, PerImage], int] = {}  # a million slots hold a few thousand candidates
         self._faults: dict[Item | int, str] = {}  # by query, or by row where that has none
 
     def add(self, pair: SourcePair) -> None:
@@ -78,35 +91,41 @@ class _Gathering:
         if fault := query.fault or positive.fault:
             self._faults[asked or pair.row] = f"row {pair.row}, {fault.reason}: {fault.detail}"
         elif asked:
-            self._rows.append((asked, pool))
+            self._rows.append((asked, pool, row.gain))
+
+    def add_candidate(self, pair: SourcePair) -> None:
+        if not sides_of(pair)[1].fault:
+            self._index((pair.fields.pos_text, pair.fields.pos_image_path))
 
     def finished(self, name: str) -> Task:
-        asked = {query for query, _ in self._rows}
+        asked = {query for query, _, _ in self._rows}
         if faults := [why for query, why in self._faults.items() if query not in asked]:
             log.warning(
                 "%s: %d row(s) cannot be read, and count as misses. The first is %s.", name, len(faults), faults[0]
             )
         # Rows that agree in these are one query.
-        found: dict[Hashable, tuple[Item, NDArray[np.int32], dict[int, None]]] = {}
-        for query, pool in self._rows:
+        found: dict[Hashable, tuple[Item, NDArray[np.int32], dict[int, float]]] = {}
+        for query, pool, gain in self._rows:
             key = (query, int(pool[0]), np.sort(pool).tobytes()) if self._has_lists else query
-            found.setdefault(key, (query, pool, {}))[2][int(pool[0])] = None
+            found.setdefault(key, (query, pool, {}))[2][int(pool[0])] = gain
         kept = [
-            (query, pool, list(right))
+            (query, pool, right)
             for query, pool, right in found.values()
             if len(right) < len(pool if self._has_lists else self._candidates)
         ]
         if left_out := len(found) - len(kept):
             log.warning("%s: %d queries have no wrong candidate to rank, and are left out.", name, left_out)
-        queries, answers = [query for query, _, _ in kept], [right for _, _, right in kept]
+        queries, answers = [query for query, _, _ in kept], [list(right) for _, _, right in kept]
         pools = [pool for _, pool, _ in kept] if self._has_lists else None
-        return Task(name, queries, list(self._candidates), pools, answers, len(faults), left_out)
+        gains = [list(right.values()) for _, _, right in kept]
+        graded = gains if any(len(set(own)) > 1 for own in gains) else None
+        return Task(name, queries, list(self._candidates), pools, answers, len(faults), left_out, graded)
 
     def _first(self, item: Item) -> Item:
         return self._items.setdefault(self._identity(item), item)
 
-    def _index(self, raw: tuple[str, str]) -> int:
+    def _index(self, raw: tuple[str, PerImage]) -> int:
         if raw not in self._by_raw:
-            item = self._first(Item(without_placeholder(raw[0], bool(raw[1])), raw[1] or None))
+            item = self._first(Item(without_marks(raw[0], len(each_image(raw[1]))), raw[1] or None))
             self._by_raw[raw] = self._candidates.setdefault(item, len(self._candidates))
         return self._by_raw[raw]

@@ -17,6 +17,7 @@ _SHARDED = re.compile(r"(?P<split>.+?)-0\d{3,4}(?:-of-(?P<count>\d+))?(?:-[0-9a-
 _BESIDE_A_TAR = re.compile(
     r"(?:^|/)(?:\d+(?:\.parquet|_stats\.json)|_info\.json|sizes\.json)$"
 )  # as img2dataset writes
+_NUMBERED = re.compile(r"\d+\.parquet")  # as img2dataset names its parts
 _NOT_TABLES = re.compile(
     r"(?:^|/)(?:\.|~\$|__MACOSX/|cache-\w+\.arrow$|(?:state|dataset_(?:dict|infos?)|variant|tokenizer)\.json$)"
 )
@@ -52,6 +53,8 @@ def table_files(names: Iterable[str]) -> list[TableFile]:
     tars = [name for name, suffix in suffixes.items() if suffix == TAR]
     # Beside a table, a tar file more likely holds its images than other pairs.
     is_webdataset = tars and all(_BESIDE_A_TAR.search(name) for name in tables)
+    if tables and all(_BESIDE_A_TAR.search(name) for name in tables):
+        tables = [name for name in tables if not name.endswith("_stats.json")]
     found = (_table_file(name, saved_splits) for name in (tars if is_webdataset else tables))
     return [file for file in found if "/" not in (file.subset or "")]  # what lies deeper is another data set
 
@@ -73,7 +76,7 @@ def choose_files(
 ) -> list[TableFile]:
     """One split of the chosen subsets. A table with no split in its name counts only where it is the only one."""
     if not any(file.split for file in found):
-        if len(found) == 1 or (found and found[0].name.lower().endswith(TAR)):
+        if len(found) == 1 or (found and all(map(_is_a_part, found))):
             return [file._replace(subset=None) for file in found]
         held = f"several tables ({', '.join(file.name for file in found[:8])}). Name one of them" if found else ""
         raise UsageError(
@@ -82,7 +85,9 @@ def choose_files(
     files = [file for file in found if file.split]
     present = sorted({file.subset for file in files if file.subset})
     chosen: Sequence[str | None] = [None]
-    if all(file.subset for file in files) or (present and subsets):
+    if all(file.subset for file in files) or (
+        present and subsets and not any(is_all(name, present) for name in subsets)
+    ):
         chosen = matching(subsets, present, where) if subsets else _default_subsets(present)
     elif present:
         log.warning("Reading the tables at the top of %s. For those in %s, use --subsets.", where, ", ".join(present))
@@ -109,12 +114,18 @@ def choose_files(
     return tables
 
 
+def _is_a_part(file: TableFile) -> bool:
+    return file.name.lower().endswith(TAR) or bool(_NUMBERED.fullmatch(file.name))
+
+
 def _usual(splits: Sequence[str]) -> str | None:
     return next((name for name in _SPLITS if name in splits), splits[0] if len(splits) == 1 else None)
 
 
 def matching(wanted: Sequence[str], present: Sequence[str], where: object) -> list[str]:
     """The subsets named, in any letter case."""
+    if any(is_all(name, present) for name in wanted):
+        return sorted(present)
     found = set()
     for name in wanted:
         same = [name] if name in present else [table for table in present if plain_name(table) == plain_name(name)]
@@ -128,7 +139,9 @@ def matching(wanted: Sequence[str], present: Sequence[str], where: object) -> li
 def _default_subsets(present: list[str]) -> list[str]:
     chosen = [name for name in present if name in IN_DOMAIN + OUT_OF_DOMAIN] or present
     if left_out := [name for name in present if name not in chosen]:
-        log.info("Reading the retrieval subsets only. To add others, use --subsets: %s.", ", ".join(left_out))
+        log.info(
+            "Reading the retrieval subsets only. Name others with --subsets, or give `all`: %s.", ", ".join(left_out)
+        )
     return chosen
 
 

@@ -1,12 +1,11 @@
-"""MMEB's texts: the image placeholder, the task instructions, and what kind of input a side is."""
+"""MMEB's task instructions, and what kind of input a side is."""
 
 import regex
 
-from distill.core.records import Kind
+from distill.core.kinds import RETRIEVAL_KINDS
+from distill.sources.mmeb import TASKS
 
-_PLACEHOLDER = regex.compile(r"[ \t]*<\|image_\d+\|>\s*")
-_PREDICATE = regex.compile(r"(?:shows|depicts|contains|features|displays|has|needs|should|is an?|is the)\b")
-_NAMES_A_PICTURE = regex.compile(r"\b(?:image|picture|photo|photograph)s?[:,]?$", regex.IGNORECASE)
+_LABEL_WORDS = 20  # ImageNet's longest lists of synonyms have about 15
 
 _CHANGE = (
     r"Given an image, find a similar everyday image with the described changes:"
@@ -27,10 +26,22 @@ _INSTRUCTION = regex.compile(
     r"|Find a news image that matches the provided caption:"
     r"|Find the document image that can answer the given query:"
     r"|Retrieve a Wikipedia image-description pair that provides evidence for the question of this image:"
+    r"|Find a video that contains the following visual content:"
+    r")\s*"
+)
+# Each group is named after the kind that it gives.
+_TASK = regex.compile(
+    r"(?:(?P<question>Represent the given image with the following question:)(?!\s*$)"
+    r"|(?P<classify>Represent the given news image with the following caption for domain classification:"
+    r"|(?:Represent the given image for (?:binary )?classification"
+    r"(?: to determine whether it constitutes hateful speech or not)?"
+    r"|Identify the (?:object|scene) shown in the image)\.?$)"
+    r"|(?P<locate>Select the portion of the image that isolates the object labeled as)(?!\s*$)"
+    r"|(?P<clip>Understand the content of the provided video[:.]|Answer a question based on the content of a video\.)"
     r")\s*"
 )
 # The split `diverse_instruction` rewords the queries, so in these subsets the name decides.
-_QUERY_KINDS: dict[str, Kind] = {
+_QUERY_KINDS = {
     "CIRR": "change",
     "FashionIQ": "change",
     "MSCOCO_i2t": "image",
@@ -39,36 +50,37 @@ _QUERY_KINDS: dict[str, Kind] = {
 }
 
 
-def without_placeholder(text: str, has_image: bool) -> str:
-    """Inside a sentence the placeholder becomes words, so that the sentence still reads."""
-
-    def replace(found: regex.Match[str]) -> str:
-        before, after = text[: found.start()], text[found.end() :]
-        words = "the image" if has_image else "an image"
-        gap = " " if after[:1].isalnum() else ""
-        if not before or before[-1] in ".!?:\n":
-            if "\n" not in found[0] and _PREDICATE.match(after):
-                return f" {words.capitalize()} "
-            return "" if before.endswith("\n") else " "
-        return gap if _NAMES_A_PICTURE.search(before) else f" {words}{gap}"
-
-    return (_PLACEHOLDER.sub(replace, text) if "<|image_" in text else text).strip()
-
-
-def kind_of(subset: str, role: str, text: str, has_image: bool) -> Kind:
-    """The kind of an input whose user has named none."""
-    instruction = _INSTRUCTION.match(text)
-    if not has_image:
+def kind_of(subset: str, role: str, text: str, images: int, by_task: bool = True) -> str:
+    """The kind of an input whose user has named none. Without `by_task`, one image gives a kind of retrieval."""
+    if not images:
         return "text"
-    if len(text) == (instruction.end() if instruction else 0):
+    instruction = _INSTRUCTION.match(text)
+    has_content = len(text) > (instruction.end() if instruction else 0)
+    if by_task and (task := _TASK.match(text)):
+        return str(task.lastgroup)
+    if by_task and role == "qry" and subset in TASKS and has_content and not instruction:
+        return TASKS[subset]
+    if images > 1:
+        return "images"
+    if not has_content:
         return "image"
     if instruction:
         return "change" if instruction["change"] else "image_text"
     return _QUERY_KINDS.get(subset, "image_text") if role == "qry" else "image_text"
 
 
+def is_label(text: str, query_kind: str) -> bool:
+    """Whether a candidate that has no image is a label or a short answer."""
+    return query_kind in ("question", "classify") and len(text.split(maxsplit=_LABEL_WORDS)) <= _LABEL_WORDS
+
+
+def has_instruction(text: str) -> bool:
+    return bool(_INSTRUCTION.match(text))
+
+
 def shown_text(text: str, kind: str) -> str:
     """What the teacher sees of a text: its content, without a known instruction."""
     if kind == "image":
         return ""
-    return text[instruction.end() :] if (instruction := _INSTRUCTION.match(text)) else text
+    instruction = (kind not in RETRIEVAL_KINDS and _TASK.match(text)) or _INSTRUCTION.match(text)
+    return text[instruction.end() :] if instruction else text

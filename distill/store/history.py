@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 import orjson
 
-from distill.core.records import BEYOND_REPAIR, Fault, Reply
+from distill.core.records import BEYOND_REPAIR, Asked, Fault, Reply
 from distill.evidence.checker import Attempt, Checker, Verdict
 from distill.store.journal import decode
 
@@ -88,11 +88,11 @@ def history_of(lines: StoredLines) -> History:
     return history
 
 
-def outcome(history: History, checker: Checker, source_text: str, max_rung: int | None = None) -> Outcome:
+def outcome(history: History, checker: Checker, asked: Asked, max_rung: int | None = None) -> Outcome:
     """An input's evidence is its first usable attempt in (round, rung) order, under today's parser."""
     first_try = last = key = None
     exhausted = False
-    for number, rung, verdict in _verdicts(history, checker, source_text):
+    for number, rung, verdict in _verdicts(history, checker, asked):
         if max_rung is not None and rung >= max_rung:
             exhausted = True
             if rung > max_rung:
@@ -111,7 +111,7 @@ def outcome(history: History, checker: Checker, source_text: str, max_rung: int 
     return Outcome("pending", last, 0, (), first_try, key, replies)
 
 
-def _verdicts(history: History, checker: Checker, source_text: str) -> Iterator[tuple[int, int, Verdict]]:
+def _verdicts(history: History, checker: Checker, asked: Asked) -> Iterator[tuple[int, int, Verdict]]:
     for number, rung in sorted(history.attempts):
-        if verdict := checker.attempt(history.attempts[number, rung], source_text):
+        if verdict := checker.attempt(history.attempts[number, rung], asked):
             yield number, rung, verdict

@@ -71,6 +71,16 @@ def listings(run: Path, selection: str | None = None) -> list[Path]:
     return [path for path in journal_files(run / PAIRS)[::-1] if not selection or f"-{selection}-" in path.name]
 
 
+def lists_several_images(run: Path, selection: str) -> bool:
+    """Whether any input has. It parses nothing, so it takes a second for a million."""
+    for path in listings(run, selection):
+        with suppress(FileNotFoundError), path.open("rb") as file:
+            while piece := file.read(_LONGEST_RECORD) + file.readline():
+                if b'"image_path":[' in piece:
+                    return True
+    return False
+
+
 def some_listed(run: Path) -> Iterator[Pair]:
     """Some pairs of every part of the listings."""
     for path in listings(run):
@@ -104,10 +114,11 @@ class Listed:
 
 def _reading_digests() -> Callable[[Piece], tuple[Path, dict[str, int], list[tuple[str, str, str]]]]:
     def read(piece: Piece) -> tuple[Path, dict[str, int], list[tuple[str, str, str]]]:
-        rows, digests = {}, []
+        rows, digests = {}, list[Any]()
         for record in _records(piece.path, piece.start, piece.end):
             rows[record["subset"]] = record["row"] + 1
-            digests += [_DIGEST(record[role]) for role in ROLES if record[role]["image_digest"]]
+            for found in (_DIGEST(record[role]) for role in ROLES if record[role]["image_digest"]):
+                digests += zip(*found, strict=True) if isinstance(found[0], list) else [found]
         return piece.path, rows, digests
 
     return read
@@ -136,6 +147,8 @@ def _records(path: Path, start: int = 0, end: int | None = None) -> Iterator[dic
 
 
 def _input(record: dict[str, Any]) -> Input:
+    if isinstance(record.get("image_path"), list):
+        record = {name: tuple(value) if isinstance(value, list) else value for name, value in record.items()}
     return Input(**{**record, "fault": Fault(**record["fault"])}) if record["fault"] else Input(**record)
 
 

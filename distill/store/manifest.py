@@ -57,6 +57,8 @@ class Manifest(FrozenModel):
     """The subset of rows that name none."""
     every_split: bool = False
     """Without `--split`, rows of every split are read, as they were when the run began in format 1 or 2."""
+    taskless_subsets: tuple[str, ...] = ()
+    """Those that the run had in format 1 or 2. They keep the kinds of retrieval, and so their replies."""
     licences: tuple[str, ...] = ()
     """The source's licence files, in `licences/`."""
     image_root: str | None = None
@@ -97,6 +99,10 @@ class Manifest(FrozenModel):
     @property
     def recipes_id(self) -> str:
         return digest("recipes", sorted(recipe.id for recipe in self.recipes.values()))
+
+    def keeps_the_recipes_of(self, earlier: Self) -> bool:
+        """It may have further kinds of input."""
+        return {recipe.id for recipe in earlier.recipes.values()} <= {recipe.id for recipe in self.recipes.values()}
 
     def checker(self, checks: CheckSettings) -> Checker:
         prompts = sorted({text for recipe in self.recipes.values() for text in recipe.prompts})

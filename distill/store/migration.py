@@ -28,7 +28,7 @@ def migrated(folder: Path, old: dict[str, Any]) -> tuple[Manifest, Spec, Notes]:
     }
     prompts = Path(config["prompts"]).glob("*.j2") if config.get("prompts") else ()
     changes = {"format_version": RUN_FORMAT, "config": config, "teacher": teacher, "retry_asked": state != "asking"}
-    changes["every_split"] = not config.get("split")
+    changes |= {"every_split": not config.get("split"), "taskless_subsets": list(old.get("sizes", ()))}
     changes |= {"templates": {path.name: read_text(path) for path in prompts}, **recipes}
     manifest = Manifest.parse(
         {key: old[key] for key in old.keys() & {*Manifest.model_fields, "schema"}} | changes, where

@@ -30,7 +30,7 @@ def flags_for_the_build(
 def record_start(folder: Path, earlier: Run | None, manifest: Manifest, flags: Given) -> None:
     """The flags wait for the run's end, unless it has other pairs or replies, which the old options may not suit."""
     before = earlier.manifest if earlier else None
-    if before and (before.selection, before.recipes_id) == (manifest.selection, manifest.recipes_id):
+    if before and before.selection == manifest.selection and manifest.keeps_the_recipes_of(before):
         changes = {"given": before.given, "unfinished": flags}
     else:
         changes = {"given": _not_built(earlier).then(flags), "unfinished": Given()}

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from distill.core.judge_settings import THRESHOLD, JudgeRecord
+from distill.core.records import Asked
 from distill.evidence.checker import Attempt, Checker
 from distill.store.history import History, Outcome
 
@@ -22,7 +23,7 @@ class Rivals:
     first: Outcome
     """The input's first usable attempt."""
     checker: Checker
-    source_text: str
+    asked: Asked
 
     def best(self, support_of: SupportOf, max_rung: int | None = None, least: float = 0) -> Outcome:
         """The one whose weakest unit is strongest; if those tie, its second weakest, and so on; then the earliest."""
@@ -32,7 +33,7 @@ class Rivals:
             by_unit = None not in attempt and None not in best.replies
             for change in [{unit: attempt[unit]} for unit in sorted(attempt, key=str)] if by_unit else [attempt]:
                 replies = best.replies | change if by_unit else change
-                if (verdict := self.checker.attempt(replies, self.source_text)) and verdict.usable:
+                if (verdict := self.checker.attempt(replies, self.asked)) and verdict.usable:
                     rival = replace(best, verdict=verdict, rung=key[1], attempt=key, replies=replies)
                     best = rival if _beats(rival, best, support_of, least) else best
         return best

@@ -32,7 +32,7 @@ _BATCH_PAIRS = 100
 _MOST_WORKERS = 2  # more would only wait for the process that reads the folder
 
 # Both are None for a side that is not asked: its pair has a fault in the source, or it has no id yet.
-_Stored = tuple[StoredLines, str] | None  # an input's records, and its text
+_Stored = tuple[StoredLines, str, str] | None  # an input's records, its text and its kind
 _Checked = tuple[History, Outcome] | None
 
 
@@ -174,7 +174,7 @@ class Run:
         def stored(pair: Pair) -> list[_Stored]:
             has_fault = pair.qry.fault or pair.pos.fault
             return [
-                (index.lines(index.entries(recipes[side.kind].id, side.id)), side.text)
+                (index.lines(index.entries(recipes[side.kind].id, side.id)), side.text, side.kind)
                 if side.id and not has_fault
                 else None
                 for side in pair.sides
@@ -197,9 +197,9 @@ def _checking(
 ) -> Callable[[list[list[_Stored]]], list[list[_Checked]]]:
     checker = manifest.checker(checks)
 
-    def check(lines: StoredLines, text: str) -> _Checked:
+    def check(lines: StoredLines, text: str, kind: str) -> _Checked:
         history = history_of(lines)
-        return history, outcome(history, checker, text, max_rung)
+        return history, outcome(history, checker, Input(text, kind), max_rung)
 
     return lambda pairs: [[side and check(*side) for side in sides] for sides in pairs]
 

@@ -70,7 +70,7 @@ class Vetoes:
             return outcome, NO_RULING
         deciding = self._deciding and self._deciding.about(side)
         if deciding:
-            outcome = Rivals(history, outcome, self._checker, side.text).best(deciding, self._max_rung, least)
+            outcome = Rivals(history, outcome, self._checker, side).best(deciding, self._max_rung, least)
         shown = enumerate(zip(labels, outcome.units or repeat(NO_EVIDENCE), strict=False)) if edits else ()
         changes = {
             at: edits[label].text
@@ -78,7 +78,7 @@ class Vetoes:
             if edits and label in edits and edits[label].was in (text, None)
         }
         if changes:
-            verdict = self._checker.edited(outcome.units, changes, side.text)
+            verdict = self._checker.edited(outcome.units, changes, side)
             outcome = replace(outcome, verdict=verdict, faults=verdict.faults)
             outcome = replace(outcome, status="usable" if verdict.usable else "dropped")
         ruling = Ruling(_support(outcome, self._shown and self._shown.about(side), changes), tuple(changes))

@@ -12,10 +12,12 @@ import torch
 from PIL import Image
 
 from distill.core.errors import UsageError, file_errors
+from distill.core.records import MAX_IMAGES
 from distill.metrics.recall import Floats
 from distill.runtime.workers import batched
-from distill.sources.texts import without_placeholder
+from distill.sources.marks import without_marks
 from distill.student.cards import write_cards
+from distill.student.data.images import Picture
 from distill.student.data.prompts import NamedInput, Prompt, Prompter
 from distill.student.decoding import Decoded, Tag, decode
 from distill.student.evaluation.scoring import vectors
@@ -36,7 +38,7 @@ _PREPARING = 4  # threads
 class Embedder:
     """A trained student. An input is a text, a Pillow image, or a dict with `text`, `image` or both.
 
-    In a dict the image may also be a path or bytes.
+    In a dict the image may also be a path or bytes, or a list of images in their order.
     """
 
     def __init__(self, model: Any, processor: Any, record: StudentRecord, seen: Keys | None = None) -> None:
@@ -163,17 +165,19 @@ class Embedder:
 
 
 @file_errors()
-def _parts(given: Input, number: int) -> tuple[str, bytes | Image.Image | None]:
+def _parts(given: Input, number: int) -> tuple[str, list[Picture]]:
     parts = {"text": given} if isinstance(given, str) else {"image": given} if isinstance(given, Image.Image) else given
     if not isinstance(parts, Mapping) or parts.keys() - {"text", "image"}:
         raise UsageError(f"Input {number} is not a text, an image, or a dict with the keys text and image.")
     text, image = parts.get("text") or "", parts.get("image")
-    if isinstance(image, str | Path):
-        image = Path(image).expanduser().read_bytes() if image else None
-    if not isinstance(text, str) or not isinstance(image, bytes | Image.Image | None):
+    listed = image if isinstance(image, list | tuple) else [] if image is None or image == "" else [image]
+    if len(listed) > MAX_IMAGES:
+        raise UsageError(f"Input {number} has {len(listed):,} images, and the limit is {MAX_IMAGES}.")
+    images = [Path(each).expanduser().read_bytes() if isinstance(each, str | Path) else each for each in listed]
+    if not isinstance(text, str) or not all(isinstance(each, bytes | Image.Image) for each in images):
         raise UsageError(
             f"Input {number} needs a string as its text, and a path, bytes or a Pillow image as its image."
         )
-    if not text and image is None:
+    if not text and not images:
         raise UsageError(f"Input {number} is empty.")
-    return without_placeholder(text, image is not None), image
+    return without_marks(text, len(images)), images

@@ -65,8 +65,8 @@ class ServedStudent:
         limits = record.settings.max_text_tokens, record.settings.max_pixels
         self._prompter = Prompter(load_processor(str(folder)), record.instruction, *limits)
         self._tokenizer = self._prompter.tokenizer
-        self._after_words = self._prompter.rendered(_MARK, False).partition(_MARK)[2]
-        self._compared: set[bool] = set()
+        self._after_words = self._prompter.rendered(_MARK, 0).partition(_MARK)[2]
+        self._compared: set[int] = set()
         self._folder, self._is_signed = folder, ASK_WEIGHTS in str(self._prompter.processor.chat_template)
         for server in self._unconfirmed():
             self._compare_folders(server)
@@ -132,13 +132,13 @@ class ServedStudent:
         return [task.result() for task in tasks]
 
     def _parts(self, given: NamedInput) -> tuple[str, list[dict[str, Any]]]:
-        """The image goes as PNG, so that the server sees the pixels that transformers would."""
-        text, image, name = given
-        if image is None:
-            return self._prompter.words(text, name), []
-        fitted(image, self._record.settings.max_pixels, name).save(file := BytesIO(), "PNG", compress_level=1)
-        url = f"data:image/png;base64,{b64encode(file.getvalue()).decode()}"
-        return self._prompter.words(text, name), [{"type": "image_url", "image_url": {"url": url}}]
+        """The images go as PNG, so that the server sees the pixels that transformers would."""
+        (text, images, name), parts = given, []
+        for image in fitted(images, self._record.settings.max_pixels, name):
+            image.save(file := BytesIO(), "PNG", compress_level=1)
+            url = f"data:image/png;base64,{b64encode(file.getvalue()).decode()}"
+            parts.append({"type": "image_url", "image_url": {"url": url}})
+        return self._prompter.words(text, name), parts
 
     async def _generate(self, client: Http, model: str, words: str, image: list[Any], limit: int) -> list[int]:
         greedy = {"temperature": 0, "repetition_penalty": 1, "max_tokens": limit, "return_token_ids": True}
@@ -158,8 +158,8 @@ class ServedStudent:
         count = reply["usage"]["prompt_tokens"]
         states = np.frombuffer(b64decode(reply["data"][0]["data"]), np.float32).reshape(count, -1)
         last = self._tokenizer.encode(ending, add_special_tokens=False)
-        if bool(image) not in self._compared:
-            self._compared.add(bool(image))
+        if len(image) not in self._compared:
+            self._compared.add(len(image))
             expected = len(self._prompter.prompt(*given, room=0).ids) + len(last)
             expected -= len(self._tokenizer.encode(self._after_words, add_special_tokens=False))
             if count != expected:

@@ -19,7 +19,7 @@ from distill.teacher.api import SHARED_KEY
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    """One user turn: the opening, then the image, then the text.
+    """One user turn: the opening, then the images, then the text.
 
     It has no system message. vLLM hands each message to the chat template as a list of parts, and GLM's template
     prints a system message as it gets it: as a Python list.
@@ -28,17 +28,21 @@ class Request:
     opening: str
     """The fixed wording. It comes first, where the server's prefix cache can match it."""
     text: str
-    jpeg_base64: bytes | None
+    jpegs_base64: tuple[bytes, ...]
     sampling: Sampling
     seed: int
     grammar: str | None = None
     logprobs: bool = False
     """Skip the thinking, and get the log-probabilities of the answer's first token."""
 
-    def parts(self, image: Mapping[str, object]) -> list[Mapping[str, object]]:
-        """The content of the user turn, with `image` as its image part. Templates join parts with no separator."""
-        opening = [{"type": "text", "text": f"{self.opening}\n\n"}] if self.opening else []
-        return [*opening, *([image] if self.jpeg_base64 else []), {"type": "text", "text": self.text}]
+    def parts(self, image: Callable[[bytes], Mapping[str, object]]) -> list[Mapping[str, object]]:
+        """The content of the user turn. Templates join parts with no separator, and do not number their images."""
+        parts: list[Mapping[str, object]] = [{"type": "text", "text": f"{self.opening}\n\n"}] if self.opening else []
+        if len(self.jpegs_base64) < 2:
+            return [*parts, *map(image, self.jpegs_base64), {"type": "text", "text": self.text}]
+        for number, jpeg in enumerate(self.jpegs_base64, 1):
+            parts += [{"type": "text", "text": "\n" * (number > 1) + f"Image {number}: "}, image(jpeg)]
+        return [*parts, {"type": "text", "text": f"\n{self.text}"}]
 
 
 class Answer(NamedTuple):
@@ -60,7 +64,7 @@ class Trial(NamedTuple):
 
     @property
     def has_image(self) -> bool:
-        return self.requests[0].jpeg_base64 is not None
+        return bool(self.requests[0].jpegs_base64)
 
 
 class Symptom(Enum):

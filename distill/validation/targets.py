@@ -12,11 +12,12 @@ from distill.evidence.checks import word_overlap
 from distill.evidence.parser import well_formed
 from distill.evidence.think_tags import without_thinking
 from distill.shards.summary import Counters
-from distill.sources.authors import read_records
+from distill.sources.authors import AuthorsRecord, AuthorsSide, kinds_in, read_records
 from distill.store.run import Run
 from distill.targets.variants import split_variant
 from distill.validation.rates import CheckedTarget
 
+_SHORT_WORDS = 4
 COLUMNS = ("dataset_name", *(f"{role}_{name}" for role in ROLES for name in ("target", "text", "image_path")))
 
 
@@ -29,7 +30,7 @@ class TargetChecker:
         self._tokens = written_tokens
 
     def item(
-        self, index: int, subset: str | None, side: str | None, reply: Reply, text: str = "", text_only: bool = False
+        self, index: int, subset: str | None, side: str | None, reply: Reply, text: str = "", kind: str = ""
     ) -> CheckedTarget:
         answer = without_thinking(reply.answer)
         formed = well_formed(answer, self._tokens)
@@ -42,11 +43,11 @@ class TargetChecker:
         if self._variant.readout in ("distributed", "trailing5"):  # their tokens end no unit, and may split a label
             for token in self._tokens:
                 answer = answer.replace(token, "")
-        verdict = self.checker.whole(Reply(answer, finish_reason=reply.finish_reason), text)
+        verdict = self.checker.whole(Reply(answer, finish_reason=reply.finish_reason), text, kind)
         faults, evidence = verdict.faults, verdict.evidence
         if evidence and self._variant.organization != "mixed" and list(evidence.order) != sorted(evidence.order):
             faults += (Fault("wrong_order", "the units are not in schema order; for Mixed targets, give --variant"),)
-        overlap = word_overlap(evidence.units, text) if text_only and evidence and not faults else None
+        overlap = word_overlap(evidence.units, text) if kind in ("text", "label") and evidence and not faults else None
         return CheckedTarget(index, subset, side, formed, faults, overlap)
 
     def _faults_without_spans(self, answer: str, finish_reason: str) -> tuple[Fault, ...]:
@@ -62,9 +63,8 @@ class TargetChecker:
 
 
 def from_authors(path: Path, checker: TargetChecker) -> Iterator[CheckedTarget]:
-    for number, (subset, sides) in enumerate(read_records(path, checker.checker.schema.tokens)):
-        for place, (text, image_path, target, _) in enumerate(sides):
-            yield checker.item(2 * number + place, subset, ROLES[place], Reply(target), text, image_path is None)
+    for number, record in enumerate(read_records(path, checker.checker.schema.tokens)):
+        yield from _of_pair(number, record, checker)
 
 
 def from_generations(path: Path, field: str, checker: TargetChecker) -> Iterator[CheckedTarget]:
@@ -83,8 +83,15 @@ def from_generations(path: Path, field: str, checker: TargetChecker) -> Iterator
 def from_rows(rows: Iterable[Sequence[Any]], checker: TargetChecker) -> Iterator[CheckedTarget]:
     """Each row has the `COLUMNS`."""
     for number, (subset, *values) in enumerate(rows):
-        for place, (target, text, image_path) in enumerate((values[:3], values[3:])):
-            yield checker.item(2 * number + place, subset, ROLES[place], Reply(target), text, image_path is None)
+        sides = (AuthorsSide(text, image_path, target, "") for target, text, image_path in (values[:3], values[3:]))
+        yield from _of_pair(number, AuthorsRecord(subset, tuple(sides)), checker)
+
+
+def _of_pair(number: int, record: AuthorsRecord, checker: TargetChecker) -> Iterator[CheckedTarget]:
+    """Shards and exports do not say which kinds their user has named, so a very short candidate counts as a label."""
+    for place, (side, kind) in enumerate(zip(record.sides, kinds_in(record), strict=True)):
+        kind = "label" if place and kind == "text" and len(side.text.split()) <= _SHORT_WORDS else kind
+        yield checker.item(2 * number + place, record.subset, ROLES[place], Reply(side.target), side.text, kind)
 
 
 def from_run(run: Run, counters: Counters) -> Iterator[CheckedTarget]:

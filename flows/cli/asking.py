@@ -38,7 +38,7 @@ def demo(out: Annotated[Path, Option(metavar="DIR", help="The run folder.")] = P
 
 @app.command("preview", help="Try a teacher on a sample (--limit, by default 100), and project the cost of the whole.")
 @app.command()
-@flag.with_flags(flag.JUDGE_FLAGS | flag.CHECK_FLAGS | flag.BUILD_FLAGS)
+@flag.with_flags(flag.CORPUS_FLAGS | flag.JUDGE_FLAGS | flag.CHECK_FLAGS | flag.BUILD_FLAGS)
 def run(
     context: typer.Context,
     source: Annotated[str | None, Argument(help=flag.SOURCE_HELP)] = None,
@@ -57,6 +57,7 @@ def run(
         str | None, Option(metavar="A,B", help="Your own columns, to carry into the shards.")
     ] = None,
     qry_kind: flag.QryKind = None,
+    pos_kind: flag.PosKind = None,
     limit: Annotated[int | None, Option(metavar="N", help="A seeded sample of N pairs, in proportion.")] = None,
     sample_seed: flag.SampleSeed = None,
     schema: flag.SchemaName = None,
@@ -131,9 +132,8 @@ def serve(
 
 def _config(flags: dict[str, Any]) -> "distill.Config":
     plain = "source out teacher serve vllm images split limit sample_seed schema prompts ask concurrency partition"
-    plain += (
-        " qry_kind retry_failed min_usable verify revise_under thinking_budget thinking price judge_price max_cost rpm"
-    )
+    plain += " corpus qrels qry_kind pos_kind retry_failed min_usable verify revise_under thinking_budget thinking"
+    plain += " price judge_price max_cost rpm"
     try:
         vllm_args = flags["vllm_args"] and shlex.split(flags["vllm_args"])
     except ValueError as error:

@@ -56,6 +56,10 @@ BUILD_FLAGS: SharedFlags = {
     ),
     "max_shard_mb": (float, _build(help="The most that one Arrow file holds. At first 500.")),
 }
+CORPUS_FLAGS: SharedFlags = {
+    "corpus": (Path, Option(metavar="FILE", help="The candidates, if the source names them by id.")),
+    "qrels": (Path, Option(metavar="FILE", help="With --corpus: the ids and scores of each query's candidates.")),
+}
 SOURCE_HELP = "An MMEB folder, a table of pairs, a saved data set, or a hub name such as TIGER-Lab/MMEB-train."
 
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
@@ -63,7 +67,9 @@ TableFormat = Annotated[
     Literal["text", "markdown", "latex", "csv"], Option("--format", case_sensitive=False, help="Of the table.")
 ]
 Images = Annotated[Path | None, Option(metavar="ROOT", help="What image paths are relative to.")]
-Subsets = Annotated[str | None, Option(metavar="A,B", help="By default the retrieval subsets, or else all.")]
+Subsets = Annotated[
+    str | None, Option(metavar="A,B", help="Names, or all. By default those of retrieval, if there are any.")
+]
 Split = Annotated[
     str | None,
     Option(metavar="NAME", help="Picks files by name and rows by a column: by default the training ones, or all."),
@@ -74,8 +80,9 @@ Columns = Annotated[
 ]
 QryKind = Annotated[
     str | None,
-    Option(metavar="KIND", help="Of queries with an image and a text: change, if the text asks for a change to it."),
+    Option(metavar="KIND", help="What the queries are, such as change, question, classify or locate."),
 ]
+PosKind = Annotated[str | None, Option(metavar="KIND", help="What the candidates are, such as page or label.")]
 Price = Annotated[str | None, Option(metavar="IN,OUT", help="For a million tokens. By default from a price list.")]
 MaxCost = Annotated[float | None, Option(metavar="X", help="The most that the folder may cost in all. Then exit 3.")]
 Rpm = Annotated[float | None, Option(metavar="N", help="The most requests a minute.")]

@@ -95,7 +95,7 @@ def import_(
 def export(
     folder: Annotated[Path, Argument(metavar="DIR", help="A built run folder, or one variant's shards.")],
     to: Annotated[Path, Option(metavar="PATH", help="The JSON file to write; for parquet, the folder.")],
-    format: Annotated[str, Option(metavar="authors|parquet", help="For their trainer, or for the hub.")] = "authors",
+    format: Annotated[str, Option(metavar="authors|ume|parquet", help="For a trainer, or for the hub.")] = "authors",
     variant: Annotated[str | None, Option(metavar="NAME", help="By default semantic-boundary; parquet: all.")] = None,
     block_size: Annotated[int | None, Option(metavar="N", help="Shuffle, in blocks of N from one subset.")] = None,
     seed: Annotated[int | None, Option(metavar="N", min=0, max=2**63 - 1, help="Seeds that shuffle.")] = None,
@@ -104,7 +104,7 @@ def export(
     force: Annotated[bool, Option("--force", help="Export what the authors' trainer would misread.")] = False,
     license: Annotated[str | None, Option(metavar="ID", help="For the hub's card, such as cc-by-4.0.")] = None,
 ) -> None:
-    """Write one variant in the authors' format, or all as Parquet for the hub."""
+    """Write one variant in the authors' format, thinking and evidence for UME-R1 and PLUME, or Parquet for the hub."""
     flags = dict(locals())
     with stopping():
         count = distill.export(**flags)
@@ -112,5 +112,6 @@ def export(
         config = variant or "VARIANT"
         print(f"{count:,} pairs in {to}. Load them: datasets.load_dataset({str(to.absolute())!r}, {config!r})")
         return
-    print(f"{count:,} records in {to}, with blank.jpg beside it. Image paths are as in the source, so zipped images")
+    blank = ", with blank.jpg beside it" * (format == "authors")
+    print(f"{count:,} records in {to}{blank}. Image paths are as in the source, so zipped images")
     print(f"must be unpacked there: unzip 'SNAPSHOT/images_zip/*.zip' -d {shlex.quote(str(to.parent / 'images'))}")

@@ -10,12 +10,13 @@ import typer
 from typer import Argument, Option
 
 from distill.core.errors import UsageError, file_errors, log
-from distill.core.records import KINDS
 from distill.student import require_student_extra
 from distill.training import processes
 
 from .options import (
+    CORPUS_FLAGS,
     AsJson,
+    PosKind,
     QryKind,
     SharedFlags,
     TableFormat,
@@ -76,9 +77,10 @@ _TRAINING_FLAGS: SharedFlags = {
 SourceImages = Annotated[Path | None, _evaluation(metavar="ROOT", help="What the source's image paths start from.")]
 EncodeBatch = Annotated[int | None, _evaluation(metavar="N", help="Inputs at a time: 16, or served 256.", least=1)]
 _ENCODING_FLAGS: SharedFlags = {
+    **CORPUS_FLAGS,
     "bf16": (bool, _BF16),
     "columns": (str, Option(metavar="FIELD=COLUMN,...", help="Your own column names.")),
-    "subsets": (str, _evaluation(metavar="A,B", help="The tasks. By default those of retrieval.")),
+    "subsets": (str, _evaluation(metavar="A,B", help="The tasks, or all. By default those of retrieval.")),
     "split": (str, _evaluation(metavar="NAME", help="A name, or all. An evaluation prefers test.")),
     "limit": (int, _evaluation(metavar="N", help="A seeded sample of N pairs.", least=1)),
     "sample_seed": (int, _evaluation(metavar="N", help="Seeds that sample. By default 0.")),
@@ -165,6 +167,7 @@ def embed(
     readouts: Readouts = None,
     endpoint: Endpoints = None,
     qry_kind: QryKind = None,
+    pos_kind: PosKind = None,
     images: SourceImages = None,
     batch_size: EncodeBatch = None,
     **shared: Any,
@@ -173,12 +176,9 @@ def embed(
     flags = locals() | shared
     with _student_command():
         from distill.sources.pairs import Sample
-        from distill.sources.tables.values import plain_name
         from distill.student import vector_files
         from distill.student.backend import Backend
 
-        if qry_kind and plain_name(qry_kind) not in KINDS:
-            raise UsageError(f"--qry-kind is one of {', '.join(KINDS)}.")
         backend = Backend(student, _encode_settings(flags))
         tokens, opened = backend.record.choose(names(readouts)), _source(source, images, flags)
         counts, fell_back = vector_files.embed(
@@ -263,13 +263,11 @@ def _encode_settings(flags: dict[str, Any]) -> "EncodeSettings":
 
 
 def _source(name: str, images: Path | None, flags: dict[str, Any], purpose: "Purpose" = "any") -> "Source":
-    from distill.sources.source import open_source
-    from distill.sources.tables.values import plain_name
+    from distill.sources.opening import open_source
 
     options = names(flags["subsets"]), flags["split"], images, columns_option(flags["columns"])
-    return open_source(
-        name, *options, purpose=purpose, qry_kind=flags.get("qry_kind") and plain_name(flags["qry_kind"])
-    )
+    others: dict[str, Any] = {name: flags.get(name) for name in ("qry_kind", "pos_kind", *CORPUS_FLAGS)}
+    return open_source(name, *options, purpose=purpose, **others)
 
 
 def _evaluation_set(name: str, images: Path | None, flags: dict[str, Any]) -> "EvaluationSet":

@@ -58,6 +58,7 @@ def validate(
 
 
 @app.command()
+@flag.with_flags(flag.CORPUS_FLAGS)
 def check(
     source: Annotated[str, Argument(help=flag.SOURCE_HELP)],
     images: flag.Images = None,
@@ -65,10 +66,12 @@ def check(
     split: flag.Split = None,
     columns: flag.Columns = None,
     qry_kind: flag.QryKind = None,
+    pos_kind: flag.PosKind = None,
     limit: Annotated[int | None, Option(metavar="N", min=1, help="Only the sample that a run would take.")] = None,
     sample_seed: flag.SampleSeed = None,
     as_json: flag.AsJson = False,
     min_usable: Annotated[float, Option(metavar="X", min=0, max=1, help="Exit 1 under this share of pairs.")] = 0.9,
+    **shared: Any,
 ) -> None:
     """Count a source's pairs and inputs, and name every bad row and image. Needs no teacher."""
     with stopping():
@@ -81,6 +84,8 @@ def check(
             split=split,
             columns=flag.columns_option(columns),
             qry_kind=qry_kind,
+            pos_kind=pos_kind,
+            **shared,
             limit=limit,
             sample_seed=sample_seed or 0,
         )

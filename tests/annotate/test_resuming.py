@@ -23,8 +23,8 @@ from samples import (
 
 import distill
 from distill.core.ids import digest
+from distill.sources.opening import open_source
 from distill.sources.pairs import read_pairs
-from distill.sources.source import open_source
 
 ROWS = [(subset, number % 3) for number in range(4) for subset in ("A", "B", "C")]  # the last of each is a repeat
 

@@ -10,10 +10,11 @@ from json_schemas import FILES
 from samples import ROOT, read_lines, row, shard_rows, target, write_lines
 from standins.server import error
 
-from distill.core.records import KINDS
+from distill.core.kinds import RETRIEVAL_KINDS
+from distill.sources.marks import without_placeholder
+from distill.sources.opening import open_source
 from distill.sources.pairs import read_pairs
-from distill.sources.source import open_source
-from distill.sources.texts import kind_of, without_placeholder
+from distill.sources.texts import kind_of
 
 
 def test_a_run_is_a_flow_on_the_users_prefect_server_and_flags_override_the_file(
@@ -107,12 +108,12 @@ def test_the_library_loads_no_heavy_dependency():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 
-def test_the_demos_pairs_cover_every_kind_of_input(out):
+def test_the_demos_pairs_cover_every_kind_of_retrieval(out):
     kinds = set()
     for pair in read_pairs(open_source(demo_config(out).source, None, "original", None), None, 0):
         for role, (text, image) in (("qry", pair.fields[1:3]), ("pos", pair.fields[3:5])):
             kinds.add(kind_of(pair.subset, role, without_placeholder(text, bool(image)), bool(image)))
-    assert kinds == set(KINDS)
+    assert kinds == set(RETRIEVAL_KINDS)
 
 
 @pytest.mark.parametrize("name", FILES)

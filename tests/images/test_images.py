@@ -17,7 +17,7 @@ from distill import UsageError
 from distill.core.teacher_settings import ImageSettings
 from distill.images.fitting import ImageFault, as_jpeg
 from distill.images.folder import MAX_BYTES, ImageFolder
-from distill.sources.source import open_source
+from distill.sources.opening import open_source
 
 PATHS = [f"images/CIRR/Train/{n}.jpg" for n in range(10)]
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from distill.core.records import KINDS
+from distill.core.kinds import RETRIEVAL_KINDS
 from distill.judge.calibration import calibrated
 from distill.judge.embedded.changes import read_change
 from distill.judge.embedded.judge import DEFAULT_MODEL, embedded_record
@@ -10,7 +10,7 @@ from distill.judge.embedded.splitting import parts, phrases
 
 
 def test_the_default_judge_alone_comes_calibrated_for_every_kind():
-    assert calibrated(embedded_record(DEFAULT_MODEL), None).scales.keys() == set(KINDS)
+    assert calibrated(embedded_record(DEFAULT_MODEL), None).scales.keys() == set(RETRIEVAL_KINDS)
     assert not calibrated(embedded_record("HuggingFaceTB/SmolVLM-256M-Instruct"), None).scales
 
 

@@ -15,8 +15,8 @@ from distill import UsageError
 from distill.core.text_files import MAX_LINE_CHARACTERS
 from distill.images.folder import ImageFolder
 from distill.sources.inputs import sides_of
+from distill.sources.opening import open_source
 from distill.sources.pairs import read_pairs
-from distill.sources.source import open_source
 
 CAPTIONED = [("", "a.jpg", "a cat", ""), ("", "a.jpg", "a grey cat", ""), ("", "b.jpg", "a dog", "")]
 

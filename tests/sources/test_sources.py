@@ -26,10 +26,11 @@ from samples import (
 
 import distill
 from distill import DiskError, UsageError
+from distill.sources.marks import without_placeholder
+from distill.sources.opening import open_source
 from distill.sources.pairs import quotas, read_pairs
 from distill.sources.retrieval_tasks import Item, read_tasks
-from distill.sources.source import open_source
-from distill.sources.texts import kind_of, shown_text, without_placeholder
+from distill.sources.texts import kind_of, shown_text
 
 
 def pairs(root, limit=None, seed=0, subsets=None, split=None):

@@ -8,8 +8,8 @@ import pytest
 from samples import picture, write_lines
 
 from distill import UsageError
+from distill.sources.opening import open_source
 from distill.sources.pairs import read_pairs
-from distill.sources.source import open_source
 
 
 def read(path, purpose, split=None):

@@ -18,8 +18,8 @@ import distill
 from distill import UsageError
 from distill.core.text_files import read_text
 from distill.images.folder import ImageFolder
+from distill.sources.opening import open_source
 from distill.sources.pairs import read_pairs
-from distill.sources.source import open_source
 
 ROWS = [
     row("Café “noir”, 5 € ; très chaud", "", "", "photos/1.jpg"),

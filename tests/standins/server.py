@@ -28,16 +28,20 @@ class Call:
     @property
     def opening(self):
         """The fixed wording. A question about one unit has none."""
-        return "".join(part.get("text", "") for part in self.parts[:-1]).strip()
+        texts = (part.get("text", "") for part in self.parts[:-1])
+        return "".join(text for text in texts if not re.fullmatch(r"\s*Image \d+: ", text)).strip()
 
     @property
     def text(self):
         return self.parts[-1]["text"]
 
     @property
+    def images(self):
+        return [part["image_url"]["url"] for part in self.parts if "image_url" in part]
+
+    @property
     def image(self):
-        urls = [part["image_url"]["url"] for part in self.parts if "image_url" in part]
-        return urls[0] if urls else None
+        return next(iter(self.images), None)
 
     @property
     def grammar(self):
@@ -97,7 +101,7 @@ class StandIn:
         self.api_path, self.lists_models, self.takes_top_k_0 = "/v1", True, True
         self.slots = None  # with a number, there are /metrics
         self.delay_s = self.probe_delay_s = 0
-        self.making_tokens, self.image_tokens = False, 64
+        self.making_tokens, self.image_tokens, self.most_images = False, 64, 16
         self.dead_until = 0
         self.script = self.outage = lambda call: None
         self.calls, self.probes, self.answered = [], [], Counter()
@@ -225,6 +229,8 @@ class StandIn:
             return error(404, "The model does not exist.")
         if call.body["max_tokens"] > self.context:
             return error(400, "max_tokens is too large")
+        if len(call.images) > self.most_images:
+            return error(400, f"At most {self.most_images} image(s) may be provided in one prompt.")
         if call.body["top_k"] == 0 and not self.takes_top_k_0:
             return error(400, "top_k must be -1 (disable) or at least 1, got 0.")
         if self.budget == "refused" and "thinking_token_budget" in call.body:

@@ -14,7 +14,7 @@ from distill.teacher.embedded.teacher import EmbeddedTeacher
 from distill.teacher.interface import Request, Unanswerable
 
 pytestmark = pytest.mark.slow
-IMAGES = [base64.b64encode(picture(1)), None, base64.b64encode(picture(2))]
+IMAGES = [tuple(base64.b64encode(picture(seed)) for seed in seeds) for seeds in ([1], [], [2], [2, 1])]
 
 
 @pytest.fixture(scope="module")
@@ -53,9 +53,9 @@ def test_a_batch_writes_what_each_question_would_get_alone(model):
     replies = answers(model, asked)
     assert len({reply.answer for reply in replies}) == len(asked)
     for (_, request), reply in zip(asked, replies, strict=True):
-        messages = [{"role": "user", "content": request.parts({"type": "image"})}]
+        messages = [{"role": "user", "content": request.parts(lambda _: {"type": "image"})}]
         text = model.processor.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
-        images = [opened(request.jpeg_base64)] if request.jpeg_base64 else None
+        images = list(map(opened, request.jpegs_base64)) or None
         inputs = model.processor(text=text, images=images, return_tensors="pt")
         options = {"do_sample": False, "repetition_penalty": 1.0, "max_new_tokens": request.sampling.max_tokens}
         ids = model.network.generate(**inputs, **options)[0, reply.prompt_tokens :]
@@ -73,5 +73,5 @@ def test_a_sampled_answer_depends_on_its_seed_and_not_on_its_batch(model):
 
 
 def test_a_prompt_that_is_too_long_fails_alone(model):
-    too_long, fine = answers(model, [("x", Request("", "ж" * 5000, None, Sampling(max_tokens=2), 0)), requests()[0]])
+    too_long, fine = answers(model, [("x", Request("", "ж" * 5000, (), Sampling(max_tokens=2), 0)), requests()[0]])
     assert isinstance(too_long, Unanswerable) and fine.completion_tokens == 2

@@ -48,7 +48,7 @@ def _batching(setup: FeederSetup) -> Callable[[None], Batch]:
         jobs, size, until = list[Job](), 0, monotonic() + _BATCH_S
         for found in pairs:
             jobs += found
-            size += sum(len(job.jpeg_base64 or b"") + len(job.text) for job in found)
+            size += sum(sum(map(len, job.jpegs_base64)) + len(job.text) for job in found)
             if size >= _BATCH_BYTES or monotonic() > until:
                 return jobs, False
         return jobs, True

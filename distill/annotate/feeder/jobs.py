@@ -9,10 +9,9 @@ from typing import NamedTuple
 from PIL import Image, ImageDraw
 from pybase64 import b64encode
 
-from distill.core.records import Input, Pair
-from distill.core.teacher_settings import ImageSettings
+from distill.core.records import Input, Pair, PerImage
+from distill.images.fitter import Fitter
 from distill.images.fitting import ImageFault
-from distill.images.folder import ImageFolder
 from distill.sources.texts import shown_text
 from distill.store.history import History
 
@@ -27,7 +26,7 @@ class Job(NamedTuple):
     kind: str
     text: str
     shown_text: str
-    jpeg_base64: bytes | None
+    jpegs_base64: tuple[bytes, ...]
     round: int = 0
     history: History | None = None
     """None for an input that was never asked."""
@@ -36,7 +35,7 @@ class Job(NamedTuple):
     subject: str = ""
     """With `--verify`: the id that its scores are stored under."""
     raw_scores: Mapping[str, float] = {}
-    image_path: str | None = None
+    image_path: PerImage | None = None
 
 
 class EarlierSuccesses:
@@ -51,24 +50,20 @@ class EarlierSuccesses:
             if side.id and len(found := self._by_kind[side.kind]) < _OF_EACH_KIND and self._has_succeeded(side):
                 found[side.id] = side
 
-    def take(self, images: ImageFolder, limits: ImageSettings) -> list[Job]:
+    def take(self, fitter: Fitter) -> list[Job]:
         """Only the first call returns any."""
         jobs = []
         while self._by_kind:
             for input_id, side in self._by_kind.popitem()[1].items():
                 with suppress(ImageFault):
-                    jpeg = (
-                        b64encode(images.fitted(side.image_path, side.image_digest, limits)[0])
-                        if side.image_path
-                        else None
-                    )
-                    jobs.append(Job(input_id, side.kind, side.text, shown_text(side.text, side.kind), jpeg))
+                    jpegs = fitter.begin(side.image_path, side.kind, side.image_digest).base64()
+                    jobs.append(Job(input_id, side.kind, side.text, shown_text(side.text, side.kind), jpegs))
         return jobs
 
 
 def stock_jobs() -> list[Job]:
     """Any sound teacher can answer these."""
-    return [Job("stock", "text", _STOCK_TEXT, _STOCK_TEXT, None), Job("stock", "image", "", "", _stock_picture())]
+    return [Job("stock", "text", _STOCK_TEXT, _STOCK_TEXT, ()), Job("stock", "image", "", "", (_stock_picture(),))]
 
 
 def _stock_picture() -> bytes:

@@ -4,20 +4,20 @@ It runs apart from the requests, so that no image is decoded on their event loop
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import compress
 from pathlib import Path
-
-from pybase64 import b64encode
+from typing import NamedTuple
 
 from distill.annotate.feeder.jobs import EarlierSuccesses, Job
 from distill.annotate.revision import RevisionPolicy
 from distill.core.errors import log
 from distill.core.ids import subject_id
-from distill.core.records import Input, Pair
+from distill.core.records import Input, Pair, PerImage, each_image, per_image
 from distill.core.teacher_settings import ImageSettings
 from distill.evidence.checks import CheckSettings
+from distill.images.fitter import Fitter, Fitting
 from distill.images.fitting import ImageFault
 from distill.images.folder import ImageFolder
 from distill.runtime.scratch import IdCounter
@@ -62,6 +62,25 @@ class Findings:
     source_faults: Counter[str] = field(default_factory=Counter)
 
 
+class _Opening(NamedTuple):
+    """A side whose images are being decoded."""
+
+    found: SourceInput
+    stamps: list[str]
+    known_digests: list[str | None]
+    images: Fitting
+
+
+_Opened = tuple[Input, Job | str | None]  # with its job, or the status of an input that needs nothing
+
+
+class _Begun(NamedTuple):
+    found: SourcePair
+    sides: list[_Opened | _Opening]
+    """Empty if this partition owns neither."""
+    own: list[bool]
+
+
 class Feeder:
     def __init__(self, setup: FeederSetup) -> None:
         self._setup = setup
@@ -69,6 +88,7 @@ class Feeder:
         self._index = ReplyIndex(setup.run, self._recipes.values(), setup.revised, with_preview=True)
         self._checker = setup.manifest.checker(setup.checks)
         self._images = ImageFolder(setup.source.image_root)
+        self._fitter = Fitter(self._images, setup.image)
         self._scores = Scores(setup.run / SCORES, setup.revision.judge.id) if setup.revision else None
         self._listed, self._rows = Listed(setup.run, setup.partition.label), setup.sample.rows_of(setup.source)
         self._met = IdCounter()
@@ -80,14 +100,9 @@ class Feeder:
 
     def jobs(self) -> Iterator[list[Job]]:
         """Those of each pair."""
-        source, subset = self._setup.source, None
-        for position, found in enumerate(pairs_in(source, self._rows)):
-            if found.subset != subset:
-                subset = found.subset
-                if source.files[0][1]:  # a snapshot: no subset comes twice
-                    self._images.forget_archives()
+        for position, begun in enumerate(self._fitter.ahead(self._begun(self._rows))):
             self.findings.pairs += 1
-            yield self._jobs_of(found, position)
+            yield self._jobs_of(begun, position)
         self.listing.finish()
         if self._changed_images > 1:
             log.warning("%d image files in all had changed.", self._changed_images)
@@ -95,22 +110,32 @@ class Feeder:
     def unlisted_jobs(self) -> Iterator[list[Job]]:
         """Those of the pairs that no run has listed. `jobs` lists these pairs when it gets there."""
         later = {name: set(filter(self._listed.rows[name].__le__, rows)) for name, rows in self._rows.items()}
-        yield from map(self._jobs_of, pairs_in(self._setup.source, later))
+        yield from map(self._jobs_of, self._fitter.ahead(self._begun(later)))
 
     def earlier_successes(self) -> list[Job]:
-        return self._successes.take(self._images, self._setup.image)
+        return self._successes.take(self._fitter)
 
     def _has_succeeded(self, side: Input) -> bool:
         history = self._index.history(self._index.entries(self._recipes[side.kind], str(side.id)))
-        return outcome(history, self._checker, side.text, max_rung=0).status == "usable"
+        return outcome(history, self._checker, side, max_rung=0).status == "usable"
 
-    def _jobs_of(self, found: SourcePair, position: int | None = None) -> list[Job]:
-        given, partition = sides_of(found), self._setup.partition
-        self.findings.kinds |= {given[0].kind, given[1].kind}
-        own = [partition.of == 1 or partition.owns(side.address) for side in given]
-        if not any(own):
+    def _begun(self, rows: Mapping[str, Collection[int]]) -> Iterator[_Begun]:
+        source, partition, subset = self._setup.source, self._setup.partition, None
+        for found in pairs_in(source, rows):
+            if found.subset != subset:
+                subset = found.subset
+                if source.files[0][1]:  # a snapshot: no subset comes twice
+                    self._images.forget_archives()
+            given = sides_of(found)
+            self.findings.kinds |= {given[0].kind, given[1].kind}
+            own = [partition.of == 1 or partition.owns(side.address) for side in given]
+            both = zip(given, own, strict=True) if any(own) else ()
+            yield _Begun(found, [self._side(side) if is_own else _unopened(side) for side, is_own in both], own)
+
+    def _jobs_of(self, begun: _Begun, position: int | None = None) -> list[Job]:
+        found, _, own = begun
+        if not (sides := [self._opened(side) if isinstance(side, _Opening) else side for side in begun.sides]):
             return []
-        sides = [self._side(side) if is_own else _unopened(side) for side, is_own in zip(given, own, strict=True)]
         if position is not None:
             self.listing.add(Pair(position, found.id, found.subset, found.row, sides[0][0], sides[1][0]))
             self.findings.source_faults.update(side.fault.reason for side, _ in compress(sides, own) if side.fault)
@@ -124,49 +149,52 @@ class Feeder:
                         jobs.append(work)
         return jobs
 
-    def _side(self, found: SourceInput) -> tuple[Input, Job | str | None]:
+    def _side(self, found: SourceInput) -> _Opened | _Opening:
         _, text, path, kind, _, fault, _ = found
         if fault:
             return Input(text, kind, path, fault=fault), None
-        stamp = image_digest = jpeg = None
-        if path:
-            try:
-                stamp = self._images.stamp(path)
-                known_stamp, image_digest = self._listed.get(path)
-                if stamp == known_stamp:
-                    input_id = found.id(image_digest)
-                    status = self._job(found, input_id, image_digest)
-                    if isinstance(status, str) or f"{input_id}{self._recipes[kind]}" in self._met:
-                        return Input(text, kind, path, input_id, stamp, image_digest), status
-                jpeg, image_digest = self._read(path, stamp, image_digest)
-            except ImageFault as error:
-                return Input(text, kind, path, fault=error.about(path)), None
-        input_id = found.id(image_digest)
-        job = self._job(found, input_id, image_digest, jpeg and b64encode(jpeg))
-        return Input(text, kind, path, input_id, stamp, image_digest), job
+        if not path:
+            return Input(text, kind, None, input_id := found.id(None)), self._job(found, input_id, None)
+        try:
+            stamps = list(map(self._images.stamp, each_image(path)))
+        except ImageFault as error:
+            return Input(text, kind, path, fault=error.fault), None
+        known_stamps, digests = map(list, zip(*map(self._listed.get, each_image(path)), strict=True))
+        if stamps == known_stamps:
+            input_id = found.id(image_digest := per_image(digests))
+            status = self._job(found, input_id, image_digest)
+            if isinstance(status, str) or f"{input_id}{self._recipes[kind]}" in self._met:
+                return Input(text, kind, path, input_id, per_image(stamps), image_digest), status
+        return _Opening(found, stamps, digests, self._fitter.begin(path, kind))
+
+    def _opened(self, opening: _Opening) -> _Opened:
+        found, stamps, known_digests, images = opening
+        try:
+            jpegs = images.base64()
+        except ImageFault as error:
+            return Input(found.text, found.kind, found.image_path, fault=error.fault), None
+        for path, stamp, digest, known in zip(
+            images.paths, stamps, each_image(images.digest), known_digests, strict=True
+        ):
+            if known not in (None, digest) and self._listed.get(path)[1] != digest:
+                self._changed_images += 1
+                if self._changed_images == 1:
+                    log.warning("%s has changed. The inputs of changed images are asked again.", path)
+            self._listed.put(path, stamp, digest)
+        input_id = found.id(images.digest)
+        side = Input(found.text, found.kind, found.image_path, input_id, per_image(stamps), images.digest)
+        return side, self._job(found, input_id, images.digest, jpegs)
 
     def _seems_readable(self, side: Input) -> bool:
-        """False for a side with a fault. Another partition's image is not opened, so it only has to exist."""
-        if side.image_path and not (side.id or side.fault):
-            try:
-                self._images.stamp(side.image_path)
-            except ImageFault:
-                return False
-        return not side.fault
+        """False for a side with a fault. Another partition's images are not opened, so they only have to exist."""
+        return not side.fault and (bool(side.id) or all(map(self._images.has, side.image_paths)))
 
-    def _read(self, path: str, stamp: str, known_digest: str | None) -> tuple[bytes, str]:
-        jpeg, image_digest = self._images.fitted(path, None, self._setup.image)
-        self._listed.put(path, stamp, image_digest)
-        if known_digest not in (None, image_digest):
-            self._changed_images += 1
-            if self._changed_images == 1:
-                log.warning("%s has changed. The inputs of changed images are asked again.", path)
-        return jpeg, image_digest
-
-    def _job(self, found: SourceInput, input_id: str, image_digest: str | None, jpeg: bytes | None = None) -> Job | str:
+    def _job(
+        self, found: SourceInput, input_id: str, image_digest: PerImage | None, jpegs: tuple[bytes, ...] = ()
+    ) -> Job | str:
         """Or the status of an input that needs nothing."""
-        kind, text, revision = found.kind, found.text, self._setup.revision
-        job = Job(input_id, kind, text, found.shown_text, jpeg, image_path=found.image_path)
+        kind, revision = found.kind, self._setup.revision
+        job = Job(input_id, kind, found.text, found.shown_text, jpegs, image_path=found.image_path)
         if self._scores:
             subject = subject_id(kind, found.shown_text, image_digest)
             job = job._replace(subject=subject, raw_scores=self._scores.of(subject))
@@ -176,12 +204,12 @@ class Feeder:
             return "usable"
         history = self._index.history(entries)
         history.paid.clear()
-        status = outcome(history, self._checker, text).status
+        status = outcome(history, self._checker, job).status
         if status == "pending":
             return job._replace(round=history.latest_round, history=history)
         if status == "dropped" and history.latest_round < self._setup.retry_round:
             return job._replace(round=self._setup.retry_round, history=history)
-        if revision and revision.next_step(history, job.raw_scores, self._checker, kind, text):
+        if revision and revision.next_step(history, job.raw_scores, self._checker, job):
             return job._replace(history=history, is_usable=True)
         return status
 

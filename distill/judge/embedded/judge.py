@@ -54,22 +54,22 @@ class EmbeddedJudge:
         with self._model.lock, torch.inference_mode():
             if self._is_closed:  # while this thread waited for the lock
                 return []
-            if not subject.jpeg_base64:
+            if not subject.jpegs_base64:
                 return self._text.scores(subject.text, claims)
-            if subject.kind == "image":
-                return image_scores(self._model, subject.jpeg_base64, claims)
+            if not subject.text:
+                return image_scores(self._model, subject.jpegs_base64, claims)
             if subject.kind == "change":
-                return self._of_wanted_result(subject.jpeg_base64, subject.text, claims)
-            return self._of_either(subject.jpeg_base64, subject.text, claims)
+                return self._of_wanted_result(subject.jpegs_base64, subject.text, claims)
+            return self._of_either(subject.jpegs_base64, subject.text, claims)
 
-    def _of_either(self, jpeg_base64: bytes, text: str, claims: Sequence[str]) -> list[float]:
+    def _of_either(self, jpegs_base64: tuple[bytes, ...], text: str, claims: Sequence[str]) -> list[float]:
         """One phrase of a claim may rest on the image, and another on the text."""
         asked = list(dict.fromkeys(piece for claim in claims for piece in (claim, *phrases(claim))))
-        both = map(max, image_scores(self._model, jpeg_base64, asked), self._text.scores(text, asked))
+        both = map(max, image_scores(self._model, jpegs_base64, asked), self._text.scores(text, asked))
         best = dict(zip(asked, both, strict=True))
         return [max(best[claim], min(best[phrase] for phrase in phrases(claim))) for claim in claims]
 
-    def _of_wanted_result(self, jpeg_base64: bytes, request: str, claims: Sequence[str]) -> list[float]:
+    def _of_wanted_result(self, jpegs_base64: tuple[bytes, ...], request: str, claims: Sequence[str]) -> list[float]:
         """The image shows the scene before the change. So it cannot vouch for what the change removes or alters."""
         removed, wanted = read_change(request)
         named = set(content_words(wanted))
@@ -87,5 +87,5 @@ class EmbeddedJudge:
                     *(-read[pair].contradicted for pair in defies[claim]),
                 ]
             )
-            for claim, score in zip(claims, self._of_either(jpeg_base64, wanted, claims), strict=True)
+            for claim, score in zip(claims, self._of_either(jpegs_base64, wanted, claims), strict=True)
         ]

@@ -90,7 +90,7 @@ async def _ask(texts: Iterable[str], opening: str, teacher: Any, urls: Sequence[
 
     async def ask(text: str) -> None:
         key = AttemptKey(opening, _key(text), 0, 0)
-        request = Request(opening, escape_tokens(text, ()), None, teacher.sampling, 0)
+        request = Request(opening, escape_tokens(text, ()), (), teacher.sampling, 0)
         client.learn(trial := Trial([request], lambda replies: bool(_translation(replies[0]))), proven=False)
         try:
             answer = await client.ask(key, request)

@@ -1,39 +1,41 @@
 """Chat rows, as ShareGPT and OpenAI write them: a user's turn is a query, and the answer to it is its positive."""
 
-import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+from distill.images.names import names_an_image
+from distill.sources.marks import IMAGE, MEDIA, marks, numbered
 from distill.sources.tables.findings import Findings
 
 _ROLES = {"user": "user", "human": "user", "assistant": "assistant", "gpt": "assistant", "model": "assistant"}
-_MARK = re.compile(r"<image>|<\|image_\d+\|>")
-_PLACEHOLDER = "<|image_1|>"  # MMEB's
+_PLACES = ("image_url", "video_url", "audio_url", "image", "video", "audio", "url", "path", "value")
+_MEDIA = ("image", "video", "audio")
 
 
-class _Turn(NamedTuple):
+class Turn(NamedTuple):
     role: str
     text: str
-    image: object
+    images: list[object]
+    video: object = None
+    """A folder, a list of frames, or a file of video or sound, which is refused later."""
+
+    @property
+    def has_media(self) -> bool:
+        return bool(self.images or self.video)
 
 
-def exchanges(turns: object, images: object, findings: Findings) -> list[tuple[tuple[str, object], tuple[str, object]]]:
-    """(text, image) of each query and its positive. A query with no image is about the user's latest one."""
-    if not isinstance(turns, list) or not all(isinstance(turn, dict) for turn in turns):
-        raise ValueError(f"the dialogue must be a list of turns, and is {turns!r:.40}")
-    unplaced = list(images) if isinstance(images, list) else [images] if images else []
-    read = [_turn(turn, unplaced) for turn in turns]
-    if len(unplaced) > (0 if any(turn.image for turn in read) else 1):
-        raise ValueError("it has more images than marks such as <image>, so it is unclear where they belong")
-    latest, found = next(iter(unplaced), None), []
+def exchanges(values: Mapping[str, Any], findings: Findings) -> list[tuple[Turn, Turn]]:
+    """Each query with its positive. A query with no image is about the user's latest ones."""
+    read = _dialogue(values["turns"], values.get("turn_image_path"), values.get("videos"), values.get("audios"))
+    if positives := values.get("pos_turns"):
+        return [(_whole(read), positive) for positive in _positives(positives, values)]
+    latest, found = Turn("", "", []), []
     for turn, following in pairwise(read):
         if turn.role == "user":
-            latest = turn.image or latest
-            if not latest and _MARK.search(turn.text):
-                raise ValueError("it marks an image, but has none; name its column with --columns qry_image_path=")
+            latest = turn if turn.has_media else latest
             if following.role == "assistant":
-                found.append(((turn.text, latest), (following.text, following.image)))
+                found.append((latest._replace(text=turn.text), following))
     if not found:
         raise ValueError("no turn of a user is followed by an answer")
     if 2 * len(found) < len(read):
@@ -41,31 +43,81 @@ def exchanges(turns: object, images: object, findings: Findings) -> list[tuple[t
     return found
 
 
-def _turn(turn: dict[str, Any], unplaced: list[object]) -> _Turn:
-    """Each mark takes the next of the `unplaced` images."""
+def _positives(dialogues: object, values: Mapping[str, Any]) -> Iterator[Turn]:
+    """ms-swift's: a list of dialogues, and for each of them a list of images."""
+    for at, turns in enumerate(_listed(dialogues)):
+        media = (_listed(values.get(field))[at : at + 1] for field in ("pos_turn_image_path", "pos_videos"))
+        yield _whole(_dialogue(turns, *(next(iter(own), None) for own in media)))
+
+
+def _whole(turns: list[Turn]) -> Turn:
+    """A dialogue that is one input."""
+    if len(said := [turn for turn in turns if turn.role]) != 1:
+        raise ValueError(f"with positive_messages each side must be one turn, and one has {len(said)}")
+    return said[0]
+
+
+def _dialogue(turns: object, images: object, videos: object = None, audios: object = None) -> list[Turn]:
+    if not isinstance(turns, list) or not all(isinstance(turn, dict) for turn in turns):
+        raise ValueError(f"the dialogue must be a list of turns, and is {turns!r:.40}")
+    unplaced = {"image": _listed(images), "video": _listed(videos), "audio": _listed(audios)}
+    if unplaced["video"] and all(isinstance(each, str) and names_an_image(each) for each in unplaced["video"]):
+        unplaced["video"] = [unplaced["video"]]
+    if not unplaced["video"]:  # --columns has named the videos' column as that of the images
+        unplaced["video"] = unplaced["image"]
+    read = [_turn(turn, unplaced) for turn in turns]
+    image, *others = unplaced.values()
+    left = [*image, *(each for other in others if other is not image for each in other)]
+    if len(left) > (0 if any(turn.has_media for turn in read) else 1):
+        raise ValueError("it has more images than marks such as <image>, so it is unclear where they belong")
+    first = next((at for at, turn in enumerate(read) if turn.role == "user"), None)
+    if left and first is not None:
+        read[first] = read[first]._replace(images=image, video=None if image else left[0])
+    return read
+
+
+def _turn(turn: dict[str, Any], unplaced: Mapping[str, list[object]]) -> Turn:
+    """Each mark takes the next of the `unplaced` images or videos."""
     role = _ROLES.get(str(turn.get("role") or turn.get("from")).strip().lower(), "")
     content = turn.get("content") or turn.get("value") or ""
     parts = list(_parts(content if isinstance(content, list) else [content]))
-    text = "\n".join(text for text, _ in parts if text)
-    images = [image for _, image in parts if image]
-    marks = len(_MARK.findall(text)) - len(images)
-    images += [unplaced.pop(0) for _ in range(min(marks, len(unplaced)))]
-    if len(images) > 1:
-        raise ValueError(f"a turn has {len(images)} images, and an input can have one")
-    return _Turn(role, _MARK.sub(_PLACEHOLDER, text) if images else text, next(iter(images), None))
+    images, videos = ([each for what, each in parts if what in kinds] for kinds in (("image",), _MEDIA[1:]))
+    text = "\n".join(str(each) for what, each in parts if what == "text" and each)
+    if len(images) > 1 and not IMAGE.search(text):
+        text = "\n".join("<image>" if what == "image" else str(each) for what, each in parts if each)
+    marked, count = numbered(text, list(IMAGE.finditer(text)))
+    images += [unplaced["image"].pop(0) for _ in range(min(count - len(images), len(unplaced["image"])))]
+    text = marked if images else text
+    for mark in reversed(list(MEDIA.finditer(text)) if unplaced["video"] else marks(MEDIA, text)):
+        if videos or unplaced[mark["what"]]:
+            videos += [unplaced[mark["what"]].pop(0)] if unplaced[mark["what"]] else []
+            text = text[: mark.start()] + text[mark.end() :]
+    if len(videos) + bool(images) > 1:
+        raise ValueError("a turn has a video or a sound beside another, or beside images, and an input cannot")
+    return Turn(role, text, images, next(iter(videos), None))
 
 
 def _parts(content: list[Any]) -> Iterator[tuple[str, object]]:
+    """What each part is, and its text or place. A part that only says "image" is a mark."""
     for part in content:
         if not isinstance(part, dict):
-            yield str(part), None
-        elif "image" in (kind := str(part.get("type") or ("image" if part.get("image") else "text"))):
-            place = next(filter(None, map(part.get, ("image_url", "image", "url", "path"))), None)
+            yield "text", str(part)
+            continue
+        kind = str(part.get("type") or next((what for what in _MEDIA if part.get(what)), "text"))
+        if what := next((what for what in _MEDIA if what in kind), None):
+            place = next(filter(None, map(part.get, _PLACES)), None)
             place = place.get("url") if isinstance(place, dict) else place
             if isinstance(place, str) and place.startswith("data:"):
-                raise ValueError("its image is a data: URL; save it as a file, and give its path")
-            yield ("", place.removeprefix("file://")) if isinstance(place, str) else ("<image>", None)
+                raise ValueError(f"its {what} is a data: URL; save it as a file, and give its path")
+            if isinstance(place, str | list):
+                yield what, place.removeprefix("file://") if isinstance(place, str) else place
+            else:
+                yield "text", f"<{what}>"
         elif "text" in kind:
-            yield str(part.get("text") or ""), None
+            yield "text", str(part.get("text") or part.get("value") or "")
         else:
             raise ValueError(f"a turn has a part of type {kind!r:.40}, and only texts and images can be read")
+
+
+def _listed(value: object) -> list[Any]:
+    return list(value) if isinstance(value, list) else [value] if value else []

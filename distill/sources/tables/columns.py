@@ -7,7 +7,9 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from distill.core.errors import UsageError
+from distill.sources.clips import NO_HINT, Hint
 from distill.sources.tables.findings import Findings
+from distill.sources.tables.layouts import IMG2DATASET, Layout, layout_of
 from distill.sources.tables.values import plain_name
 
 # Each field, and the columns that give it without --columns: MMEB-train's, MMEB-eval's, and our own shards'.
@@ -16,19 +18,44 @@ NAMES = {
     "qry_image_path": ("qry_image_path", "qry_img_path", "qry_image"),
     "pos_text": ("pos_text", "tgt_text", "pos"),
     "pos_image_path": ("pos_image_path", "tgt_img_path", "pos_img_path", "pos_image"),
+    "qry_image_paths": ("qry_image_paths",),
+    "pos_image_paths": ("pos_image_paths",),
     "subset": ("subset", "dataset_name"),
     "qry_kind": ("qry_kind",),
+    "pos_kind": ("pos_kind",),
     "split": ("split",),
     "qry_inst": ("qry_inst",),
     "tgt_inst": ("tgt_inst",),
+    "pos_id": ("pos_id", "pos_ids", "pos_cand_list"),
+    "qry_id": ("qry_id", "query_id", "qid", "_id", "id"),
+    "corpus_id": (),
+    "corpus_text": (),
+    "corpus_image_path": (),
 }
 SIDES = (("qry", "qry_image_path"), ("pos_text", "pos_image_path"))
 KEPT = "kept:"  # with the name of a column of the user's own, a field that is only carried along
 EVERY_SPLIT = "*"
-_SIDE_FIELDS = frozenset(field for side in SIDES for field in side)
+_OF_SIDE = [(text, image, f"{image}s") for text, image in SIDES]
+_SIDE_FIELDS = frozenset(field for side in _OF_SIDE for field in side)
 # Those of chat rows, which count only in a table that has no column for a side's text or a positive.
-_CHAT = {"turns": ("messages", "conversations", "conversation"), "turn_image_path": ("images", "image", "image_path")}
-_FIELD_OF = {name: field for field, names in NAMES.items() for name in names}
+_CHAT = {
+    "turns": ("messages", "conversations", "conversation"),
+    "turn_image_path": ("images", "image", "image_path"),
+    "videos": ("videos", "video"),
+    "audios": ("audios", "audio"),
+    "pos_turns": ("positive_messages",),
+    "pos_turn_image_path": ("positive_images",),
+    "pos_videos": ("positive_videos",),
+}
+# Columns that are never read into a pair, but may say that a row is none.
+_WATCHED = {"label": ("label", "kto_tag"), "rejected": ("rejected_response",)}
+_BESIDE_QRELS = {"qry": ("query", "query_txt", "text"), "qry_image_path": ("query_img_path", "image")}
+_FIELD_OF = {
+    name: field
+    for field, names in NAMES.items()
+    for name in (field, *names)
+    if field == name or not field.endswith("_id")
+}
 _SIDE_WORDS = {"qry": "qry|query|question", "pos": "pos|positive|tgt|target|cand|candidate"}
 _IMAGE_NAMES = ("image", "file_name", "filename", "jpg", "png")
 _CAPTION_NAMES = ("caption", "captions", "sentences", "text", "txt")
@@ -54,9 +81,20 @@ class Columns:
     """Maps our fields to a table's columns: MMEB's names, or those from --columns. The name "" turns a field off."""
 
     def __init__(
-        self, named: Mapping[str, str] | None = None, split: str | None = None, kept: Sequence[str] = ()
+        self,
+        named: Mapping[str, str] | None = None,
+        split: str | None = None,
+        kept: Sequence[str] = (),
+        joined_by: str = "",
+        for_training: bool = True,
     ) -> None:
-        """`split` picks rows, with commas between several names. `EVERY_SPLIT` picks all, and notes their splits."""
+        """`split` picks rows, with commas between several names. `EVERY_SPLIT` picks all, and notes their splits.
+
+        `joined_by` is `pos_id` with a corpus, and `qry_id` with qrels too.
+        """
+        self.joined_by, self._may_join, self._for_training = "", joined_by, for_training
+        self.layout: Layout | None = None
+        self.hints = (NO_HINT, NO_HINT)
         self.kept = [KEPT + name for name in kept]
         self.splits = set(map(plain_name, (split, *split.split(",")))) if split else set()
         self.findings = Findings()
@@ -67,17 +105,28 @@ class Columns:
                 field, name = name, field
             if plain_name(field) not in _FIELD_OF:
                 raise UsageError(f"--columns takes FIELD=COLUMN, and the fields are {', '.join(NAMES)}, not {field}.")
-            self._named[_FIELD_OF[plain_name(field)]] = name
+            field = _FIELD_OF[plain_name(field)]
+            self._named["pos_id" if (field, plain_name(name)) == ("pos_text", "pos_cand_list") else field] = name
+        self.of_corpus = {field: self._named.pop(field) for field in list(self._named) if field.startswith("corpus_")}
+        if unjoined := [field for field in (*self.of_corpus, "pos_id") if not joined_by and self._is_given(field)]:
+            raise UsageError(f"--columns {unjoined[0]} is for candidates that are named by id. Give --corpus FILE.")
         taken = set(map(plain_name, self._named.values()))
-        self._wanted = {field: [name for name in names if name not in taken] for field, names in NAMES.items()}
+        beside = _BESIDE_QRELS if joined_by == "qry_id" else {}
+        self._wanted = {
+            field: [name for name in (*names, *beside.get(field, ())) if name not in taken]
+            for field, names in (NAMES | _WATCHED).items()
+        }
         self._wanted |= {field: [plain_name(name)] if name else [] for field, name in self._named.items()}
         self._wanted |= {KEPT + name: [plain_name(KEPT + name), plain_name(name)] for name in kept}
-        if not split:
-            del self._wanted["split"]
+        for field in {"pos_id", "qry_id", "split"} - {joined_by, "split" if split else ""}:
+            del self._wanted[field]
         self.find, self.use = lru_cache(maxsize=256)(self._find), lru_cache(maxsize=256)(self._use)
 
     def is_named(self, field: str) -> bool:
         return field in self._named
+
+    def _is_given(self, field: str) -> bool:
+        return bool(self._named.get(field) or self.of_corpus.get(field))
 
     def gives_a_side(self, names: Iterable[str]) -> bool:
         return not self.find(tuple(names)).keys().isdisjoint({*_SIDE_FIELDS, "turns"})
@@ -105,7 +154,8 @@ class Columns:
         """Like `find`, and also notes the columns that are not used. Call it only with a table's real columns."""
         found = self.find(names)
         self.findings.kept_columns.update(found.keys() & self.kept)
-        self.findings.note_unused(name for name in names if name not in found.values())
+        used = {name for field, name in found.items() if field not in _WATCHED or "turns" in found}
+        self.findings.note_unused(name for name in names if name not in used)
         return found
 
     def _find(self, names: tuple[str, ...]) -> dict[str, str]:
@@ -117,14 +167,23 @@ class Columns:
             return {field: present[candidates[0]] for field, candidates in matches.items() if candidates}
 
         found = among(self._wanted)
-        if found.keys() & _SIDE_FIELDS <= {"qry_image_path"} and "turns" in (chat := among(_CHAT)):
-            return found | chat | ({"turn_image_path": found["qry_image_path"]} if "qry_image_path" in found else {})
-        return found
+        chat, sides = among(_CHAT), found.keys() & _SIDE_FIELDS
+        is_reversed = sides == {"qry", "pos_image_path"} and found["qry"] == chat.get("turns")
+        if "turns" in chat and (sides <= {"qry_image_path"} or is_reversed) and not self._may_join:
+            media = found.get("pos_image_path") or found.get("qry_image_path")
+            chat |= {"turn_image_path": media} if media and media != chat.get("videos") else {}
+            return found | chat | ({"reversed": chat["turns"]} if is_reversed else {})
+        is_kept = found.get("label") in map(found.get, self.kept)  # and so the user's own, whatever it says
+        return {field: name for field, name in found.items() if field != "label" or not is_kept}
 
     def require(self, names: Sequence[str], where: object) -> None:
         """Refuse a table whose columns could be misread."""
+        self._take_up_layout(tuple(names))
         found, listed = self.use(tuple(names)), ", ".join(name for name in names[:30] if name)[:500]
         self._picks_rows = "split" in found
+        self.joined_by = self._may_join if self._may_join in found else ""
+        if self._may_join == "qry_id" and not self.joined_by:
+            raise UsageError(f"--qrels needs the queries' ids, and {where} has {listed}. Give --columns qry_id=COLUMN.")
         for field, name in self._named.items():
             if name and field not in found and field in self._wanted:
                 raise UsageError(f"{where} has no column {name}.{nearest(name, names)} It has {listed}.")
@@ -133,14 +192,48 @@ class Columns:
                 raise UsageError(f"{where} has two columns named {name}. Rename one.")
         if "turns" in found:
             return
-        for text, image in SIDES:
-            if text not in found and image not in found:
-                raise UsageError(
-                    f"{where} has neither {text} nor {image} among its columns ({listed}). "
-                    f"Name them, as in --columns {text}=COLUMN,{image}=COLUMN."
-                )
-        for field in (field for side in SIDES for field in side if field not in self._named):
-            self._require_no_lookalike(field, found, names, where)
+        sides = _OF_SIDE[: 1 if self.joined_by else 2]
+        for text, image, _ in (side for side in sides if found.keys().isdisjoint(side)):
+            if text == "pos_text" and (ids := set(NAMES["pos_id"]).intersection(map(plain_name, names))):
+                raise UsageError(f"{where} names its candidates by id, in {min(ids)}. Give their table with --corpus.")
+            raise UsageError(
+                f"{where} has neither {text} nor {image} among its columns ({listed}). "
+                f"Name them, as in --columns {text}=COLUMN,{image}=COLUMN."
+            )
+        for field in (field for side in sides for field in side[:2] if field not in self._named):
+            if not self.layout and not (self.joined_by == "qry_id" and field in found) and f"{field}s" not in found:
+                self._require_no_lookalike(field, found, names, where)
+
+    def _take_up_layout(self, names: tuple[str, ...]) -> None:
+        """A known data set's columns give each side that the table and --columns leave open."""
+        present = set(map(plain_name, names))
+        if self.layout or not (layout := layout_of(present)):
+            return
+        own = (not self._for_training and layout.to_evaluate) or layout.columns
+        own = {field: next(filter(present.__contains__, each.split()), "") for field, each in own.items()}
+        for field, name in self._named.items() if layout is IMG2DATASET else ():
+            if plain_name(name) in _IMAGE_NAMES and plain_name(name) not in present:
+                self._wanted[field] = [own["qry_image_path"]]
+        self.find.cache_clear()
+        given = self.find(names)
+        closed = {field for side in _OF_SIDE if not given.keys().isdisjoint(side) for field in side}
+        closed |= {*_OF_SIDE[1], "pos_id"} if self._may_join in given else set() if self._may_join else {"pos_id"}
+        free = present - set(map(plain_name, given.values()))
+        added = {field: name for field, name in own.items() if name in free and field not in {*closed, *self._named}}
+        self._named |= added
+        self._wanted |= {field: [name] for field, name in added.items()}
+        self.find.cache_clear()
+        self.use.cache_clear()
+        sides = [tuple(plain_name(self.find(names).get(field, "")) for field in side) for side in SIDES]
+        qry, pos = (Hint(layout.kinds.get((text, image), "")) for text, image in sides)
+        self.hints = qry, pos
+        if added or qry.kind or pos.kind:
+            self.layout = layout
+            chosen = [f"{field}={name}" for field, name in added.items() if field in NAMES]
+            chosen += [f"{role}_kind {hint.kind}" for role, hint in (("qry", qry), ("pos", pos)) if hint.kind]
+            self.findings.note_layout(
+                f"Reading it as {layout.name}{': ' * bool(chosen)}{', '.join(chosen)}.", layout.known_by
+            )
 
     def _require_no_lookalike(self, field: str, found: Mapping[str, str], names: Sequence[str], where: object) -> None:
         """Refuse a column that nearly has a field's name. A misspelt image column would lose all images."""

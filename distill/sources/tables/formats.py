@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path, PurePath
 
-from distill.sources.tables.columns import SIDES, Columns
+from distill.sources.tables.columns import SIDES, BadRecord, Columns, Record
 from distill.sources.tables.delimited import delimited_records
 from distill.sources.tables.json_records import json_records
 from distill.sources.tables.rows import Row, rows_of
@@ -13,6 +13,7 @@ _COLUMNAR = (".parquet", ".arrow")
 _JSON = (".jsonl", ".ndjson", ".json")
 SUFFIXES = (*_COLUMNAR, *_JSON, ".csv", ".tsv")
 TAR = ".tar"
+SAMPLED_ROWS = 100  # to see what a table holds, and whether its images are there at all
 _ALSO_DELIMITED = (".txt", ".tab")  # what spreadsheets call TSV; read only when named
 
 
@@ -30,18 +31,24 @@ def is_columnar(path: PurePath) -> bool:
     return stem_and_suffix(path)[1] in _COLUMNAR
 
 
-def read_rows(path: Path, columns: Columns, label: str, with_negatives: bool = False) -> Iterator[Row]:
+def read_records(path: Path, columns: Columns, label: str) -> Iterator[tuple[str, Record]]:
+    """Each with its place in the file. `label` is what the file is called in the path of an image inside it."""
     suffix = stem_and_suffix(path)[1]
     if suffix in _COLUMNAR:
         from distill.sources.tables.parquet import parquet_records  # pyarrow takes a fifth of a second to load
 
-        records = parquet_records(path, columns, label)
-    elif suffix == TAR:
-        records = tar_records(path, columns, label)
-    else:
-        records = (json_records if suffix in _JSON else delimited_records)(path, columns)
+        return parquet_records(path, columns, label)
+    if suffix == TAR:
+        return tar_records(path, columns, label)
+    return (json_records if suffix in _JSON else delimited_records)(path, columns)
+
+
+def read_rows(path: Path, columns: Columns, label: str, with_negatives: bool = False) -> Iterator[Row]:
     name = path.name
-    return (row for place, record in records for row in rows_of(record, columns, f"{name}, {place}", with_negatives))
+    for number, (place, record) in enumerate(read_records(path, columns, label)):
+        if number < SAMPLED_ROWS and not isinstance(record, BadRecord):
+            columns.findings.note_values(record)
+        yield from rows_of(record, columns, f"{name}, {place}", with_negatives)
 
 
 def count_rows(path: Path, columns: Columns, rows_name_subsets: bool) -> int | None:
@@ -51,7 +58,9 @@ def count_rows(path: Path, columns: Columns, rows_name_subsets: bool) -> int | N
     from distill.images.arrow_table import ArrowTable
 
     table = ArrowTable(path)
+    columns.require(table.schema.names, path)
     found = columns.find(tuple(table.schema.names))
     lists = {field for field, name in found.items() if table.holds_lists(name) and field not in columns.kept}
     lists -= set(SIDES[1]) if columns.lists_candidates(found) else set()
-    return None if lists or "split" in found or (rows_name_subsets and "subset" in found) else table.rows
+    picks_rows = columns.joined_by or not found.keys().isdisjoint({"split", "label", "status"})
+    return None if lists or picks_rows or (rows_name_subsets and "subset" in found) else table.rows

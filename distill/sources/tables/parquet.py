@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import pyarrow.compute as pc
 
 from distill.images.arrow_table import LARGE_BATCH_ROWS, ArrowTable, is_binary, is_list
 from distill.sources.tables.columns import BadRecord, Columns, Record
+from distill.sources.tables.layouts import IMG2DATASET
 
 _BATCH_ROWS = 1024
 
@@ -21,11 +23,14 @@ def parquet_records(path: Path, columns: Columns, label: str) -> Iterator[tuple[
     found = columns.find(tuple(table.schema.names))
     kept = {field: name for field, name in found.items() if field in columns.kept}
     names = list(dict.fromkeys(name for field, name in found.items() if field not in kept))
-    images = {name for field, name in found.items() if field.endswith("image_path") and table.holds_images(name)}
+    images = {name for field, name in found.items() if "image_path" in field and table.holds_images(name)}
     large = images or any(pa.types.is_nested(table.schema.field(name).type) for name in names)
     class_names = {name: _class_names(table.schema, name) for name in names}
+    # img2dataset saves the images of 00000.parquet in the folder 00000, each under its key.
+    by_key = columns.layout is IMG2DATASET and "key" in (found.get("qry_image_path"), found.get("pos_image_path"))
     first = 0
     with table.clear_errors():
+        columns.findings.note_values(_first_values(table, [name for name in table.schema.names if name not in names]))
         for batch in table.batches(
             list(dict.fromkeys([*names, *kept.values()])), LARGE_BATCH_ROWS if large else _BATCH_ROWS
         ):
@@ -39,8 +44,20 @@ def parquet_records(path: Path, columns: Columns, label: str) -> Iterator[tuple[
             values += [[batch[name].slice(row, 1) for row in range(len(batch))] for name in kept.values()]
             for number, row in enumerate(zip(*values, strict=True), first):
                 bad = next((value for value in row if isinstance(value, BadRecord)), None)
-                yield f"row {number}", bad or dict(zip([*names, *kept], row, strict=True))
+                record = dict(zip([*names, *kept], row, strict=True))
+                record |= {"key": f"{label.rpartition('.')[0]}/{record['key']}"} if by_key else {}
+                yield f"row {number}", bad or record
             first += batch.num_rows
+
+
+def _first_values(table: ArrowTable, names: list[str]) -> dict[str, Any]:
+    """Enough of those columns to tell which hold images."""
+    kinds = {field.name: str(field.type) for field in table.schema if table.schema.names.count(field.name) == 1}
+    values: dict[str, Any] = {name: ".jpg" for name in names if "bytes: binary" in kinds.get(name, "")}
+    texts = [name for name in names if "string" in kinds.get(name, "") and name not in values]
+    for batch in islice(table.batches(texts, LARGE_BATCH_ROWS), 1 if texts else 0):
+        values |= {name: next(filter(None, _values(batch[name], None)), None) for name in texts}
+    return values
 
 
 def _class_names(schema: pa.Schema, name: str) -> list[str] | None:

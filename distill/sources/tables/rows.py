@@ -5,9 +5,14 @@ from collections.abc import Mapping, Sequence
 from itertools import product, zip_longest
 from typing import Any, NamedTuple
 
-from distill.core.records import KINDS
-from distill.sources.tables.chat import exchanges
+from distill.core.kinds import KINDS
+from distill.core.records import PerImage
+from distill.sources.clips import NO_HINT, Hint
+from distill.sources.marks import IMAGE, marks
+from distill.sources.tables.chat import Turn, exchanges
 from distill.sources.tables.columns import SIDES, BadRecord, Columns, Record
+from distill.sources.tables.layouts import MBEIR_KINDS
+from distill.sources.tables.sides import Side, listed_sides, side_of
 from distill.sources.tables.values import as_path, as_prose, plain_name
 
 _LOOKS_LIKE_A_LIST = re.compile(r"""\[\s*(["']).*\1\s*\]""", re.DOTALL)
@@ -17,84 +22,111 @@ class Row(NamedTuple):
     subset: str = ""
     """Empty where the table has no such column."""
     qry: str = ""
-    qry_image_path: str = ""
+    qry_image_path: PerImage = ""
     pos_text: str = ""
-    pos_image_path: str = ""
-    negatives: tuple[tuple[str, str], ...] | None = None
+    pos_image_path: PerImage = ""
+    negatives: tuple[tuple[str, PerImage], ...] | None = None
     """MMEB-eval's other candidates, as (text, path). None where the table has no such lists."""
     fault: str | None = None
-    """Where and why the record cannot be read."""
+    """Where and why the record cannot be read. If the row has a query, the fault is its candidate's."""
     qry_kind: str = ""
     """Empty where the user has named none."""
+    pos_kind: str = ""
+    hints: tuple[Hint, Hint] = (NO_HINT, NO_HINT)
+    key: str | None = None
+    """Until the corpus is joined: the candidate's id or, with qrels, the query's."""
+    gain: float = 1
+    """The candidate's score in the qrels."""
     kept: tuple[object, ...] = ()
     """The values of the user's own columns, where they are asked for."""
 
 
 def rows_of(record: Record, columns: Columns, place: str, with_negatives: bool) -> Sequence[Row]:
-    rows = _rows_of(record, columns, place, with_negatives)
-    if not columns.kept or isinstance(record, BadRecord):
-        return rows
-    found = columns.find(tuple(record))
-    kept = tuple(record[found[field]] if field in found else None for field in columns.kept)
-    return [row._replace(kept=kept) for row in rows]
-
-
-def _rows_of(record: Record, columns: Columns, place: str, with_negatives: bool) -> Sequence[Row]:
     if isinstance(record, BadRecord):
         return [Row(fault=f"{place}: {record.why}")]
     found = columns.use(tuple(record))
-    values = {field: record[name] for field, name in found.items()}
-    subset = ""
+    values, subset = {field: record[name] for field, name in found.items()}, ""
     try:
         subset = as_prose(values.get("subset"), "subset").strip()
-        if not columns.takes_split(values.get("split")):
+        if not columns.takes_split(values.get("split")) or _gives_no_pair(values, found, columns):
             return []
-        kind = _kind(values["qry_kind"]) if "qry_kind" in values else ""
-        if "turns" in values:
-            turns = exchanges(values["turns"], values.get("turn_image_path"), columns.findings)
-            return [
-                Row(subset, *_side(*asked, None, 0), *_side(*said, None, 1), qry_kind=kind) for asked, said in turns
-            ]
-        queries = _sides(values, 0, columns)
-        if columns.lists_candidates(found) and (candidates := _candidates(values, with_negatives)):
-            columns.findings.say("A list of candidates gives one pair, with its first. Only evaluation reads the rest.")
-            return [Row(subset, *query, *candidates[0], tuple(candidates[1:]), None, kind) for query in queries]
-        positives = _sides(values, 1, columns)
-        if len(queries) > 1 and len(positives) > 1:
-            raise ValueError("both the query and the positive are lists, so it is unclear which belong together")
-        return [Row(subset, *query, *positive, None, None, kind) for query, positive in product(queries, positives)]
+        rows = _rows(subset, values, found, columns, with_negatives)
     except ValueError as error:
-        return [Row(subset, fault=f"{place}: {error}")]
+        rows = [Row(subset, fault=f"{place}: {error}")]
+    return [row._replace(kept=tuple(map(values.get, columns.kept))) for row in rows] if columns.kept else rows
 
 
-def _kind(value: object) -> str:
-    kind = plain_name(as_path(value, "qry_kind"))
+def _gives_no_pair(values: Mapping[str, Any], found: Mapping[str, str], columns: Columns) -> bool:
+    """Outside a chat, a label of 0 is more likely the number of a class."""
+    if "label" in values:
+        said = str(values["label"]).strip().lower()
+        if said == "false" or (said in ("0", "0.0", "-1") and "turns" in values):
+            columns.findings.note_skipped(found["label"], "An answer that is labelled false is no positive")
+            return True
+    if values.get("status", "success") != "success":
+        columns.findings.note_skipped(found["status"], "An image that was not downloaded gives no pair")
+        return True
+    return False
+
+
+def _rows(
+    subset: str, values: Mapping[str, Any], found: Mapping[str, str], columns: Columns, with_negatives: bool
+) -> list[Row]:
+    kinds = [_kind(values[field], field) if field in values else "" for field in ("qry_kind", "pos_kind")]
+    implied = (Hint(MBEIR_KINDS.get(str(values["task"]), "")), NO_HINT) if "task" in values else columns.hints
+
+    def row(query: Side, positive: Side, negatives: Any = None, key: str | None = None) -> Row:
+        hints = query.hint or implied[0], positive.hint or implied[1]
+        return Row(subset, *query[:2], *positive[:2], negatives, None, kinds[0], kinds[1], hints, key)
+
+    if "turns" in values:
+        turns = exchanges(values, columns.findings)
+        if "reversed" in values:
+            turns = [(said, asked._replace(text="")) for asked, said in turns]
+        return [row(_of_turn(asked, 0), _of_turn(said, 1)) for asked, said in turns]
+    if "rejected" in values and marks(IMAGE, " ".join(map(str, _as_list(values["rejected"])))):
+        raise ValueError(f"its list of images also holds those of {found['rejected']}, which are no positives")
+    queries = _sides(values, 0, columns)
+    if field := columns.joined_by:
+        keys = [as_prose(key, field) for key in _as_list(values.get(field)) or [None]]
+        return [row(query, Side("", ""), key=key) for query, key in product(queries, keys)]
+    if columns.lists_candidates(found) and (candidates := _candidates(values, with_negatives)):
+        columns.findings.say("A list of candidates gives one pair, with its first. Only evaluation reads the rest.")
+        return [row(query, candidates[0], tuple(each[:2] for each in candidates[1:])) for query in queries]
+    positives = _sides(values, 1, columns)
+    if len(queries) > 1 and len(positives) > 1:
+        raise ValueError("both the query and the positive are lists, so it is unclear which belong together")
+    return [row(query, positive) for query, positive in product(queries, positives)]
+
+
+def _kind(value: object, field: str) -> str:
+    kind = plain_name(as_path(value, field))
     if kind and kind not in KINDS:
-        raise ValueError(f"qry_kind must be one of {', '.join(KINDS)}, and is {value!r:.40}")
+        raise ValueError(f"{field} must be one of {', '.join(KINDS)}, and is {value!r:.40}")
     return kind
 
 
-def _sides(values: Mapping[str, Any], side: int, columns: Columns) -> list[tuple[str, str]]:
-    """A single text goes with each image of a list, and a single image with each text."""
+def _of_turn(turn: Turn, side: int) -> Side:
+    images = turn.images if len(turn.images) > 1 else next(iter(turn.images), None)
+    return side_of(turn.text, turn.video or images, None, side, is_video=bool(turn.video))
+
+
+def _sides(values: Mapping[str, Any], side: int, columns: Columns) -> list[Side]:
     text_field, path_field = SIDES[side]
     text, path, instruction = values.get(text_field), values.get(path_field), values.get(("qry_inst", "tgt_inst")[side])
-    if not isinstance(text, list) and not isinstance(path, list):
-        only = _side(text, path, instruction, side)
-        if "[" in (only[0][:1], only[1][:1]) and any(map(_LOOKS_LIKE_A_LIST.fullmatch, only)):
-            columns.findings.warn("Some cells look like lists, but are text. For lists, use JSON Lines or Parquet.")
-        return [only]
-    # Under MMEB's own name, a list may as well be the turns of one dialogue.
-    texts = (text or [None]) if isinstance(text, list) and (side or columns.is_named(text_field)) else [text]
-    paths = (path or [None]) if isinstance(path, list) else [path]
-    if texts is text and any(isinstance(item, int) for item in texts):
-        raise ValueError(f"{text_field} must list texts, and lists numbers")
-    if len(texts) > 1 and len(paths) > 1 and len(texts) != len(paths):
-        raise ValueError(f"{text_field} lists {len(texts)} texts, but {path_field} lists {len(paths)} images")
-    places = range(max(len(texts), len(paths)))
-    return [_side(texts[place % len(texts)], paths[place % len(paths)], instruction, side) for place in places]
+    if several := values.get(f"{path_field}s"):
+        path = [several if isinstance(several, list) else [several]]
+    if isinstance(text, list) or isinstance(path, list):
+        # Under MMEB's own name, a list may as well be the turns of one dialogue.
+        is_list = isinstance(text, list) and (side or columns.is_named(text_field))
+        return listed_sides(_as_list(text) if is_list else [text], _as_list(path), instruction, side)
+    only = side_of(text, path, instruction, side)
+    if "[" in (only.text[:1], only.path[:1]) and any(_LOOKS_LIKE_A_LIST.fullmatch(str(cell)) for cell in only[:2]):
+        columns.findings.warn("Some cells look like lists, but are text. For lists, use JSON Lines or Parquet.")
+    return [only]
 
 
-def _candidates(values: Mapping[str, Any], with_negatives: bool) -> list[tuple[str, str]]:
+def _candidates(values: Mapping[str, Any], with_negatives: bool) -> list[Side]:
     """MMEB-eval's: the positive, then the negatives. Empty where the record has no lists."""
     texts, paths = values.get("pos_text"), values.get("pos_image_path")
     if not isinstance(texts, list) and not isinstance(paths, list):
@@ -106,11 +138,8 @@ def _candidates(values: Mapping[str, Any], with_negatives: bool) -> list[tuple[s
     if texts and paths and len(texts) != len(paths):
         raise ValueError(f"the candidates have {len(texts)} texts but {len(paths)} images")
     listed = list(zip_longest(texts or (), paths or ()))[: None if with_negatives else 1] or [(None, None)]
-    return [_side(text, path, values.get("tgt_inst"), 1) for text, path in listed]
+    return [side_of(text, path, values.get("tgt_inst"), 1) for text, path in listed]
 
 
-def _side(text: object, path: object, instruction: object, side: int) -> tuple[str, str]:
-    content = as_prose(text, SIDES[side][0])
-    if instruction and (before := as_prose(instruction, "the instruction")):
-        content = f"{before} {content}" if content and not before[-1].isspace() else before + content
-    return content, as_path(path, SIDES[side][1])
+def _as_list(value: object) -> list[Any]:
+    return value if isinstance(value, list) else [value]

@@ -9,9 +9,9 @@ from distill.core.errors import UsageError
 from distill.core.files import parse_json
 from distill.core.text_files import decoded
 from distill.images.folder import read_tar_member
+from distill.images.names import names_an_image
 from distill.sources.tables.columns import BadRecord, Columns, Record
 
-_IMAGES = ("jpg", "jpeg", "png", "webp", "gif", "bmp", "tif", "tiff")
 _TEXTS = ("txt", "text", "caption", "json")  # the first that a sample has counts
 _MAX_END_BYTES = 1 << 15
 _MAX_TEXT_BYTES = 1 << 20
@@ -48,7 +48,7 @@ def _name_and_ending(member: tarfile.TarInfo) -> tuple[str, str]:
 
 def _record(tar: tarfile.TarFile, members: dict[str, tarfile.TarInfo], columns: Columns, label: str) -> Record:
     endings = sorted(members, key=lambda ending: "." in ending)  # 0.jpg goes before 0.depth.png
-    image = next((ending for ending in endings if ending.rpartition(".")[2] in _IMAGES), None)
+    image = next((ending for ending in endings if names_an_image(f".{ending}")), None)
     text = next((ending for wanted in _TEXTS for ending in endings if ending.rpartition(".")[2] == wanted), None)
     columns.findings.note_unused(ending for ending in members if ending not in (image, text))
     if image is None or text is None:

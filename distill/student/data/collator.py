@@ -11,8 +11,9 @@ from PIL import Image
 
 from distill.core.errors import UsageError, file_errors, log
 from distill.core.ids import digest_bytes
-from distill.core.records import ROLES
+from distill.core.records import ROLES, per_image
 from distill.images.folder import ImageFolder
+from distill.shards.variant_folder import image_paths_in, images_in
 from distill.sources.inputs import possible_ids
 from distill.student.data.images import read_image
 from distill.student.data.prompts import Prompt, Prompter, padded
@@ -83,7 +84,7 @@ class Collator:
         targets = [[*row[f"{role}_target_ids"], *end] for row, role in sides]
         prompts = [self._prompt(row, role, len(target)) for (row, role), target in zip(sides, targets, strict=True)]
         if blank:
-            prompts.append(self._prompter.prompt("", Image.new("RGB", (64, 64)), "a blank image", 0))
+            prompts.append(self._prompter.prompt("", [Image.new("RGB", (64, 64))], "a blank image", 0))
             targets.append([])
         batch = self._prompter.batch(prompts, targets, self._side)
         places = [[0] * len(prompt.ids) + [1] * len(target) for prompt, target in zip(prompts, targets, strict=True)]
@@ -97,20 +98,19 @@ class Collator:
         }
 
     def _prompt(self, row: Mapping[str, Any], role: str, room: int) -> Prompt:
-        image, path = row.get(f"{role}_image"), row[f"{role}_image_path"]
-        if isinstance(image, Mapping):  # embedded, and not decoded by `datasets`
-            image = image["bytes"]
-        if image is None and path:
+        images, paths = images_in(row, role), image_paths_in(row, role)
+        if len(images) < len(paths):
             if self._image_root is None:
                 raise UsageError(f"Pair {row['pair_id']} lacks its column {role}_image. Pass the shards' rows whole.")
-            image = read_image(_images(self._image_root, os.getpid()), path)
-        name = f"pair {row['pair_id']} ({path or role})"
-        if self._checks_images and isinstance(image, bytes):
-            self._compare(row[f"{role}_id"], role, row[f"{role}_text"], image, name)
-        return self._prompter.prompt(row[f"{role}_text"], image, name, room)
+            images = [read_image(_images(self._image_root, os.getpid()), path) for path in paths]
+        name = f"pair {row['pair_id']} ({', '.join(paths) or role})"
+        if self._checks_images and images and isinstance(images[0], bytes):
+            self._compare(row[f"{role}_id"], role, row[f"{role}_text"], images, name)
+        return self._prompter.prompt(row[f"{role}_text"], images, name, room)
 
-    def _compare(self, stored_id: str, role: str, text: str, image: bytes, name: str) -> None:
-        if stored_id not in self._changed and stored_id not in possible_ids([role], text, digest_bytes(image)):
+    def _compare(self, stored_id: str, role: str, text: str, images: Sequence[bytes], name: str) -> None:
+        ids = possible_ids([role], text, per_image(map(digest_bytes, images)))
+        if stored_id not in self._changed and stored_id not in ids:
             self._changed.add(stored_id)
             if len(self._changed).bit_count() == 1:
                 log.warning(

@@ -1,5 +1,6 @@
 """Images as the student sees them, whether they come as bytes or decoded."""
 
+from collections.abc import Sequence
 from io import BytesIO
 
 from PIL import Image, ImageOps
@@ -9,15 +10,21 @@ from distill.core.teacher_settings import ImageSettings
 from distill.images.fitting import ImageFault, as_jpeg
 from distill.images.folder import ImageFolder, images_required
 
+Picture = bytes | Image.Image
+
 
 def read_image(folder: ImageFolder, path: str) -> bytes:
     with images_required():
         return folder.read(path)
 
 
-def fitted(image: bytes | Image.Image, max_pixels: int, name: str) -> Image.Image:
-    """Upright, in RGB and within the limits, just as a teacher is shown it."""
-    limits = ImageSettings(max_pixels=max_pixels)
+def fitted(images: Sequence[Picture], max_pixels: int, name: str) -> list[Image.Image]:
+    """Those of one input: upright, in RGB and within the limits, just as a teacher is shown them."""
+    return [_fitted(image, ImageSettings(max_pixels=max_pixels).for_each(len(images)), name) for image in images]
+
+
+def _fitted(image: Picture, limits: ImageSettings, name: str) -> Image.Image:
+    max_pixels = limits.max_pixels
     try:
         if isinstance(image, Image.Image):
             upright = ImageOps.exif_transpose(image)

@@ -4,20 +4,19 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
-from PIL import Image
 from torch.nn.utils.rnn import pad_sequence
 
 from distill.core.errors import UsageError, log
 from distill.evidence.text import escape_tokens
-from distill.student.data.images import fitted
+from distill.student.data.images import Picture, fitted
 from distill.student.packing import TOKEN_TYPES
 
-NamedInput = tuple[str, bytes | Image.Image | None, str]  # a text, an image, and a name for messages
+NamedInput = tuple[str, Sequence[Picture], str]  # a text, its images, and a name for messages
 
 
 class Prompt(NamedTuple):
     ids: list[int]
-    """With the image expanded."""
+    """With the images expanded."""
     token_types: list[int] | None
     pixels: dict[str, torch.Tensor]
 
@@ -32,11 +31,11 @@ class Prompter:
         self._reserved = [token for token in self.tokenizer.get_added_vocab() if token.startswith("<")]
         self._texts_cut = 0
 
-    def prompt(self, text: str, image: bytes | Image.Image | None, name: str, room: int) -> Prompt:
-        """The image, the text and the instruction as one user turn, with `room` left in the context after it."""
+    def prompt(self, text: str, images: Sequence[Picture], name: str, room: int) -> Prompt:
+        """The images, the text and the instruction as one user turn, with `room` left in the context after it."""
         made = self.processor(
-            text=[self.rendered(self.words(text, name), image is not None)],
-            images=None if image is None else [fitted(image, self._max_pixels, name)],
+            text=[self.rendered(self.words(text, name), len(images))],
+            images=fitted(images, self._max_pixels, name) or None,
             add_special_tokens=False,
             truncation=False,  # a tokenizer may have been saved with a length to cut or pad to
             padding=False,
@@ -54,8 +53,8 @@ class Prompter:
     def words(self, text: str, name: str) -> str:
         return "\n".join(filter(None, (self._cut(escape_tokens(text, self._reserved), name), self._instruction)))
 
-    def rendered(self, words: str, has_image: bool) -> str:
-        turn = {"role": "user", "content": [*[{"type": "image"}] * has_image, {"type": "text", "text": words}]}
+    def rendered(self, words: str, images: int) -> str:
+        turn = {"role": "user", "content": [*[{"type": "image"}] * images, {"type": "text", "text": words}]}
         return str(self.processor.apply_chat_template([turn], add_generation_prompt=True, tokenize=False))
 
     def batch(self, prompts: Sequence[Prompt], endings: Sequence[Sequence[int]], side: str) -> dict[str, torch.Tensor]:

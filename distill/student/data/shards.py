@@ -1,6 +1,6 @@
 """One variant's shards, opened for training."""
 
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +11,16 @@ import pyarrow.compute as pc
 from distill.core.errors import UsageError, first_line
 from distill.core.files import read_json
 from distill.core.ids import digest, input_id
-from distill.core.records import ROLES
+from distill.core.records import ROLES, per_image
 from distill.images.folder import ImageFolder
-from distill.shards.variant_folder import NEG_IDS, find_variants, pick_variant, read_card
+from distill.shards.variant_folder import NEG_IDS, find_variants, image_paths_in, pick_variant, read_card
 from distill.store.folder import is_run
 from distill.store.opening import open_run
 from distill.student.data.images import read_image
 from distill.targets.variants import DEFAULT_VARIANT, split_variant
 from distill.training.seen import Keys, keys_of
+
+_OF_AN_INPUT = ("_text", "_image_path", "_image_paths")
 
 
 def find_variant(path: Path, variant: str | None) -> Path:
@@ -36,7 +38,7 @@ class Shards:
         self.card = read_card(folder)
         if self.card.token_ids is None:
             raise UsageError(f"{folder} holds no ids. Build it again with `distill build --tokenizer MODEL`.")
-        from datasets import Image, load_from_disk  # type: ignore[import-untyped]
+        from datasets import Image, List, load_from_disk  # type: ignore[import-untyped]
 
         try:
             self.rows: Any = load_from_disk(str(folder))
@@ -46,6 +48,8 @@ class Shards:
             raise UsageError(f"{folder} holds no pairs.")
         for name in {f"{role}_image" for role in ROLES} & set(self.rows.column_names):
             self.rows = self.rows.cast_column(name, Image(decode=False))
+        for name in {f"{role}_images" for role in ROLES} & set(self.rows.column_names):
+            self.rows = self.rows.cast_column(name, List(Image(decode=False)))
         self.fingerprint: str = read_json(folder / "state.json")["_fingerprint"]
         run = folder.resolve().parent.parent
         self._run = open_run(run) if is_run(run) else None
@@ -68,8 +72,14 @@ class Shards:
         """The same, as an evaluation can work them out. An import knows its images only by their paths."""
         if not self.is_imported:
             return self.keys
-        columns = ([self.rows.data[f"{role}_{name}"].to_pylist() for name in ("text", "image_path")] for role in ROLES)
-        return np.stack([keys_of(map(partial(input_id, role), *own)) for role, own in zip(ROLES, columns, strict=True)])
+        rows = self.rows.data.select(
+            [name for name in self.rows.column_names if name.endswith(_OF_AN_INPUT)]
+        ).to_pylist()
+        ids = (
+            (input_id(role, row[f"{role}_text"], per_image(image_paths_in(row, role))) for row in rows)
+            for role in ROLES
+        )
+        return np.stack(list(map(keys_of, ids)))
 
     @cached_property
     def pairs_fingerprint(self) -> str:

@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from distill.core.errors import UsageError
 from distill.core.ids import digest, digest_bytes
-from distill.core.records import ROLES
+from distill.core.records import ROLES, PerImage, each_image, per_image
 from distill.images.folder import ImageFolder
 from distill.metrics.estimates import Queries, linked
 from distill.sources.inputs import possible_ids
@@ -47,7 +47,8 @@ class EvaluationSet:
             pools = [digest_bytes(pool.astype("<i8").tobytes()) for pool in task.pools or ()]
             keys = [self.keys[item] for item in (*task.queries, *task.candidates)]
             others = [right[1:] for right in task.right]
-            more = [others, task.unreadable] if any(others) or task.unreadable else []
+            more: list[object] = [others, task.unreadable] if any(others) or task.unreadable else []
+            more += [task.gains] if task.gains else []
             return [task.name, keys, pools, [right[0] for right in task.right], *more]
 
         return digest("exam", *map(parts, self.tasks))
@@ -66,7 +67,7 @@ class EvaluationSet:
         items, ids = [], []
         for item in self.keys:
             for image in dict.fromkeys((self._digest(item), item.image_path)):  # an import knows only the path
-                ids += (own := possible_ids(ROLES, item.text, image))
+                ids += (own := list(possible_ids(ROLES, item.text, image)))
                 items += [item] * len(own)
         return set(compress(items, np.isin(keys_of(ids), seen)))
 
@@ -106,21 +107,22 @@ class EvaluationSet:
             seconds, last = time.monotonic() - last, time.monotonic()
             kept.keep(key, generation._asdict() | {"batch_size": size, "batch_seconds": size * seconds})
 
-    def _image(self, item: Item) -> bytes | None:
-        return read_image(self._images, item.image_path) if item.image_path else None
+    def _image(self, item: Item) -> list[bytes]:
+        return [read_image(self._images, path) for path in each_image(item.image_path)]
 
-    def _digest(self, item: Item) -> str | None:
-        if item.image_path and item.image_path not in self._digests:
-            self._digests[item.image_path] = digest_bytes(read_image(self._images, item.image_path))
-            self._bar.update()
-        return self._digests[item.image_path] if item.image_path else None
+    def _digest(self, item: Item) -> PerImage | None:
+        for path in each_image(item.image_path):
+            if path not in self._digests:
+                self._digests[path] = digest_bytes(read_image(self._images, path))
+                self._bar.update()
+        return per_image(map(self._digests.__getitem__, each_image(item.image_path)))
 
     def _key(self, item: Item) -> str:
         return digest("encoded", item.text, self._digest(item))
 
 
 def _name(item: Item) -> str:
-    return item.image_path or repr(item.text[:40])
+    return ", ".join(each_image(item.image_path)) or repr(item.text[:40])
 
 
 def _hidden() -> bool | None:

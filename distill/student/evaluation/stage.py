@@ -12,7 +12,7 @@ import orjson
 
 from distill.core.errors import UsageError, log
 from distill.core.files import replacing
-from distill.core.records import ROLES
+from distill.core.records import ROLES, each_image
 from distill.metrics.estimates import estimate
 from distill.metrics.recall import MEASURES, Floats, measures
 from distill.sources.mmeb import IN_DOMAIN, OUT_OF_DOMAIN
@@ -50,7 +50,9 @@ class Evaluation:
 
         found = {}
         for task in self._tasks:
-            own = measures(read(task.queries), read(task.candidates), task.right, task.pools) if task.queries else {}
+            own = {}
+            if task.queries:
+                own = measures(read(task.queries), read(task.candidates), task.right, task.pools, gains=task.gains)
             found[task.name] = {name: np.r_[own.get(name, []), np.zeros(task.unreadable)] for name in MEASURES}
         return found
 
@@ -93,7 +95,9 @@ class Evaluation:
         with replacing(path) as file:
             for task in self._tasks:
                 for side, item, generation in self._generations(task):
-                    place = {"dataset_name": task.name, "side": side, "input": item.text, "image_path": item.image_path}
+                    first, *others = each_image(item.image_path) or [None]
+                    place: dict[str, object] = {"dataset_name": task.name, "side": side, "input": item.text}
+                    place |= {"image_path": first} | ({"image_paths": item.image_path} if others else {})
                     written = {"text": generation.text, "finish_reason": generation.finish_reason}
                     file.write(orjson.dumps(place | written, option=orjson.OPT_APPEND_NEWLINE))
 

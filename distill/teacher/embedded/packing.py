@@ -7,10 +7,10 @@ from distill.teacher.embedded.smolvlm import SmolVlm
 
 
 class Tree:
-    """Prompts about one image, or about none, packed into one sequence. Where they part, the tree branches."""
+    """Prompts about one input, packed into one sequence. Where they part, the tree branches."""
 
-    def __init__(self, jpeg_base64: bytes | None) -> None:
-        self.jpeg_base64 = jpeg_base64
+    def __init__(self, jpegs_base64: tuple[bytes, ...]) -> None:
+        self.jpegs_base64 = jpegs_base64
         self.places: dict[tuple[int, int], int] = {}
         """From the place of a token's parent and the token's id to its own place."""
 
@@ -34,7 +34,7 @@ def read(model: SmolVlm, trees: Sequence[Tree], cache: Any = None) -> Any:
         for (parent, _), place in tree.places.items():
             if parent >= 0:
                 of_tree[place] |= of_tree[parent]
-    embeddings = [model.embeddings([token for _, token in tree.places], tree.jpeg_base64) for tree in trees]
+    embeddings = [model.embeddings([token for _, token in tree.places], tree.jpegs_base64) for tree in trees]
     return forward(model, torch.nn.utils.rnn.pad_sequence(embeddings, batch_first=True), sees, cache)
 
 

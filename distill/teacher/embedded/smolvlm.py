@@ -68,12 +68,12 @@ class SmolVlm:
     def ids(self, text: str) -> list[int]:
         return list(self.processor.tokenizer.encode(text, add_special_tokens=False, verbose=False))
 
-    def embeddings(self, ids: Sequence[int], jpeg_base64: bytes | None) -> Any:
+    def embeddings(self, ids: Sequence[int], jpegs_base64: tuple[bytes, ...]) -> Any:
         import torch
 
         embeddings = self.network.get_input_embeddings()(tokens := torch.tensor(ids, device=self.network.device))
-        if jpeg_base64:
-            embeddings[tokens == self.processor.image_token_id] = self._encoded(jpeg_base64)
+        if jpegs_base64:
+            embeddings[tokens == self.processor.image_token_id] = torch.cat(list(map(self._encoded, jpegs_base64)))
         return embeddings
 
     @cached_property

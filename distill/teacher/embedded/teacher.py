@@ -76,7 +76,7 @@ class EmbeddedTeacher(Teacher):
         drafts: defaultdict[str, list[Draft]] = defaultdict(list)
         while self._waiting and not self._stop.is_set():
             input_id, request, deliver = self._waiting[0]
-            prompt = self._model.prompt(request.parts({"type": "image"}))
+            prompt = self._model.prompt(request.parts(lambda _: {"type": "image"}))
             longest = max([len(prompt) + len(trees.get(input_id, ())), *map(len, trees.values())])
             if trees and longest * len(trees.keys() | {input_id}) > _MOST_TOKENS:
                 break
@@ -84,6 +84,6 @@ class EmbeddedTeacher(Teacher):
             if len(prompt) + request.sampling.max_tokens > context:
                 deliver(None)
                 continue
-            path = trees.setdefault(input_id, Tree(request.jpeg_base64)).add(prompt)
+            path = trees.setdefault(input_id, Tree(request.jpegs_base64)).add(prompt)
             drafts[input_id].append(Draft(request, path, deliver))
         return list(trees.values()), list(drafts.values())

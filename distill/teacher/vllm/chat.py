@@ -105,11 +105,14 @@ def settings_of(request: Request, dialect: Dialect) -> Settings:
 
 
 def body(request: Request, sent: Settings, system: str | None, prefill: str = "") -> bytes:
-    url = orjson.Fragment(b'"data:image/jpeg;base64,%b"' % (request.jpeg_base64 or b""))
-    content = request.parts({"type": "image_url", "image_url": {"url": url}})
+    content = request.parts(_image_part)
     told = [{"role": "system", "content": system}] if system else []
     started = [{"role": "assistant", "content": prefill}] if prefill else []
     return orjson.dumps({**sent, "messages": [*told, {"role": "user", "content": content}, *started]})
+
+
+def _image_part(jpeg_base64: bytes) -> dict[str, object]:
+    return {"type": "image_url", "image_url": {"url": orjson.Fragment(b'"data:image/jpeg;base64,%b"' % jpeg_base64)}}
 
 
 def room_left(refusal: str, max_tokens: int) -> int | None:

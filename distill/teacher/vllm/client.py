@@ -189,7 +189,7 @@ class VllmTeacher:
             if not unproven and crashes == self._ledger.crashes(attempt):  # which another unit's request may change
                 return server, most_in_flight
             self._slots.release(server, most_in_flight)
-            if unproven and await self._soundness.answers_others(server, request.jpeg_base64 is not None):
+            if unproven and await self._soundness.answers_others(server, bool(request.jpegs_base64)):
                 trouble.others_answered = server, server.fell_at
         raise Unanswerable(CRASHES_SERVER, f"the server went down {crashes} times with it, twice with nothing else")
 
@@ -208,7 +208,7 @@ class VllmTeacher:
         """Count a fault against the request. Before its last tries, the server must show that it answers others."""
         trouble.strikes[server] += 1
         if isinstance(fault, Rejected) or trouble.strikes[server] >= self._faults.attempts - 1:
-            if await self._soundness.answers_others(server, request.jpeg_base64 is not None):
+            if await self._soundness.answers_others(server, bool(request.jpegs_base64)):
                 trouble.last_tries = sorted(self._servers, key=lambda other: other is server)
                 trouble.alone = in_a_crowd and isinstance(fault, Transient)
             else:

@@ -8,11 +8,13 @@ from collections.abc import Sequence
 from functools import cache
 
 from distill.core.errors import UsageError
+from distill.core.records import MAX_IMAGES
 from distill.core.teacher_settings import TeacherConfig
 from distill.core.versions import NOT_RECORDED
 
 ENVIRONMENT = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1"}
 
+IMAGE_LIMIT = f'{{"image":{MAX_IMAGES},"video":0}}'
 _OLDEST = (0, 10, 2)
 _SHORT = {"-tp": "--tensor-parallel-size", "-pp": "--pipeline-parallel-size", "-dp": "--data-parallel-size"}
 # Before this version, the parser on the right. `qwen3` then needed the opening tag, which Qwen3-VL's template writes.
@@ -39,7 +41,7 @@ def serve_command(
     if parser := teacher.reasoning_parser:
         since, older = _OLDER_PARSERS.get(parser, ((), parser))
         flags["--reasoning-parser"] = [older if version and version < since else parser]
-    flags |= {"--limit-mm-per-prompt": ['{"image":1,"video":0}'], "--mm-processor-cache-gb": ["0"]}
+    flags |= {"--limit-mm-per-prompt": [IMAGE_LIMIT], "--mm-processor-cache-gb": ["0"]}
     flags |= _limits_by_gpu()
     if fp8:
         method = "fp8" if version and version < _FP8_RENAMED else "fp8_per_tensor"

@@ -92,7 +92,12 @@ class Endpoint:
 
     async def send(self, request: Request) -> Answer:
         try:
-            reply, sent, response, sent_at = await self._exchange(request)
+            try:
+                reply, sent, response, sent_at = await self._exchange(request)
+            except Rejected:
+                if len(request.jpegs_base64) > 1:
+                    await self._prober.require_room(self._ask_probe, self.dialect, len(request.jpegs_base64))
+                raise
         except TimeoutError:
             raise Transient("timed out") from None
         except Throttled as fault:

@@ -23,7 +23,7 @@ from distill.teacher.vllm.http import Http, RateLimited, ServerFault
 from distill.teacher.vllm.pace import Pace
 from distill.teacher.vllm.reading import read_reply, read_usage
 
-_TEMPLATE_TOKENS = 64
+_TEMPLATE_TOKENS, _NUMBERING_TOKENS = 64, 12
 _TILE_PX, _PATCH_PX = 448, 14  # the smallest in use
 _TILE_TOKENS, _TILE_TOKENS_OF_4O_MINI = 1500, 5700  # at most
 _LONGEST_THINKING_TOKENS = 81_920
@@ -131,10 +131,13 @@ class Line:
     def _most(self, request: Request, settings: chat.Settings, dialect: chat.Dialect) -> Usage:
         """The most tokens that the request can be charged for. A token has at least one byte."""
         prompt = _TEMPLATE_TOKENS + len(f"{dialect.system}{request.opening}{request.text}".encode(errors="replace"))
-        if request.jpeg_base64:
-            width, height = Image.open(BytesIO(b64decode(request.jpeg_base64))).size
+        is_one_of_several = len(request.jpegs_base64) > 1
+        for jpeg in request.jpegs_base64:
+            width, height = Image.open(BytesIO(b64decode(jpeg))).size
             tiles = math.ceil(width / _TILE_PX) * math.ceil(height / _TILE_PX) + 1
-            prompt += max(width * height // _PATCH_PX**2, tiles * self.tile_tokens)
+            prompt += (
+                max(width * height // _PATCH_PX**2, tiles * self.tile_tokens) + _NUMBERING_TOKENS * is_one_of_several
+            )
         is_beside = dialect.api.thinking.beside_max_tokens and self._teacher.think is not False
         thinking = settings.get(chat.BUDGET, _LONGEST_THINKING_TOKENS) if is_beside else 0
         return Usage(prompt, settings["max_tokens"] + thinking)

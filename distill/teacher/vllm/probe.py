@@ -19,6 +19,7 @@ from distill.teacher.api import OTHER, VLLM, apis
 from distill.teacher.interface import Request
 from distill.teacher.vllm import chat
 from distill.teacher.vllm.chat import Dialect
+from distill.teacher.vllm.command import IMAGE_LIMIT
 from distill.teacher.vllm.http import Rejected, Transient
 from distill.teacher.vllm.line import Line, lacking
 from distill.teacher.vllm.models import ServedModel
@@ -46,6 +47,17 @@ class Probe:
     async def known_good(self, ask: Ask, dialect: Dialect) -> None:
         """A request that a well server answers. If it fails too, the fault is not an input's."""
         await ask(self._request("grey" if self._with_images else None), dialect)
+
+    async def require_room(self, ask: Ask, dialect: Dialect, images: int) -> None:
+        """After a request with several images was refused. If their number is the cause, the input is not at fault."""
+        try:
+            await ask(replace(self._request(), jpegs_base64=(plain_jpeg("white"),) * images), dialect)
+        except Rejected as error:
+            await self.known_good(ask, dialect)
+            raise TeacherError(
+                f"{self._url} refuses {images} images in one request, and an input has so many: {error}. Start it with "
+                f"`distill serve`, or with --limit-mm-per-prompt '{IMAGE_LIMIT}'. No pair was dropped."
+            ) from None
 
     async def find_dialect(self, ask: Ask, model: ServedModel) -> Dialect:
         teacher, api = self._teacher, self._line.http.api
@@ -91,7 +103,7 @@ class Probe:
 
     def _request(self, colour: str | None = None, opening: str = "", room: int = 0) -> Request:
         sampling = self._sampling.model_copy(update={"max_tokens": max(room, self._sampling.max_tokens)})
-        return Request(opening, PROBE_PROMPT, _jpeg(colour) if colour else None, sampling, 0)
+        return Request(opening, PROBE_PROMPT, (plain_jpeg(colour),) if colour else (), sampling, 0)
 
     def _shortened(self, sampling: Sampling, temperature: float | None = None) -> Sampling:
         if self._line.http.api.is_hosted:
@@ -231,7 +243,7 @@ def _distinct(switches: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 @cache
-def _jpeg(colour: str) -> bytes:
+def plain_jpeg(colour: str) -> bytes:
     buffer = BytesIO()
     Image.new("RGB", (_IMAGE_PX, _IMAGE_PX), colour).save(buffer, "JPEG")
     return base64.b64encode(buffer.getvalue())

@@ -1,0 +1,84 @@
+"""The marks by which a text says where its images belong, and what becomes of them."""
+
+import regex
+
+from distill.core.records import MAX_IMAGES
+
+PLACEHOLDER = "<|image_{}|>"  # MMEB's
+FIRST = PLACEHOLDER.format(1)
+IMAGE = regex.compile(r"<\|image_(?P<number>\d{1,4})\|>|<image[ _-]?(?P<number>\d{1,4})>|<image>")
+MEDIA = regex.compile(r"<(?P<what>video|audio)>|<\|(?P<what>video|audio)_\d+\|>")
+
+_UNKNOWN = regex.compile(r"<\|?__dj__\w{1,20}\|?>|<img>[^<>]{1,500}</img>")  # Data-Juicer's and Qwen-VL's
+_WORD_BEFORE, _WORD_AFTER = regex.compile(r"(?r)[\p{L},][ (\"'`]{1,2}"), regex.compile(r"[)\"'`]?(?: \p{Ll}|,)")
+_PLACEHOLDER = regex.compile(r"[ \t]*<\|image_(\d+)\|>\s*")
+_RUN = regex.compile(f"(?:{_PLACEHOLDER.pattern})+")
+_PREDICATE = regex.compile(r"(?:shows|depicts|contains|features|displays|has|needs|should|is an?|is the)\b")
+_NAMES_A_PICTURE = regex.compile(r"\b(?:image|picture|photo|photograph)s?[:,]?$", regex.IGNORECASE)
+
+
+def has_other_marks(text: str) -> bool:
+    """A quick way past most texts, and past MMEB's."""
+    return text.count("<") > (FIRST in text)
+
+
+def marks(pattern: regex.Pattern[str], text: str) -> list[regex.Match[str]]:
+    """Between the words of a sentence, a bare tag is spoken of, as in "the <video> element of HTML"."""
+    return [
+        found
+        for found in pattern.finditer(text)
+        if "|" in found[0] or not (_WORD_BEFORE.match(text, 0, found.start()) and _WORD_AFTER.match(text, found.end()))
+    ]
+
+
+def require_known(text: str) -> None:
+    if found := _UNKNOWN.search(text):
+        raise ValueError(f"its text has the mark {found[0][:40]}, which is not understood; write <image>, or no mark")
+
+
+def numbered(text: str, found: list[regex.Match[str]]) -> tuple[str, int]:
+    """With those marks as MMEB's placeholders, counted from 1. And how many images they stand for."""
+    numbers = sorted({int(mark["number"]) for mark in found if mark["number"]})
+    bare = iter(range(len(numbers) + 1, len(found) + 1))
+    places = {
+        mark.start(): numbers.index(int(mark["number"])) + 1 if mark["number"] else next(bare)
+        for mark in found[: 10 * MAX_IMAGES]
+    }
+    text = IMAGE.sub(lambda mark: PLACEHOLDER.format(places[at]) if (at := mark.start()) in places else mark[0], text)
+    return text, max(places.values(), default=0)
+
+
+def without_marks(text: str, images: int) -> str:
+    """The text of an input that has so many images, whichever way it marks them."""
+    if images and has_other_marks(text):
+        text = numbered(text, list(IMAGE.finditer(text)) if images > 1 else marks(IMAGE, text))[0]
+    return without_placeholder(text, images)
+
+
+def without_placeholder(text: str, images: int) -> str:
+    """Inside a sentence a placeholder becomes words, so that the sentence still reads."""
+    if "<|image_" not in text:
+        return text.strip()
+
+    def unnumbered(mark: regex.Match[str]) -> str:
+        before, after = text[: mark.start()], text[mark.end() :]
+        words = ("an image", "the image", "the images")[min(images, 2)]
+        gap = " " if after[:1].isalnum() else ""
+        if not before or before[-1] in ".!?:\n":
+            if "\n" not in mark[0] and _PREDICATE.match(after):
+                return f" {words.capitalize()} "
+            return "" if before.endswith("\n") else " "
+        return gap if _NAMES_A_PICTURE.search(before) else f" {words}{gap}"
+
+    def by_number(mark: regex.Match[str]) -> str:
+        before, after, space = text[: mark.start()], text[mark.end() :], mark[0].rpartition(">")[2]
+        lead = "" if not before or before[-1].isspace() or before[-1] in "([>" else " "
+        if not before or before[-1] in ".!?\n":
+            return f"{lead}Image {mark[1]}{': ' if after[:1].isupper() else space or ' ' * after[:1].isalnum()}"
+        return f"{lead}image {mark[1]}{space or ' ' * (after[:1].isalnum() or after[:1] == '<')}"
+
+    if images < 2:
+        return _PLACEHOLDER.sub(unnumbered, text).strip()
+    numbers = list(map(int, _PLACEHOLDER.findall(text)))
+    is_one_run = len(_RUN.findall(text)) == 1 and numbers == sorted(numbers)
+    return (_RUN.sub(unnumbered, text) if is_one_run else _PLACEHOLDER.sub(by_number, text)).strip()
