@@ -160,3 +160,39 @@ def gone(processes):
             return True
 
     return all(map(ended, processes))
+
+
+def pictures(folder, *names, size=(64, 48)):
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(picture(name, size))
+    return folder
+
+
+def chat(*texts):
+    return [{"role": ("user", "assistant")[at % 2], "content": text} for at, text in enumerate(texts)]
+
+
+def task_rows():
+    """One in the form of each of MMEB's other subsets, by name: (instruction, content, candidate)."""
+    asks = "Represent the given image with the following question: "
+    news = "Represent the given news image with the following caption for domain classification: "
+    meme = (
+        "Represent the given image for binary classification to determine whether it constitutes hateful speech or not"
+    )
+    return {
+        "ImageNet_1K": ("Represent the given image for classification", "", "kettle, tea kettle"),
+        "N24News": (news, "A choir rehearses in a barn.", "Music"),
+        "HatefulMemes": (meme, "", "No"),
+        "VOC2007": ("Identify the object shown in the image", "", "sofa"),
+        "SUN397": ("Identify the scene shown in the image", "", "boathouse"),
+        **{name: (asks, f"What does {name} show?", "Yes") for name in ("OK-VQA", "A-OKVQA", "Visual7W")},
+        **{name: (asks, f"the total in {name}", "1,204") for name in ("DocVQA", "InfographicsVQA", "ChartQA")},
+        "MSCOCO": ("Select the portion of the image that isolates the object labeled as ", '"kite"', None),
+    }
+
+
+def task_row(subset):
+    instruction, content, label = task_rows()[subset]
+    crop = (P + "Represent the given cropped image of the object", f"images/{subset}/Train/a crop.jpg")
+    return row(f"{P}{instruction}{content}\n", f"images/{subset}/Train/0.jpg", *((label, "") if label else crop))

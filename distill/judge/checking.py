@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from distill.core.errors import UsageError
 from distill.core.judge_settings import THRESHOLD, JudgeRecord
+from distill.core.kinds import RETRIEVAL_KINDS
 from distill.core.settings import FrozenModel
 from distill.core.shares import percent, wilson
 from distill.judge.calibration import auc
@@ -66,9 +67,9 @@ def measured(run: Run, counted: Counted) -> dict[str, Measurement]:
 def unchecked_kinds(judge: JudgeRecord, run: Run, kinds: Iterable[str]) -> list[str]:
     """Those of the `kinds` for which the judge was not calibrated on labels of this run's present teacher."""
     samples = read_labels(run.folder).samples if judge.items else []
-    recipes = {kind: recipe.id for kind, recipe in run.manifest.recipes.items()}
-    drawn = ((sample, unit) for sample in samples for unit in sample.drawn)
-    own = {unit.item for sample, unit in drawn if sample.recipes[unit.kind] == recipes.get(unit.kind)}
+    # A folder of an earlier format gains its other recipes with its next run.
+    present = run.manifest.recipes_id, run.manifest.id_of_recipes(RETRIEVAL_KINDS)
+    own = {unit.item for sample in samples if sample.recipes in present for unit in sample.drawn}
     items = {kind: judge.items.get(kind, ()) for kind in sorted(set(kinds))}
     return [kind for kind, each in items.items() if not each or len(own.intersection(each)) < _OWN * len(each)]
 

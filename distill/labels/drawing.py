@@ -38,7 +38,7 @@ def draw(populations: Sequence[Population], size: int, seed: int) -> list[tuple[
         sides = dict(_inputs(population, set(chosen), Counter()))
         drawn = _drawn(population, {key: sides[key] for key in chosen if key in sides}, size, seed)
         sample = Sample(
-            recipes={kind: recipe.id for kind, recipe in population.run.manifest.recipes.items()},
+            recipes=population.run.manifest.recipes_id,
             seed=seed,
             units=tuple(population.units),
             pairs=counts["pairs"] * len(shared) / counts["inputs"],

@@ -35,8 +35,7 @@ class Drawn(FrozenModel):
 
 
 class Sample(FrozenModel):
-    recipes: dict[str, str]
-    """The id of each kind's, when it was drawn."""
+    recipes: str
     seed: int
     units: tuple[str, ...]
     """The labels of the units that it was drawn from."""

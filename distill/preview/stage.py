@@ -13,7 +13,6 @@ from distill.annotate.stage import ask_teacher
 from distill.config import Config
 from distill.core.errors import UsageError, file_errors, log
 from distill.core.files import write_json
-from distill.core.ids import digest
 from distill.core.kinds import RETRIEVAL_KINDS
 from distill.core.money import Price, cost_of
 from distill.core.records import ROLES
@@ -95,7 +94,7 @@ def preview(
     recipes = sorted(recipe.id for recipe in manifest.recipes.values())
     # A stored speed is found by the recipes of retrieval, and those of any other kind in the sample.
     kinds = {*RETRIEVAL_KINDS, *(kind for _, _, kind in inputs)}
-    speeds, key = speeds_of(folder / PREVIEW), digest("recipes", sorted(manifest.recipes[kind].id for kind in kinds))
+    speeds, key = speeds_of(folder / PREVIEW), manifest.id_of_recipes(kinds)
     measured = filter(None, (speed(timeline), Speed(**speeds[key]) if key in speeds else None))
     rate = max(measured, key=lambda found: found.tokens, default=None)  # a repeated preview may have asked very little
     if rate and config.rpm:  # a stored speed may be from under another --rpm

@@ -1,8 +1,8 @@
 """The marks by which a text says where its images belong, and what becomes of them."""
 
-import regex
+from itertools import count
 
-from distill.core.records import MAX_IMAGES
+import regex
 
 PLACEHOLDER = "<|image_{}|>"  # MMEB's
 FIRST = PLACEHOLDER.format(1)
@@ -38,14 +38,18 @@ def require_known(text: str) -> None:
 
 def numbered(text: str, found: list[regex.Match[str]]) -> tuple[str, int]:
     """With those marks as MMEB's placeholders, counted from 1. And how many images they stand for."""
-    numbers = sorted({int(mark["number"]) for mark in found if mark["number"]})
-    bare = iter(range(len(numbers) + 1, len(found) + 1))
-    places = {
-        mark.start(): numbers.index(int(mark["number"])) + 1 if mark["number"] else next(bare)
-        for mark in found[: 10 * MAX_IMAGES]
+    ranks = {
+        number: at for at, number in enumerate(sorted({int(mark["number"]) for mark in found if mark["number"]}), 1)
     }
+    bare = count(len(ranks) + 1)
+    places = {mark.start(): ranks[int(mark["number"])] if mark["number"] else next(bare) for mark in found}
     text = IMAGE.sub(lambda mark: PLACEHOLDER.format(places[at]) if (at := mark.start()) in places else mark[0], text)
     return text, max(places.values(), default=0)
+
+
+def without(text: str, found: list[regex.Match[str]]) -> str:
+    ends = [0, *(place for mark in found for place in mark.span()), len(text)]
+    return "".join(text[start:end] for start, end in zip(ends[::2], ends[1::2], strict=True)).strip()
 
 
 def without_marks(text: str, images: int) -> str:

@@ -1,6 +1,6 @@
 """The manifest: what a run has asked, of whom, and how. Only `run` and `import` write it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -98,7 +98,10 @@ class Manifest(FrozenModel):
 
     @property
     def recipes_id(self) -> str:
-        return digest("recipes", sorted(recipe.id for recipe in self.recipes.values()))
+        return self.id_of_recipes(self.recipes)
+
+    def id_of_recipes(self, kinds: Iterable[str]) -> str:
+        return digest("recipes", sorted(self.recipes[kind].id for kind in kinds))
 
     def keeps_the_recipes_of(self, earlier: Self) -> bool:
         """It may have further kinds of input."""

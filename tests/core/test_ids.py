@@ -11,6 +11,7 @@ from samples import ROOT
 from distill.annotate.prompts import read_templates, render_prompts
 from distill.annotate.recipes import recipes
 from distill.core.ids import input_id
+from distill.core.kinds import RETRIEVAL_KINDS
 from distill.core.teacher_settings import Sampling, TeacherConfig
 from distill.evidence.schema import load_schema
 from distill.teacher.choice import TeacherChoice
@@ -48,6 +49,7 @@ def recipe_ids(teacher):
     return {
         kind: recipe.id
         for kind, recipe in recipes(render_prompts(schema, "en", read_templates(None)), schema, teacher).items()
+        if kind in RETRIEVAL_KINDS
     }
 
 

@@ -203,7 +203,7 @@ def test_each_exchange_of_a_chat_is_a_pair(folder, form, name):
 def test_a_chat_that_gives_no_clear_pair_is_a_bad_row(folder):
     records = [
         {"messages": said("Hello", "Hi")},
-        {"messages": said("<image><image>Which?", "The first."), "images": ["a.jpg", "b.jpg"]},
+        {"messages": said("<image><image>Which?", "The first."), "images": ["a.jpg"]},
         {"messages": said("Which?", "The first."), "images": ["a.jpg", "b.jpg"]},
         {"messages": said("Anyone?")},
         {"messages": said("<image>What is it?", "A cat."), "img": "a.jpg"},

@@ -168,7 +168,7 @@ def test_a_text_still_reads_without_its_placeholder(text, has_image, expected):
             "qry",
             P + "Represent the given image with the following question: Why?",
             True,
-            ("image_text", "Why?"),
+            ("question", "Why?"),
         ),
         ("EDIS", "qry", "Find a news image that matches the provided caption: A flood.", False, ("text", "A flood.")),
         ("Wiki-SS-NQ", "qry", "Find the document image that can answer the given query: Who?", False, ("text", "Who?")),

@@ -10,7 +10,7 @@ import distill
 from distill import UsageError
 from distill.preview.stage import preview
 
-RELEASED = ["run-v1", "run-v2", "run-v2-full", "run-v3"]
+RELEASED = ["run-v1", "run-v2", "run-v2-full", "run-v2-tasks", "run-v3"]
 
 
 def all_rows(folder):
@@ -93,3 +93,19 @@ def test_it_keeps_the_rows_of_every_split_where_a_new_run_takes_the_training_row
     assert run(source=table, columns=columns)["pairs"]["read"] == training < len(lines)
     assert distill.check(table, columns=columns, progress=False)["pairs"]["read"] == training
     assert run(source=table, split="all")["pairs"]["read"] == run(source=table)["pairs"]["read"] == len(lines)
+
+
+@pytest.mark.parametrize("old", ["run-v2-tasks"], indirect=True)
+def test_its_task_subsets_keep_their_kinds_and_one_that_is_added_gets_its_own(old, run, teacher):
+    rows, lines = shard_rows(old), read_lines(table := old / "source/pairs.jsonl")
+    asked = next(line for line in lines if line["subset"] == "OK-VQA")
+    write_lines(table, [*lines, asked | {"subset": "ChartQA"}])
+    run(source=table, out=old, build={"min_support": 0})
+    *same, added = shard_rows(old)
+    assert same == rows and sorted(call.text.split(":")[0] for call in teacher.calls) == ["Label", "Question"]
+    earlier = next(each for each in rows if each["dataset_name"] == "OK-VQA")
+    assert all(
+        added[f"{role}_{name}"] != earlier[f"{role}_{name}"] for role in ("qry", "pos") for name in ("id", "target")
+    )
+    run(source=table, out=old.parent / "new")
+    assert "question" in str(distill.compare(old, old.parent / "new"))

@@ -42,19 +42,20 @@ def test_constant_embeddings_score_nothing_and_perfect_ones_all():
     assert hits(vectors, vectors[::-1], range(600, -1, -1), None).all()
 
 
-@pytest.mark.parametrize("most_right", [1, 8])
-def test_recall_and_ndcg_are_those_of_trec_eval(most_right):
+@pytest.mark.parametrize(("most_right", "is_graded"), [(1, False), (8, False), (8, True)])
+def test_recall_and_ndcg_are_those_of_trec_eval(most_right, is_graded):
     """With several right answers, trec_eval's name for our recall is `success`."""
     random = np.random.default_rng(most_right)
     queries, candidates = (unit(random.normal(size=(count, 8))) for count in (300, 40))
     pools = [random.permutation(40)[: random.integers(9, 41)] for _ in queries]
     right = [pool[: random.integers(1, most_right + 1)].tolist() for pool in pools]
     run = {str(n): {str(c): float(queries[n] @ candidates[c]) for c in pool} for n, pool in enumerate(pools)}
-    answers = {str(n): dict.fromkeys(map(str, own), 1) for n, own in enumerate(right)}
+    gains = [random.integers(1, 4 if is_graded else 2, len(own)).tolist() for own in right]
+    answers = {str(n): dict(zip(map(str, own), gains[n], strict=True)) for n, own in enumerate(right)}
     recall = "recall" if most_right == 1 else "success"
     theirs = pytrec_eval.RelevanceEvaluator(answers, {f"{recall}.1,5,10", "ndcg_cut.5"}).evaluate(run)
     names = {f"recall_at_{k}": f"{recall}_{k}" for k in (1, 5, 10)} | {"ndcg_at_5": "ndcg_cut_5"}
-    for name, ours in measures(queries, candidates, right, pools).items():
+    for name, ours in measures(queries, candidates, right, pools, gains=gains if is_graded else None).items():
         assert 0 < ours.mean() < 1 and ours == pytest.approx([theirs[str(n)][names[name]] for n in range(300)])
 
 

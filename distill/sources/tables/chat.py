@@ -5,7 +5,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from distill.images.names import names_an_image
-from distill.sources.marks import IMAGE, MEDIA, marks, numbered
+from distill.sources.marks import IMAGE, MEDIA, marks, numbered, without
 from distill.sources.tables.findings import Findings
 
 _ROLES = {"user": "user", "human": "user", "assistant": "assistant", "gpt": "assistant", "model": "assistant"}
@@ -88,10 +88,9 @@ def _turn(turn: dict[str, Any], unplaced: Mapping[str, list[object]]) -> Turn:
     marked, count = numbered(text, list(IMAGE.finditer(text)))
     images += [unplaced["image"].pop(0) for _ in range(min(count - len(images), len(unplaced["image"])))]
     text = marked if images else text
-    for mark in reversed(list(MEDIA.finditer(text)) if unplaced["video"] else marks(MEDIA, text)):
-        if videos or unplaced[mark["what"]]:
-            videos += [unplaced[mark["what"]].pop(0)] if unplaced[mark["what"]] else []
-            text = text[: mark.start()] + text[mark.end() :]
+    found = list(MEDIA.finditer(text)) if unplaced["video"] and not images else marks(MEDIA, text)
+    videos += [unplaced[mark["what"]].pop(0) for mark in found if unplaced[mark["what"]]]
+    text = without(text, found) if videos else text
     if len(videos) + bool(images) > 1:
         raise ValueError("a turn has a video or a sound beside another, or beside images, and an input cannot")
     return Turn(role, text, images, next(iter(videos), None))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from distill.core.records import PerImage, per_image
 from distill.images.names import names_an_image
 from distill.sources.clips import Hint, drawn
-from distill.sources.marks import FIRST, IMAGE, MEDIA, has_other_marks, marks, numbered, require_known
+from distill.sources.marks import FIRST, IMAGE, MEDIA, has_other_marks, marks, numbered, require_known, without
 from distill.sources.tables.columns import SIDES
 from distill.sources.tables.values import as_path, as_prose
 
@@ -44,18 +44,11 @@ def side_of(text: object, path: object, instruction: object, side: int, is_video
         raise ValueError(f"{path_field} lists an empty path among the images of one input")
     paths = list(filter(None, paths))
     require_known(content)
-    for mark in reversed(marks(MEDIA, content)):
-        if not paths or (len(paths) == 1 and names_an_image(paths[0]) and not isinstance(path, list)):
-            raise ValueError(
-                f"its text has the mark {mark[0]}, but it names no folder of frames; no file of video or sound is read"
-            )
-        content, is_video = content[: mark.start()] + content[mark.end() :], True
-    if is_video:
-        return (
-            Side(content.strip(), *drawn(paths))
-            if isinstance(path, list)
-            else Side(content.strip(), paths[0] if paths else "")
-        )
+    media, is_one = marks(MEDIA, content), not isinstance(path, list)
+    if media and (not paths or (is_one and names_an_image(paths[0]))):
+        raise ValueError(f"its text has the mark {media[0][0]}, but it names no folder of frames")
+    if media or is_video:
+        return Side(without(content, media), "".join(paths)) if is_one else Side(without(content, media), *drawn(paths))
     found = list(IMAGE.finditer(content)) if len(paths) > 1 else marks(IMAGE, content)
     count = numbered(content, found)[1]
     if count not in (0, len(paths)) and (len(paths) > 1 or has_other_marks(content)):
