@@ -174,7 +174,7 @@ def _versions(plan: Plan, teacher: TeacherConfig) -> dict[str, str]:
 def _kept_table(plan: Plan) -> Any:
     from distill.sources.kept_columns import kept_table  # it loads pyarrow
 
-    return kept_table(plan.source, plan.config.keep_columns)
+    return kept_table(plan.source)
 
 
 def _own_server(plan: Plan, partition: Partition, visible: bool) -> OwnServer:

@@ -22,9 +22,9 @@ _PLAIN = {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}
 _NEED_THEIR_FEATURE = ("ClassLabel", "Image")  # `datasets` infers the others from Arrow's types
 
 
-def kept_table(source: Source, names: Sequence[str]) -> pa.Table:
+def kept_table(source: Source) -> pa.Table:
     """Parquet and Arrow keep their types, JSON's are inferred from all its values, and CSV holds only text."""
-    columns, parts, count = source.reader(names), list[list[pa.Array]](), 0
+    names, columns, parts, count = source.kept, source.reader(with_kept=True), list[list[pa.Array]](), 0
     places: defaultdict[str, list[int]] = defaultdict(list)
     features: dict[str, Any] = {}
     for path, folder in source.files:

@@ -61,8 +61,8 @@ def without_marks(text: str, images: int) -> str:
 
 def without_placeholder(text: str, images: int) -> str:
     """Inside a sentence a placeholder becomes words, so that the sentence still reads."""
-    if "<|image_" not in text:
-        return text.strip()
+    if "<|image_" not in (usual := text.removeprefix(f"{FIRST}\n")):
+        return usual.strip()
 
     def unnumbered(mark: regex.Match[str]) -> str:
         before, after = text[: mark.start()], text[mark.end() :]

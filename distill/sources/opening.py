@@ -49,15 +49,15 @@ def open_source(
     picks = split if split and plain_name(split) != ALL else EVERY_SPLIT if split or purpose != "any" else None
     located = {field: value for field, value in found._asdict().items() if field in Source.model_fields}
     source = recognise(
-        Source(**located, **kinds, columns=columns or {}, split=picks, for_training=purpose == "training")
+        Source(**located, **kinds, columns=columns or {}, kept=kept, split=picks, for_training=purpose == "training")
     )
     if source.corpus and not images and (source.open_corpus().holds_images or source.corpus[0].is_dir()):
         source = source.model_copy(update={"image_root": _roots(source)[-1]})
-    sizes, samples = _count(source, reader := source.reader(kept))
+    sizes, samples = _count(source, reader := source.reader(with_kept=True))
     findings = reader.findings
     if picks == EVERY_SPLIT and (picks := choose_rows(findings.splits, split, purpose, name)):
         source = source.model_copy(update={"split": picks})
-        sizes, samples = _count(source, source.reader(kept))
+        sizes, samples = _count(source, source.reader(with_kept=True))
     _require_kept(kept, findings, name)
     findings.tell()
     if findings.splits and not sizes:

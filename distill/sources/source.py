@@ -1,7 +1,7 @@
 """A source that has been found and counted, and reading its rows."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from distill.core.ids import digest
@@ -16,6 +16,7 @@ from distill.sources.tables.columns import Columns
 from distill.sources.tables.findings import Findings
 from distill.sources.tables.formats import read_rows
 from distill.sources.tables.rows import Row
+from distill.sources.tables.values import plain_name
 
 
 class Source(FrozenModel):
@@ -28,6 +29,8 @@ class Source(FrozenModel):
     hashes: tuple[TableHash, ...] = ()
     """Of the tables, for a run."""
     columns: dict[str, str] = {}
+    kept: tuple[str, ...] = ()
+    """The user's own columns."""
     for_training: bool = True
     split: str | None = None
     """What a row's column `split` must say, where the tables have one."""
@@ -52,9 +55,11 @@ class Source(FrozenModel):
     def tables(self) -> list[Path]:
         return [*(path for path, _ in self.files), *filter(Path.is_file, self.corpus), *self.qrels]
 
-    def reader(self, kept: Sequence[str] = ()) -> Columns:
+    def reader(self, with_kept: bool = False) -> Columns:
         joined_by = "qry_id" if self.qrels else "pos_id" if self.corpus else ""
-        return Columns(self.columns, self.split, kept, joined_by, self.for_training)
+        columns = Columns(self.columns, self.split, self.kept if with_kept else (), joined_by, self.for_training)
+        columns.keeps_label = "label" in map(plain_name, self.kept)
+        return columns
 
     def rows(self, folder: str | None, with_negatives: bool = False) -> Iterator[tuple[str, Row]]:
         """Each row with its subset, from the tables that have `folder` as their subset."""
@@ -106,8 +111,9 @@ class Source(FrozenModel):
     def _joined(self, rows: Iterator[Row], findings: Findings) -> Iterator[Row]:
         corpus, qrels = self.open_corpus(), read_qrels(self.qrels)
         for row in rows:
-            if row.key is None:
-                yield row
+            if row.key is None:  # an id in the place of the text must not become the text
+                named = None if row.pos_image_path else corpus.get(row.pos_text)
+                yield self._with(row, named, corpus) if named else row
                 continue
             for key, gain in (qrels.get(row.key, {}) if self.qrels else {row.key: 1.0}).items():
                 lacking = f"the corpus has no candidate with the id {key[:60]!r}" if key else "it names no candidate"

@@ -109,6 +109,7 @@ def test_a_chats_parts_are_read_in_order_and_a_later_turn_is_about_the_same_imag
         ({"messages": chat([{"type": "video", "video": "dog.webm"}], "A dog.")}, "Save its frames in a folder"),
         ({"messages": chat("<audio>What is it?", "A bell."), "audios": ["bell.wav"]}, "is a sound file"),
         ({"messages": chat("<video>What is it?", "A dog.")}, "names no folder of frames"),
+        ({"messages": chat("<video>What is it?", "A dog."), "images": ["a.jpg"]}, "names no folder of frames"),
         ({"messages": chat("What is it?", "<image>")}, "marks 1 image(s), but it has none"),
         ({"messages": chat("<image><image>Which?", "x"), "images": ["a.jpg"]}, "marks 2 image(s), but it has 1"),
         (row("q", "", "", "paper.pdf"), "Save its pages as images"),
@@ -160,9 +161,12 @@ def test_an_answer_that_is_labelled_false_gives_no_pair_and_a_class_number_is_no
     for path in (lines(folder, *records), parquet(folder / "t.parquet", records)):
         assert read(path) == read(path, kept=["label"]) == [(("text", "Which?"), ("text", "Answer True."))]
     assert "labelled false is no positive. By the column label, 1 row(s)" in caplog.text
+    numbered = lines(folder, *(record | {"label": int(record["label"])} for record in records))
+    assert (len(read(numbered)), len(read(numbered, "label="))) == (1, 2)
     table = saved(folder / "t.csv", "qry,pos_text,Label\nq,right,TRUE\nq,wrong,FALSE\nq,class,0\n")
     assert [pos[1] for _, pos in read(table)] == ["right", "class"]
-    assert len(read(table, "qry=qry,pos_text=Label")) == 3
+    assert len(read(table, "qry=qry,pos_text=Label")) == len(read(table, kept=["label"])) == 3
+    assert len(read(saved(table, "qry,pos_text,ok\nq,right,1\nq,wrong,0\n"), "label=ok")) == 1
 
 
 @pytest.mark.parametrize(
@@ -293,6 +297,7 @@ def test_a_corpus_or_qrels_that_could_be_misread_are_refused(beir):
     refused("'d1' is that of another candidate", corpus=saved(beir / "c.csv", "id,text\nd1,x\nd1,y\n"))
     refused("--columns corpus_id=COLUMN", corpus=(own := saved(beir / "c.csv", "sku,about\nd1,x\n")))
     assert read(beir, "corpus_id=sku,corpus_text=about", corpus=own)[0][1] == ("text", "x")
+    assert read(lines(beir, row("q", "", "d2")), corpus=beir / "corpus.jsonl")[0][1] == ("text", "T2 Body 2.")
 
 
 def test_vidores_beir_form_holds_its_pages_in_the_corpus(tmp_path):

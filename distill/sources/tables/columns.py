@@ -93,6 +93,7 @@ class Columns:
         `joined_by` is `pos_id` with a corpus, and `qry_id` with qrels too.
         """
         self.joined_by, self._may_join, self._for_training = "", joined_by, for_training
+        self.keeps_label = False
         self.layout: Layout | None = None
         self.hints = (NO_HINT, NO_HINT)
         self.kept = [KEPT + name for name in kept]
@@ -103,9 +104,11 @@ class Columns:
         for field, name in (named or {}).items():
             if plain_name(field) not in _FIELD_OF and plain_name(name) in _FIELD_OF:  # given the other way round
                 field, name = name, field
-            if plain_name(field) not in _FIELD_OF:
-                raise UsageError(f"--columns takes FIELD=COLUMN, and the fields are {', '.join(NAMES)}, not {field}.")
-            field = _FIELD_OF[plain_name(field)]
+            if plain_name(field) not in (*_FIELD_OF, "label"):
+                raise UsageError(
+                    f"--columns takes FIELD=COLUMN, and the fields are {', '.join(NAMES)}, label, not {field}."
+                )
+            field = _FIELD_OF.get(plain_name(field), "label")
             self._named["pos_id" if (field, plain_name(name)) == ("pos_text", "pos_cand_list") else field] = name
         self.of_corpus = {field: self._named.pop(field) for field in list(self._named) if field.startswith("corpus_")}
         if unjoined := [field for field in (*self.of_corpus, "pos_id") if not joined_by and self._is_given(field)]:
@@ -173,8 +176,10 @@ class Columns:
             media = found.get("pos_image_path") or found.get("qry_image_path")
             chat |= {"turn_image_path": media} if media and media != chat.get("videos") else {}
             return found | chat | ({"reversed": chat["turns"]} if is_reversed else {})
-        is_kept = found.get("label") in map(found.get, self.kept)  # and so the user's own, whatever it says
-        return {field: name for field, name in found.items() if field != "label" or not is_kept}
+        # A label that is kept beside a column called pos_text is the user's own, whatever it says.
+        if self.keeps_label and self._named.keys().isdisjoint({"label", *_OF_SIDE[1]}):
+            found.pop("label", None)
+        return found
 
     def require(self, names: Sequence[str], where: object) -> None:
         """Refuse a table whose columns could be misread."""

@@ -60,10 +60,11 @@ def _gives_no_pair(values: Mapping[str, Any], found: Mapping[str, str], columns:
     """Outside a chat, a label of 0 is more likely the number of a class."""
     if "label" in values:
         said = str(values["label"]).strip().lower()
-        if said == "false" or (said in ("0", "0.0", "-1") and "turns" in values):
+        is_a_verdict = "turns" in values or columns.is_named("label")
+        if said == "false" or (said in ("0", "0.0", "-1") and is_a_verdict):
             columns.findings.note_skipped(found["label"], "An answer that is labelled false is no positive")
             return True
-    if values.get("status", "success") != "success":
+    if "status" in values and str(values["status"]).startswith("failed_"):
         columns.findings.note_skipped(found["status"], "An image that was not downloaded gives no pair")
         return True
     return False
@@ -90,7 +91,9 @@ def _rows(
     if field := columns.joined_by:
         keys = [as_prose(key, field) for key in _as_list(values.get(field)) or [None]]
         return [row(query, Side("", ""), key=key) for query, key in product(queries, keys)]
-    if columns.lists_candidates(found) and (candidates := _candidates(values, with_negatives)):
+    has_lists = isinstance(values.get("pos_text"), list) or isinstance(values.get("pos_image_path"), list)
+    if has_lists and columns.lists_candidates(found):
+        candidates = _candidates(values, with_negatives)
         columns.findings.say("A list of candidates gives one pair, with its first. Only evaluation reads the rest.")
         return [row(query, candidates[0], tuple(each[:2] for each in candidates[1:])) for query in queries]
     positives = _sides(values, 1, columns)
@@ -127,10 +130,8 @@ def _sides(values: Mapping[str, Any], side: int, columns: Columns) -> list[Side]
 
 
 def _candidates(values: Mapping[str, Any], with_negatives: bool) -> list[Side]:
-    """MMEB-eval's: the positive, then the negatives. Empty where the record has no lists."""
+    """MMEB-eval's: the positive, then the negatives."""
     texts, paths = values.get("pos_text"), values.get("pos_image_path")
-    if not isinstance(texts, list) and not isinstance(paths, list):
-        return []
     if not isinstance(texts or [], list) or not isinstance(paths or [], list):
         raise ValueError("the candidates' texts and images must both be lists")
     if texts and isinstance(texts[0], int):

@@ -45,8 +45,10 @@ def side_of(text: object, path: object, instruction: object, side: int, is_video
     paths = list(filter(None, paths))
     require_known(content)
     media, is_one = marks(MEDIA, content), not isinstance(path, list)
-    if media and (not paths or (is_one and names_an_image(paths[0]))):
-        raise ValueError(f"its text has the mark {media[0][0]}, but it names no folder of frames")
+    if (media or is_video) and (not paths or (is_one and names_an_image(paths[0]))):
+        raise ValueError(
+            f"its text has the mark {media[0][0] if media else '<video>'}, but it names no folder of frames"
+        )
     if media or is_video:
         return Side(without(content, media), "".join(paths)) if is_one else Side(without(content, media), *drawn(paths))
     found = list(IMAGE.finditer(content)) if len(paths) > 1 else marks(IMAGE, content)

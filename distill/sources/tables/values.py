@@ -27,6 +27,8 @@ def as_path(value: object, field: str) -> str:
 
 
 def _as_text(value: object, field: str) -> str:
+    if isinstance(value, str) and not _UNFIT.search(value):
+        return value.strip(_BLANKS)
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
     if isinstance(value, bool) or not isinstance(value, str | int | float):
