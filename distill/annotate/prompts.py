@@ -39,16 +39,13 @@ class _Template:
     name: str
     template: jinja2.Template
 
-    def block(self, block: str, values: dict[str, object], shows_text: bool = False) -> str:
+    def block(self, block: str, values: dict[str, object]) -> str:
         context = self.template.new_context(values)
         # Running the template once links its blocks to those of the template that it extends.
         "".join(self.template.root_render_func(context))
         if block not in context.blocks:
             raise UsageError(f"The prompt {self.name} has no block `{block}`.")
-        text = "".join(context.blocks[block][0](context)).strip()
-        if shows_text and TEXT_MARKER not in text:
-            raise UsageError(f"The block `{block}` of {self.name} must hold {{{{ text }}}}, with no filter.")
-        return text
+        return "".join(context.blocks[block][0](context)).strip()
 
 
 def read_templates(folder: Path | None, kept: Mapping[str, str] = {}) -> dict[str, str]:
@@ -83,9 +80,12 @@ def render_prompts(schema: Schema, language: str, templates: Mapping[str, str]) 
             template = _Template(f"{kind}.j2", environment.get_template(f"{kind}.j2"))
             prompts[kind] = Prompt(
                 system=template.block("system", values),
-                user=template.block("user", values, shows_text),
-                questions=tuple(template.block("question", values | {"unit": u}, shows_text) for u in schema.units),
+                user=template.block("user", values),
+                questions=tuple(template.block("question", values | {"unit": u}) for u in schema.units),
             )
         except jinja2.TemplateError as error:
             raise UsageError(f"The prompt {kind}.j2 cannot be rendered: {error}") from None
+        for block, text in (("user", prompts[kind].user), ("question", "".join(prompts[kind].questions))):
+            if shows_text and TEXT_MARKER not in text:
+                raise UsageError(f"The block `{block}` of {kind}.j2 must hold {{{{ text }}}}, with no filter.")
     return prompts

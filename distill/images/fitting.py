@@ -30,6 +30,7 @@ _PNG_ROTATION = (b"eXIf", b"XML:com.adobe.xmp", b"Raw profile type exif")  # chu
 _PNG_DEPTH_AT = 24
 # By EXIF orientation: whether rows and columns swap, and then the step through the rows and through the columns.
 _TURNS = {2: (0, 1, -1), 3: (0, -1, -1), 4: (0, -1, 1), 5: (1, 1, 1), 6: (1, 1, -1), 7: (1, -1, -1), 8: (1, -1, 1)}
+_SEGMENT, _START_OF_SCAN = re.compile(b"\xff[\xc0-\xcf\xda-\xfe]"), b"\xff\xda"
 _APP1 = re.compile(b"\xff\xe1")  # the marker of EXIF and XMP, where a rotation would stand
 
 
@@ -129,10 +130,21 @@ def _decoded_small(data: bytes, image: Image.Image, size: tuple[int, int]) -> Pi
 def _require_whole(data: bytes, mode: str) -> None:
     """Pillow fills what it cannot decode with grey. Other warnings of the decoder, such as padding, spoil no pixel."""
     try:
-        simplejpeg.decode_jpeg(data, "CMYK" if mode == "CMYK" else "GRAY", min_height=1, min_width=1, min_factor=8)
+        simplejpeg.decode_jpeg(
+            _bare(data), "CMYK" if mode == "CMYK" else "GRAY", min_height=1, min_width=1, min_factor=8
+        )
     except ValueError as error:
         if _DAMAGED.search(str(error)):
             raise
+
+
+def _bare(jpeg: bytes) -> bytes:
+    """Without metadata and stray bytes. The decoder gives only its first warning, so those could hide damage."""
+    kept, at = [jpeg[:2]], 2
+    while (marker := _SEGMENT.search(jpeg, at)) and marker[0] != _START_OF_SCAN:
+        at = marker.end() + int.from_bytes(jpeg[marker.end() : marker.end() + 2])
+        kept += [jpeg[marker.start() : at]] if marker[0][1] < 0xE0 else []
+    return b"".join([*kept, jpeg[marker.start() :]]) if marker else jpeg
 
 
 def _orientation(image: Image.Image) -> int | None:

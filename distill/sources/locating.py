@@ -58,6 +58,7 @@ def locate(
         raise UsageError(f"No such source: {name}. Give a folder, a table, or a hub name like TIGER-Lab/MMEB-train.")
     queries, *beside = (None if path.is_file() else _part(root, part) for part in ("queries", "corpus", "qrels"))
     if queries and all(beside):  # BEIR's layout
+        log.info("Reading it as BEIR: %s, joined to %s by %s.", *(path.name for path in (queries, *beside) if path))
         corpus, qrels = corpus or beside[0], qrels or beside[1]
         files = [file._replace(name=os.path.relpath(file.name, root)) for file in _tables(queries, "SOURCE", split)]
     files = files or choose_files(table_files(_names_under(root)), subsets, split, root)
@@ -88,7 +89,11 @@ def _absolute(path: str | Path) -> Path:
 
 
 def _part(root: Path, name: str) -> Path | None:
-    named = (path for path in sorted(root.glob(f"{name}*")) if path.name.partition(".")[0] == name)
+    named = (
+        path
+        for path in sorted(root.glob(f"[{name[0]}{name[0].upper()}]*"))
+        if path.name.partition(".")[0].lower() == name
+    )
     return next((path for path in named if path.is_dir() or is_table(path)), None)
 
 

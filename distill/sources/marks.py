@@ -6,10 +6,15 @@ import regex
 
 PLACEHOLDER = "<|image_{}|>"  # MMEB's
 FIRST = PLACEHOLDER.format(1)
-IMAGE = regex.compile(r"<\|image_(?P<number>\d{1,4})\|>|<image[ _-]?(?P<number>\d{1,4})>|<image>")
+IMAGE = regex.compile(
+    r"<\|image_(?P<number>\d{1,4})\|>|<image[ _-]?(?P<number>\d{1,4})>"
+    r"|\(<image>\./</image>\)|<\|vision_start\|><\|image_pad\|><\|vision_end\|>"  # MiniCPM's and Qwen's
+    r"|<image>|<IMAGE>|<ImageHere>|<start_of_image>|<\|image\|>|<\|image_pad\|>"
+)
 MEDIA = regex.compile(r"<(?P<what>video|audio)>|<\|(?P<what>video|audio)_\d+\|>")
 
-_UNKNOWN = regex.compile(r"<\|?__dj__\w{1,20}\|?>|<img>[^<>]{1,500}</img>")  # Data-Juicer's and Qwen-VL's
+# Data-Juicer's, Qwen-VL's, and those that ms-swift fills in from another column.
+_UNKNOWN = regex.compile(r"<\|?__dj__\w{1,20}\|?>|<img>[^<>]{1,500}</img>|<ref-object>|<bbox>")
 _WORD_BEFORE, _WORD_AFTER = regex.compile(r"(?r)[\p{L},][ (\"'`]{1,2}"), regex.compile(r"[)\"'`]?(?: \p{Ll}|,)")
 _PLACEHOLDER = regex.compile(r"[ \t]*<\|image_(\d+)\|>\s*")
 _RUN = regex.compile(f"(?:{_PLACEHOLDER.pattern})+")
@@ -23,12 +28,17 @@ def has_other_marks(text: str) -> bool:
 
 
 def marks(pattern: regex.Pattern[str], text: str) -> list[regex.Match[str]]:
-    """Between the words of a sentence, a bare tag is spoken of, as in "the <video> element of HTML"."""
-    return [
-        found
-        for found in pattern.finditer(text)
-        if "|" in found[0] or not (_WORD_BEFORE.match(text, 0, found.start()) and _WORD_AFTER.match(text, found.end()))
-    ]
+    """Without the tags that the text only speaks of."""
+    return [found for found in pattern.finditer(text) if not _is_spoken_of(found[0], text, *found.span())]
+
+
+def _is_spoken_of(tag: str, text: str, start: int, end: int) -> bool:
+    """As in "the <video> element of HTML". A tag with a number is always a mark."""
+    if tag == "<|image_pad|>":  # a token that users' texts may hold, unless it stands where VLM2Vec puts it
+        return start > 0 or text[end : end + 1] != "\n"
+    return not tag.rstrip("|>")[-1].isdecimal() and bool(
+        _WORD_BEFORE.match(text, 0, start) and _WORD_AFTER.match(text, end)
+    )
 
 
 def require_known(text: str) -> None:

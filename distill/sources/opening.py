@@ -60,6 +60,8 @@ def open_source(
         sizes, samples = _count(source, source.reader(with_kept=True))
     _require_kept(kept, findings, name)
     findings.tell()
+    if source.corpus:
+        source.open_corpus().findings.tell(of_corpus=True)
     if findings.splits and not sizes:
         raise UsageError(f"No row of {name} has the split {split!r}. The splits are {listed(findings.splits)}.")
     if split and not findings.splits and not found.has_split_files:
@@ -77,11 +79,8 @@ def open_source(
     rows = [row for subset in source.sizes for row in samples[subset]]
     if all(row.fault for row in rows):
         raise UsageError(f"No row of {name} can be read. {rows[0].fault}.")
-    if (kind := source.qry_kind) and KINDS[kind].images != "none":
-        needs_text = KINDS[kind].text != "optional"
-        if not any(row.qry_image_path and (row.qry or not needs_text) for row in rows):
-            wanted = "an image and a text" if needs_text else "an image"
-            log.warning("--qry-kind is for queries that have %s, and the first rows have none.", wanted)
+    _warn_if_none_fits(source.qry_kind, "--qry-kind is for queries", [row[1:3] for row in rows])
+    _warn_if_none_fits(source.pos_kind, "--pos-kind is for candidates", [row[3:5] for row in rows])
     source = _with_images(source, samples, name, images)
     if source.lacking_images and require_images:
         raise UsageError(next(iter(source.lacking_images.values())))
@@ -92,6 +91,14 @@ def named_kind(kind: str | None, flag: str) -> str | None:
     if kind and plain_name(kind) not in KINDS:
         raise UsageError(f"{flag} is one of {', '.join(KINDS)}.")
     return kind and plain_name(kind)
+
+
+def _warn_if_none_fits(kind: str | None, purpose: str, sides: Sequence[Sequence[object]]) -> None:
+    """Each side is a text and a path."""
+    if kind and (traits := KINDS[kind]).images != "none":
+        needs_text = traits.text != "optional"
+        if not any(path and (text or not needs_text) for text, path in sides):
+            log.warning("%s that have an image%s, and the first rows have none.", purpose, " and a text" * needs_text)
 
 
 def _require_kept(kept: Sequence[str], findings: Findings, name: str) -> None:

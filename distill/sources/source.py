@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
+from itertools import chain, islice
 from pathlib import Path
 
 from distill.core.ids import digest
@@ -14,7 +15,7 @@ from distill.sources.hashes import TableHash
 from distill.sources.image_ids import ImageIds
 from distill.sources.tables.columns import Columns
 from distill.sources.tables.findings import Findings
-from distill.sources.tables.formats import read_rows
+from distill.sources.tables.formats import SAMPLED_ROWS, read_rows
 from distill.sources.tables.rows import Row
 from distill.sources.tables.values import plain_name
 
@@ -109,16 +110,17 @@ class Source(FrozenModel):
         return ImageIds(self.image_root, in_corpus).in_row
 
     def _joined(self, rows: Iterator[Row], findings: Findings) -> Iterator[Row]:
-        corpus, qrels = self.open_corpus(), read_qrels(self.qrels)
-        for row in rows:
-            if row.key is None:  # an id in the place of the text must not become the text
-                named = None if row.pos_image_path else corpus.get(row.pos_text)
-                yield self._with(row, named, corpus) if named else row
+        corpus, qrels = self.open_corpus(), read_qrels(self.qrels, self.reader().of_qrels)
+        first = list(islice(rows, SAMPLED_ROWS))
+        has_ids_as_texts = any(row.key is None and not row.pos_image_path and corpus.get(row.pos_text) for row in first)
+        for row in chain(first, rows):
+            if (own := row.pos_text if has_ids_as_texts and not row.fault else row.key) is None:
+                yield row
                 continue
-            for key, gain in (qrels.get(row.key, {}) if self.qrels else {row.key: 1.0}).items():
+            for key, gain in (qrels.get(own, {}) if self.qrels else {own: 1.0}).items():
                 lacking = f"the corpus has no candidate with the id {key[:60]!r}" if key else "it names no candidate"
                 yield self._with(row._replace(gain=gain), corpus.get(key) or Candidate("", "", lacking), corpus)
-            findings.note_query(row.key, qrels)
+            findings.note_query(own, qrels)
 
     def _with(self, row: Row, candidate: Candidate, corpus: Corpus) -> Row:
         hints = row.hints[0], Hint("page" if corpus.holds_pages else "")

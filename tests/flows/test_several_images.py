@@ -47,7 +47,7 @@ def test_the_teacher_the_judge_and_the_shards_get_them_in_order(run, verify, tea
     assert [image.size for image in rows[2]["qry_images"]] == [(64, 48)] * 3 and rows[3]["qry_images"] is None
     assert distill.validate(out)["audit"]["passed"] and "at most 8 evenly spaced frames" in distill.describe(out)
     again = distill.check(out / "shards/mixed-boundary", images=source.parent, progress=False)
-    assert again["inputs"]["kinds"] == {"text": 4, "images": 3, "image": 1}
+    assert again["inputs"]["kinds"] == {"text": 4, "images": 2, "clip": 1, "image": 1}
 
     run(source=write_lines(source, ROWS[3:]), out=(alone := out.with_name("alone")))
     assert shard_rows(alone)[0].items() < shard_rows(out)[3].items() and "qry_image_paths" not in shard_rows(alone)[0]

@@ -239,8 +239,9 @@ def test_a_damaged_member_costs_itself_and_unflagged_utf8_names_are_found(tmp_pa
 @pytest.mark.parametrize("size", [(341, 256), (1600, 1200)])
 def test_a_jpeg_with_a_hole_is_refused_and_one_with_bad_exif_is_not(size):
     data = picture(0, size, quality=95)
-    half = len(data) // 2
-    for damaged in (data[:half] + b"\xff\xd9", data[: half // 2] + data[half:]):
+    half, padded = len(data) // 2, data[:20] + b"\0\0" + data[20:]
+    assert prepared(padded).width > 300
+    for damaged in (data[:half] + b"\xff\xd9", data[: half // 2] + data[half:], padded[:half] + b"\xff\xd9"):
         with pytest.raises(ImageFault):
             prepared(damaged)
     assert prepared(picture(0, size, exif=b"Exif\0\0nonsense", dpi=(72, 72))).width > 300

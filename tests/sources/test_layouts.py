@@ -66,6 +66,9 @@ AB = ("a.jpg", "b.jpg")
         ("What differs? <image 1> <image 2>", "What differs?"),
         ("Compare <|image_1|><|image_2|> closely.", "Compare the images closely."),
         ("Is <|image_2|> darker than <|image_1|>?", "Is image 2 darker than image 1?"),
+        ("<|vision_start|><|image_pad|><|vision_end|>" * 2 + "What differs?", "What differs?"),
+        ("(<image>./</image>)\n(<image>./</image>)\nWhat differs?", "What differs?"),
+        *((f"{mark}{mark} What differs?", "What differs?") for mark in ("<|image|>", "<|image_pad|>", "<ImageHere>")),
         ("Is <image> darker than <image>?", "Is image 1 darker than image 2?"),
         ("<image>A hen. <image>An egg.", "Image 1: A hen. Image 2: An egg."),
         ("<|image_1|> and <|image_2|>: is <|image_1|> older?", "Image 1 and image 2: is image 1 older?"),
@@ -118,6 +121,10 @@ def test_a_chats_parts_are_read_in_order_and_a_later_turn_is_about_the_same_imag
         (row("<|image_1|> but at night", "", "", "a.jpg"), "marks an image, but has none"),
         (row("<|image_1|><|image_2|>", "a.jpg", "p"), "marks 2 image(s), but it has 1"),
         (row("<|image_1|><|image_2|>", [*AB, "c.jpg"], "p"), "marks 2 image(s), but it has 3"),
+        (row("Does <image 1> match <image 2> in colour?", "a.jpg", "p"), "marks 2 image(s), but it has 1"),
+        (row("Is <image> older than <image> or not?", [*AB, "c.jpg"], "p"), "marks 2 image(s), but it has 3"),
+        ({"messages": chat("<image>Who?", "A", "<image>And here?", "B"), "images": ["a.jpg"]}, "more marks"),
+        ({"messages": chat("<image>Find <ref-object>.", "<bbox>"), "images": ["a.jpg"]}, "which is not understood"),
         (row("q", "", "<image>", AB), "marks 1 image(s), but it has 2"),
         (row("", AB, "<__dj__image> A hen. <|__dj__eoc|> <__dj__image> An egg."), "<__dj__image>, which is not"),
         (row("<img>a.jpg</img> What is it?", "", "p"), "which is not understood"),
@@ -131,6 +138,20 @@ def test_what_cannot_be_read_rightly_is_a_bad_row_that_says_why(folder, record, 
     found = distill.check(lines(folder, good, record), progress=False)
     assert (found["pairs"]["usable"], found["reasons"]) == (1, {"bad_row": 1})
     assert cause in found["problems"][0]["detail"]
+
+
+def test_a_chat_finds_its_images_by_number_or_in_its_turns_and_gives_only_answers_that_are_to_be_learnt(folder):
+    def images(*texts):
+        return [query[-1] for query, _ in read(lines(folder, {"messages": chat(*texts), "images": AB}))]
+
+    assert images("<|image_2|>", "x", "<|image_1|>", "y", "<|image_2|> again", "z") == ["b.jpg", "a.jpg", "b.jpg"]
+    assert images("<|image_1|>", "x", "<|image_1|>", "y") == list(AB)
+    asked, wrong, again, right = chat("Who?", "A cat.", "Sure?", "A hen.")
+    records = [
+        {"messages": [asked | {"images": ["a.jpg"]}, wrong | {"weight": 0}, again, right]},
+        {"messages": [again], "chosen": right, "rejected": wrong, "images": [{"bytes": None, "path": "a.jpg"}]},
+    ]
+    assert read(lines(folder, *records)) == [(("image_text", "Sure?", "a.jpg"), ("text", "A hen."))] * 2
 
 
 def test_a_tag_that_a_sentence_speaks_of_stays_text(folder):
@@ -166,6 +187,7 @@ def test_an_answer_that_is_labelled_false_gives_no_pair_and_a_class_number_is_no
     table = saved(folder / "t.csv", "qry,pos_text,Label\nq,right,TRUE\nq,wrong,FALSE\nq,class,0\n")
     assert [pos[1] for _, pos in read(table)] == ["right", "class"]
     assert len(read(table, "qry=qry,pos_text=Label")) == len(read(table, kept=["label"])) == 3
+    assert len(read(saved(table, "qry,pos_text,kto_tag\nq,right,1\nq,wrong,0\n"))) == 1
     assert len(read(saved(table, "qry,pos_text,ok\nq,right,1\nq,wrong,0\n"), "label=ok")) == 1
 
 
@@ -283,7 +305,7 @@ def test_qrels_as_people_save_them(beir, text):
     assert read(beir / "queries.jsonl", **flags) == [(("text", "query 1"), ("text", "T2 Body 2."))]
 
 
-def test_a_corpus_or_qrels_that_could_be_misread_are_refused(beir):
+def test_a_corpus_or_qrels_that_could_be_misread_are_refused(beir, caplog):
     def refused(match, columns="", **changes):
         with pytest.raises(UsageError, match=match):
             read(
@@ -294,10 +316,17 @@ def test_a_corpus_or_qrels_that_could_be_misread_are_refused(beir):
     refused("--corpus takes a file or a folder", corpus=beir / "none.jsonl")
     refused("neither pos_text nor pos_image_path", "qry=text", qrels=None)
     refused("line 2: could not convert", qrels=saved(beir / "q.csv", "qid,docid,score\n1,d1,high\n"))
+    refused("qrels_score=COLUMN", qrels=(rated := saved(beir / "q.csv", "qid,docid,stars\n1,d1,0\n1,d2,3\n")))
+    assert [pos[1] for _, pos in read(beir, "qrels_score=stars", qrels=rated)] == ["T2 Body 2."]
+    refused("as a TREC run", qrels=saved(beir / "q.txt", "1 Q0 d1 1 9.5 bm25\n"))
+    refused("mixes the splits test, train", qrels=saved(rated, "qid,docid,score,split\n1,d1,1,train\n2,d2,1,test\n"))
+    read(beir, corpus=saved(beir / "c.csv", "id,text,photo\nd1,x,a.jpg\n"))
+    assert "photo of the corpus holds images, and is not used" in caplog.text
     refused("'d1' is that of another candidate", corpus=saved(beir / "c.csv", "id,text\nd1,x\nd1,y\n"))
     refused("--columns corpus_id=COLUMN", corpus=(own := saved(beir / "c.csv", "sku,about\nd1,x\n")))
     assert read(beir, "corpus_id=sku,corpus_text=about", corpus=own)[0][1] == ("text", "x")
-    assert read(lines(beir, row("q", "", "d2")), corpus=beir / "corpus.jsonl")[0][1] == ("text", "T2 Body 2.")
+    found = read(lines(beir, row("q", "", "d9"), row("q", "", "d2")), corpus=beir / "corpus.jsonl")
+    assert [pos for _, pos in found] == ["the corpus has no candidate with the id 'd9'", ("text", "T2 Body 2.")]
 
 
 def test_vidores_beir_form_holds_its_pages_in_the_corpus(tmp_path):

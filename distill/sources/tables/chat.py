@@ -19,6 +19,7 @@ class Turn(NamedTuple):
     images: list[object]
     video: object = None
     """A folder, a list of frames, or a file of video or sound, which is refused later."""
+    is_learnt: bool = True
 
     @property
     def has_media(self) -> bool:
@@ -27,17 +28,23 @@ class Turn(NamedTuple):
 
 def exchanges(values: Mapping[str, Any], findings: Findings) -> list[tuple[Turn, Turn]]:
     """Each query with its positive. A query with no image is about the user's latest ones."""
-    read = _dialogue(values["turns"], values.get("turn_image_path"), values.get("videos"), values.get("audios"))
+    turns = values["turns"]
+    if isinstance(turns, list) and (chosen := values.get("chosen")):  # for DPO. The rejected answer is no positive.
+        answer = _listed(chosen)[-1]
+        turns = [*turns, answer if isinstance(answer, dict) else {"role": "assistant", "content": answer}]
+    read = _dialogue(turns, values.get("turn_image_path"), values.get("videos"), values.get("audios"))
     if positives := values.get("pos_turns"):
         return [(_whole(read), positive) for positive in _positives(positives, values)]
     latest, found = Turn("", "", []), []
     for turn, following in pairwise(read):
         if turn.role == "user":
             latest = turn if turn.has_media else latest
-            if following.role == "assistant":
+            if not turn.has_media and latest.has_media and any(not mark["number"] for mark in marks(IMAGE, turn.text)):
+                raise ValueError("it has more marks such as <image> than images")
+            if following.role == "assistant" and following.is_learnt:
                 found.append((latest._replace(text=turn.text), following))
     if not found:
-        raise ValueError("no turn of a user is followed by an answer")
+        raise ValueError("no turn of a user is followed by an answer that is to be learnt")
     if 2 * len(found) < len(read):
         findings.warn("Only a user's turn and the answer right after it are used: no system turn, and no tool's.")
     return found
@@ -65,7 +72,11 @@ def _dialogue(turns: object, images: object, videos: object = None, audios: obje
         unplaced["video"] = [unplaced["video"]]
     if not unplaced["video"]:  # --columns has named the videos' column as that of the images
         unplaced["video"] = unplaced["image"]
-    read = [_turn(turn, unplaced) for turn in turns]
+    # Numbers count through the whole dialogue if they name each of its images, and otherwise start anew in each turn.
+    numbers = {int(mark["number"] or 0) for turn in turns for mark in IMAGE.finditer(str(_content(turn)))}
+    by_number = list(unplaced["image"]) if numbers == set(range(1, len(unplaced["image"]) + 1)) else []
+    del unplaced["image"][: len(by_number)]
+    read = [_turn(turn, unplaced, by_number) for turn in turns]
     image, *others = unplaced.values()
     left = [*image, *(each for other in others if other is not image for each in other)]
     if len(left) > (0 if any(turn.has_media for turn in read) else 1):
@@ -76,16 +87,18 @@ def _dialogue(turns: object, images: object, videos: object = None, audios: obje
     return read
 
 
-def _turn(turn: dict[str, Any], unplaced: Mapping[str, list[object]]) -> Turn:
+def _turn(turn: dict[str, Any], unplaced: Mapping[str, list[object]], by_number: list[object]) -> Turn:
     """Each mark takes the next of the `unplaced` images or videos."""
     role = _ROLES.get(str(turn.get("role") or turn.get("from")).strip().lower(), "")
-    content = turn.get("content") or turn.get("value") or ""
-    parts = list(_parts(content if isinstance(content, list) else [content]))
+    beside = [{"image": image} for image in _listed(turn.get("images"))]  # as Ollama takes them
+    parts = list(_parts([*beside, *_listed(_content(turn))]))
     images, videos = ([each for what, each in parts if what in kinds] for kinds in (("image",), _MEDIA[1:]))
     text = "\n".join(str(each) for what, each in parts if what == "text" and each)
     if len(images) > 1 and not IMAGE.search(text):
         text = "\n".join("<image>" if what == "image" else str(each) for what, each in parts if each)
     marked, count = numbered(text, list(IMAGE.finditer(text)))
+    if by_number and not images:
+        images = [by_number[at - 1] for at in sorted({int(mark["number"]) for mark in IMAGE.finditer(text)})]
     images += [unplaced["image"].pop(0) for _ in range(min(count - len(images), len(unplaced["image"])))]
     text = marked if images else text
     found = list(MEDIA.finditer(text)) if unplaced["video"] and not images else marks(MEDIA, text)
@@ -93,7 +106,11 @@ def _turn(turn: dict[str, Any], unplaced: Mapping[str, list[object]]) -> Turn:
     text = without(text, found) if videos else text
     if len(videos) + bool(images) > 1:
         raise ValueError("a turn has a video or a sound beside another, or beside images, and an input cannot")
-    return Turn(role, text, images, next(iter(videos), None))
+    return Turn(role, text, images, next(iter(videos), None), 0 not in (turn.get("weight"), turn.get("loss")))
+
+
+def _content(turn: Mapping[str, Any]) -> object:
+    return turn.get("content") or turn.get("value") or ""
 
 
 def _parts(content: list[Any]) -> Iterator[tuple[str, object]]:

@@ -20,6 +20,8 @@ NAMES = {
     "pos_image_path": ("pos_image_path", "tgt_img_path", "pos_img_path", "pos_image"),
     "qry_image_paths": ("qry_image_paths",),
     "pos_image_paths": ("pos_image_paths",),
+    "qry_is_clip": ("qry_is_clip",),
+    "pos_is_clip": ("pos_is_clip",),
     "subset": ("subset", "dataset_name"),
     "qry_kind": ("qry_kind",),
     "pos_kind": ("pos_kind",),
@@ -31,6 +33,9 @@ NAMES = {
     "corpus_id": (),
     "corpus_text": (),
     "corpus_image_path": (),
+    "qrels_query": (),
+    "qrels_candidate": (),
+    "qrels_score": (),
 }
 SIDES = (("qry", "qry_image_path"), ("pos_text", "pos_image_path"))
 KEPT = "kept:"  # with the name of a column of the user's own, a field that is only carried along
@@ -43,6 +48,7 @@ _CHAT = {
     "turn_image_path": ("images", "image", "image_path"),
     "videos": ("videos", "video"),
     "audios": ("audios", "audio"),
+    "chosen": ("chosen",),
     "pos_turns": ("positive_messages",),
     "pos_turn_image_path": ("positive_images",),
     "pos_videos": ("positive_videos",),
@@ -110,8 +116,13 @@ class Columns:
                 )
             field = _FIELD_OF.get(plain_name(field), "label")
             self._named["pos_id" if (field, plain_name(name)) == ("pos_text", "pos_cand_list") else field] = name
-        self.of_corpus = {field: self._named.pop(field) for field in list(self._named) if field.startswith("corpus_")}
-        if unjoined := [field for field in (*self.of_corpus, "pos_id") if not joined_by and self._is_given(field)]:
+        self.of_corpus, self.of_qrels = (
+            {field: self._named.pop(field) for field in list(self._named) if field.startswith(table)}
+            for table in ("corpus_", "qrels_")
+        )
+        if not joined_by and (
+            unjoined := [*self.of_corpus, *self.of_qrels, *["pos_id"] * bool(self._named.get("pos_id"))]
+        ):
             raise UsageError(f"--columns {unjoined[0]} is for candidates that are named by id. Give --corpus FILE.")
         taken = set(map(plain_name, self._named.values()))
         beside = _BESIDE_QRELS if joined_by == "qry_id" else {}
@@ -127,9 +138,6 @@ class Columns:
 
     def is_named(self, field: str) -> bool:
         return field in self._named
-
-    def _is_given(self, field: str) -> bool:
-        return bool(self._named.get(field) or self.of_corpus.get(field))
 
     def gives_a_side(self, names: Iterable[str]) -> bool:
         return not self.find(tuple(names)).keys().isdisjoint({*_SIDE_FIELDS, "turns"})
@@ -172,8 +180,8 @@ class Columns:
         found = among(self._wanted)
         chat, sides = among(_CHAT), found.keys() & _SIDE_FIELDS
         is_reversed = sides == {"qry", "pos_image_path"} and found["qry"] == chat.get("turns")
-        if "turns" in chat and (sides <= {"qry_image_path"} or is_reversed) and not self._may_join:
-            media = found.get("pos_image_path") or found.get("qry_image_path")
+        if "turns" in chat and (sides <= {"qry_image_path", "qry_image_paths"} or is_reversed) and not self._may_join:
+            media = found.get("pos_image_path") or found.get("qry_image_path") or found.get("qry_image_paths")
             chat |= {"turn_image_path": media} if media and media != chat.get("videos") else {}
             return found | chat | ({"reversed": chat["turns"]} if is_reversed else {})
         # A label that is kept beside a column called pos_text is the user's own, whatever it says.

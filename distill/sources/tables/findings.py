@@ -46,6 +46,8 @@ class Findings:
             is_path = isinstance(value, str) and "://" not in value and "\n" not in value
             if is_path and (names_an_image(path := str(value).strip()) or why_not_read(path)):
                 self._media_columns[name] = "images" if names_an_image(path) else "videos, sounds or PDF files"
+            elif value and plain_name(name) in ("video", "videos"):
+                self._media_columns[name] = "videos"
 
     def note_layout(self, message: str, columns: Iterable[str]) -> None:
         self.say(message)
@@ -64,7 +66,8 @@ class Findings:
         if len(self.splits) < _MOST_NAMES:
             self.splits[name] = None
 
-    def tell(self) -> None:
+    def tell(self, of_corpus: bool = False) -> None:
+        whose = " of the corpus" * of_corpus
         for message, level in self._levels.items():
             log.log(level, "%s", message)
         if absent := self._in_qrels - len(self._judged):
@@ -74,15 +77,19 @@ class Findings:
         unused = [name for name in self.unused_columns if plain_name(name) not in self._expected | _MMEBS_OWN]
         media = [name for name in unused if name in self._media_columns and not plain_name(name).startswith(_NEGATIVES)]
         for name in media:
+            fields = ["corpus_image_path"] if of_corpus else ["qry_image_path", "pos_image_path"]
+            shown, what = listed([name]), self._media_columns[name]
+            advice = " or ".join(f"{field}={shown}" for field in fields)
             log.warning(
-                "The column %s holds %s, and is not used. If they belong to a side, name it with --columns "
-                "qry_image_path=%s or pos_image_path=%s.",
-                *(listed([name]), self._media_columns[name], listed([name]), listed([name])),
+                "The column %s holds %s, and is not used. If it should be, give --columns %s.",
+                shown + whose,
+                what,
+                advice,
             )
         if others := [name for name in unused if name not in media]:
             has_split = any(name.strip().lower() == "split" for name in others)
-            hint = " Rows of every split are read: choose one with --split." if has_split else ""
-            log.warning("These columns are not used: %s.%s", listed(others), hint)
+            hint = " Rows of every split are read: choose one with --split." if has_split and not of_corpus else ""
+            log.warning("These columns%s are not used: %s.%s", whose, listed(others), hint)
 
 
 def listed(names: Iterable[str]) -> str:

@@ -60,10 +60,14 @@ def _gives_no_pair(values: Mapping[str, Any], found: Mapping[str, str], columns:
     """Outside a chat, a label of 0 is more likely the number of a class."""
     if "label" in values:
         said = str(values["label"]).strip().lower()
-        is_a_verdict = "turns" in values or columns.is_named("label")
+        is_a_verdict = "turns" in values or columns.is_named("label") or plain_name(found["label"]) == "kto_tag"
         if said == "false" or (said in ("0", "0.0", "-1") and is_a_verdict):
             columns.findings.note_skipped(found["label"], "An answer that is labelled false is no positive")
             return True
+        if said in ("0", "0.0"):
+            columns.findings.warn(
+                "Rows whose label is 0 are read. If they are no positives, give --columns label=label."
+            )
     if "status" in values and str(values["status"]).startswith("failed_"):
         columns.findings.note_skipped(found["status"], "An image that was not downloaded gives no pair")
         return True
@@ -118,7 +122,11 @@ def _sides(values: Mapping[str, Any], side: int, columns: Columns) -> list[Side]
     text_field, path_field = SIDES[side]
     text, path, instruction = values.get(text_field), values.get(path_field), values.get(("qry_inst", "tgt_inst")[side])
     if several := values.get(f"{path_field}s"):
-        path = [several if isinstance(several, list) else [several]]
+        if values.get(f"{text_field[:3]}_is_clip") is True:
+            return [side_of(text, several, instruction, side, is_video=True)]
+        if isinstance(several, str) and several.startswith("["):
+            raise ValueError(f"{path_field}s looks like a list, but is text; for lists, use JSON Lines or Parquet")
+        path = [_as_list(several)]
     if isinstance(text, list) or isinstance(path, list):
         # Under MMEB's own name, a list may as well be the turns of one dialogue.
         is_list = isinstance(text, list) and (side or columns.is_named(text_field))

@@ -63,11 +63,7 @@ def _marks_a_list(text: str, images: int, texts: int) -> bool:
     """MMEB's one placeholder stands for each image of a list in turn, and so does the one mark of each of its texts."""
     if not has_other_marks(text):
         return False
-    found = marks(IMAGE, text)
+    found = list(IMAGE.finditer(text))
     count = numbered(text, found)[1]
     is_for_each = count == 1 and (texts == images or found[0][0] == FIRST)
-    return (
-        numbered(text, list(IMAGE.finditer(text)))[1] == images
-        or (count > 0 and not is_for_each)
-        or bool(texts == 1 and marks(MEDIA, text))
-    )
+    return (count > 0 and not is_for_each) or bool(texts == 1 and marks(MEDIA, text))

@@ -22,6 +22,10 @@ def as_prose(value: object, field: str) -> str:
 
 
 def as_path(value: object, field: str) -> str:
+    if (
+        isinstance(value, dict) and value.keys() <= {"bytes", "path"} and not value.get("bytes")
+    ):  # as `datasets` saves it
+        value = value.get("path")
     path = _as_text(value, field).strip().replace("\\", "/")
     return "" if path in _NO_PATH else path
 
