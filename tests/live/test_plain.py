@@ -89,3 +89,11 @@ def test_as_a_judge_it_tells_a_true_claim_from_a_false_one_and_scores_a_run(serv
     )
     report = distill.verify(out, endpoints=[server])
     assert summary["support"]["scored_inputs"] == 2 and report["judge_is_teacher"] and report["new_scores"] == 0
+
+
+def test_it_sees_two_images_in_their_order(server, out, tmp_path):
+    line = {"qry_image_paths": ["chelsea.jpg", "coffee.jpg"], "pos_text": "A cat, and then a cup of coffee."}
+    source, images = write_lines(tmp_path / "pairs.jsonl", [line]), ROOT / "flows/demo_data"
+    distill.run(distill.Config.load(source=source, images=images, out=out, endpoints=[server]))
+    summary = shard_rows(out)[0]["qry_target"].lower().rpartition("[summary]")[2]
+    assert 0 < summary.find("cat") < summary.find("coffee")
