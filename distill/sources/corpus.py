@@ -21,7 +21,7 @@ from distill.sources.tables.columns import BadRecord, Columns
 from distill.sources.tables.findings import listed
 from distill.sources.tables.formats import SAMPLED_ROWS, is_columnar, read_records, stem_and_suffix
 from distill.sources.tables.sides import side_of
-from distill.sources.tables.values import as_prose, plain_name
+from distill.sources.tables.values import as_id, plain_name
 
 _IDS = ("corpus_id", "doc_id", "docid", "did", "pid", "pos_id")
 _OF_A_CORPUS = {
@@ -111,7 +111,7 @@ class Corpus:
 
     def _add(self, place: str, values: Mapping[str, Any]) -> None:
         try:
-            key = as_prose(values.get("corpus_id"), "its id")
+            key = as_id(values.get("corpus_id"), "its id")
         except ValueError as error:
             raise UsageError(f"{place}: {error}.") from None
         try:  # BEIR's models read the title and the text as one
@@ -142,13 +142,9 @@ def read_qrels(tables: Sequence[Path], named: Mapping[str, str]) -> dict[str, di
     for path in tables:
         for place, values in _headless(path, columns) or columns.values(path):
             try:
-                query, candidate = (
-                    as_prose(values.get(field), "an id") for field in ("qrels_query", "qrels_candidate")
-                )
-                score = values.get("qrels_score", 1)
-                if not math.isfinite(score := float({"true": 1, "false": 0}.get(str(score).lower(), score))):
-                    raise ValueError(f"the score is {score}")
-            except (TypeError, ValueError) as error:
+                query, candidate = (as_id(values.get(field), "an id") for field in ("qrels_query", "qrels_candidate"))
+                score = _score(values.get("qrels_score", 1))
+            except ValueError as error:
                 raise UsageError(f"{place}: {error}.") from None
             splits.add(str(values.get("split")))
             if score > 0:
@@ -156,6 +152,13 @@ def read_qrels(tables: Sequence[Path], named: Mapping[str, str]) -> dict[str, di
         if len(splits) > 1:
             raise UsageError(f"{path} mixes the splits {listed(sorted(splits)[:9])}. Give --qrels a file of one split.")
     return dict(qrels)
+
+
+def _score(value: object) -> float:
+    with suppress(ValueError):
+        if math.isfinite(score := float({"true": "1", "false": "0"}.get(text := str(value).lower(), text))):
+            return score
+    raise ValueError(f"the score must be a number, and is {value!r:.40}")
 
 
 def _candidate(data: bytes) -> Candidate:

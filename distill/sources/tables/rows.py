@@ -13,7 +13,7 @@ from distill.sources.tables.chat import Turn, exchanges
 from distill.sources.tables.columns import SIDES, BadRecord, Columns, Record
 from distill.sources.tables.layouts import MBEIR_KINDS
 from distill.sources.tables.sides import Side, listed_sides, side_of
-from distill.sources.tables.values import as_path, as_prose, plain_name
+from distill.sources.tables.values import as_id, as_path, as_prose, plain_name
 
 _LOOKS_LIKE_A_LIST = re.compile(r"""\[\s*(["']).*\1\s*\]""", re.DOTALL)
 
@@ -93,7 +93,7 @@ def _rows(
         raise ValueError(f"its list of images also holds those of {found['rejected']}, which are no positives")
     queries = _sides(values, 0, columns)
     if field := columns.joined_by:
-        keys = [as_prose(key, field) for key in _as_list(values.get(field)) or [None]]
+        keys = [as_id(key, field) for key in _as_list(values.get(field)) or [None]]
         return [row(query, Side("", ""), key=key) for query, key in product(queries, keys)]
     has_lists = isinstance(values.get("pos_text"), list) or isinstance(values.get("pos_image_path"), list)
     if has_lists and columns.lists_candidates(found):

@@ -21,6 +21,12 @@ def as_prose(value: object, field: str) -> str:
     return text if text.isascii() else unicodedata.normalize("NFC", text).replace("\xa0", " ")
 
 
+def as_id(value: object, field: str) -> str:
+    """A spreadsheet or pandas may have saved 7 as 7.0."""
+    key = as_prose(value, field)
+    return key[:-2] if key.endswith(".0") and key[:-2].isdecimal() else key
+
+
 def as_path(value: object, field: str) -> str:
     if (
         isinstance(value, dict) and value.keys() <= {"bytes", "path"} and not value.get("bytes")
