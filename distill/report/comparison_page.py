@@ -51,7 +51,7 @@ def compare_runs(runs: Sequence[Run], to: Path, images: Path | None, visible: bo
         shared=len(shared),
         written_by_all=len(by_all),
         runs=list(map(_run_as_json, names, runs, views)),
-        differences=differences(runs, kinds),
+        differences=differences(runs, kinds, [sorted(view.figures.kinds) for view in views]),
         page=str(to),
         labels=[view.contender.labels for view in views],
         verdicts=verdicts,

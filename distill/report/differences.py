@@ -13,9 +13,9 @@ from distill.store.run import Run
 _DIFF_CHARS = 40_000  # of one kind's prompts, over all the runs
 
 
-def differences(runs: Sequence[Run], kinds: Sequence[str]) -> dict[str, list[Any]]:
-    """Each setting that is not the same in all the runs, with its value in each."""
-    described = [_described(run, kinds) for run in runs]
+def differences(runs: Sequence[Run], kinds: Sequence[str], own_kinds: Sequence[list[str]]) -> dict[str, list[Any]]:
+    """Each setting that is not the same in all the runs, with its value in each. All runs have the `kinds`."""
+    described = [_described(run, kinds) | {"kinds": own} for run, own in zip(runs, own_kinds, strict=True)]
     if len({settings["teacher"] for settings in described}) == 1:  # two checkpoints may differ in their folders alone
         for run, settings in zip(runs, described, strict=True):
             settings["teacher"] = next(iter(run.manifest.recipes.values())).parts["model"]
@@ -33,7 +33,7 @@ def prompt_changes(runs: Sequence[Run], kinds: Sequence[str]) -> Iterator[tuple[
     """(kind, run, its prompt word by word against the first run's), where they differ."""
     prompts = [origin_of(run).prompts for run in runs]
     for kind in kinds:
-        hashes = [(recipe := run.manifest.recipes.get(kind)) and recipe.parts.get("prompt") for run in runs]
+        hashes = [run.manifest.recipes[kind].parts.get("prompt") for run in runs]
         texts = ["\n\n".join(item.get(kind, ()))[: _DIFF_CHARS // len(runs)] for item in prompts]
         for number, item in enumerate(hashes):
             if item != hashes[0]:
@@ -45,7 +45,7 @@ def _described(run: Run, kinds: Sequence[str]) -> dict[str, Any]:
     described = {name: getattr(origin, name) for name in ("teacher", "source", "schema")}
     described["units"] = [f"{unit.label} {unit.token}" for unit in manifest.unit_schema.units]
     described["tokenizer"] = run.options.public_tokenizer_name()
-    for kind in () if manifest.imported else filter(manifest.recipes.__contains__, kinds):
+    for kind in () if manifest.imported else kinds:
         described[f"prompt.{kind}"] = manifest.recipes[kind].parts["prompt"][:8]
         if manifest.teacher and manifest.teacher.ask == "all":
             described[f"repair_prompt.{kind}"] = digest("wording", manifest.recipes[kind].prompts)[:8]

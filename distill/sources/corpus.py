@@ -97,10 +97,8 @@ class Corpus:
             if is_columnar(path):
                 from distill.images.arrow_table import ArrowTable
 
-                self.holds_pages |= set(map(plain_name, ArrowTable(path).schema.names)) >= {
-                    "corpus_id",
-                    "image",
-                }  # ViDoRe's
+                names = set(map(plain_name, ArrowTable(path).schema.names))
+                self.holds_pages |= names >= {"corpus_id", "image"}  # ViDoRe's
 
     def get(self, key: str) -> Candidate | None:
         found = self._database.execute("SELECT candidate FROM corpus WHERE id = ?", (key,)).fetchone()

@@ -15,7 +15,8 @@ MEDIA = regex.compile(r"<(?P<what>video|audio)>|<\|(?P<what>video|audio)_\d+\|>"
 
 # Data-Juicer's, Qwen-VL's, and those that ms-swift fills in from another column.
 _UNKNOWN = regex.compile(r"<\|?__dj__\w{1,20}\|?>|<img>[^<>]{1,500}</img>|<ref-object>|<bbox>")
-_WORD_BEFORE, _WORD_AFTER = regex.compile(r"(?r)[\p{L},][ (\"'`]{1,2}"), regex.compile(r"[)\"'`]?(?: \p{Ll}|,)")
+_IN_A_SENTENCE = regex.compile(r"(?r)[^\s.!?:][ (\"'`]{1,2}")  # what stands before a tag
+_GOES_ON = regex.compile(r"[)\"'`]?(?: [^\s\p{Lu}]|,)")
 _PLACEHOLDER = regex.compile(r"[ \t]*<\|image_(\d+)\|>\s*")
 _RUN = regex.compile(f"(?:{_PLACEHOLDER.pattern})+")
 _PREDICATE = regex.compile(r"(?:shows|depicts|contains|features|displays|has|needs|should|is an?|is the)\b")
@@ -33,12 +34,12 @@ def marks(pattern: regex.Pattern[str], text: str) -> list[regex.Match[str]]:
 
 
 def _is_spoken_of(tag: str, text: str, start: int, end: int) -> bool:
-    """As in "the <video> element of HTML". A tag with a number is always a mark."""
+    """As in "the <video> element of HTML". A tag that has a number or is repeated is a mark."""
     if tag == "<|image_pad|>":  # a token that users' texts may hold, unless it stands where VLM2Vec puts it
         return start > 0 or text[end : end + 1] != "\n"
-    return not tag.rstrip("|>")[-1].isdecimal() and bool(
-        _WORD_BEFORE.match(text, 0, start) and _WORD_AFTER.match(text, end)
-    )
+    if tag.rstrip("|>")[-1].isdecimal() or text.endswith(f"{tag} ", 0, start) or text.startswith(f" {tag}", end):
+        return False
+    return bool(_IN_A_SENTENCE.match(text, 0, start) and _GOES_ON.match(text, end))
 
 
 def require_known(text: str) -> None:

@@ -61,9 +61,17 @@ def read_tasks(source: Source, limit: int | None, seed: int, identity: Callable[
     for pair in read_pairs(source, None if source.corpus else limit, seed, with_negatives=True):
         if sampled is None or _query_of(pair) in sampled:
             tasks[pair.subset].add(pair)
+    left_out = []
     for pair in corpus_pairs(source):
-        for task in tasks.values():
-            task.add_candidate(pair)
+        if not (fault := sides_of(pair)[1].fault):
+            for task in tasks.values():
+                task.index((pair.fields.pos_text, pair.fields.pos_image_path))
+        else:
+            left_out.append(f"row {pair.row}, {fault.reason}: {fault.detail}")
+    if left_out:
+        log.warning(
+            "%d row(s) of the corpus cannot be read, and are not ranked. The first is %s.", len(left_out), left_out[0]
+        )
     return (task.finished(name) for name, task in tasks.items())
 
 
@@ -83,7 +91,7 @@ class _Gathering:
     def add(self, pair: SourcePair) -> None:
         row, (query, positive) = pair.fields, sides_of(pair)
         listed = () if positive.fault else [(row.pos_text, row.pos_image_path), *(row.negatives or ())]
-        pool = np.fromiter(dict.fromkeys(map(self._index, listed)), np.int32)
+        pool = np.fromiter(dict.fromkeys(map(self.index, listed)), np.int32)
         asked = None if query.fault else self._first(Item(query.text, query.image_path))
         self._has_lists |= row.negatives is not None
         if query.fault and query.fault.reason == "empty_side" and not row.negatives:
@@ -92,10 +100,6 @@ class _Gathering:
             self._faults[asked or pair.row] = f"row {pair.row}, {fault.reason}: {fault.detail}"
         elif asked:
             self._rows.append((asked, pool, row.gain))
-
-    def add_candidate(self, pair: SourcePair) -> None:
-        if not sides_of(pair)[1].fault:
-            self._index((pair.fields.pos_text, pair.fields.pos_image_path))
 
     def finished(self, name: str) -> Task:
         asked = {query for query, _, _ in self._rows}
@@ -124,7 +128,7 @@ class _Gathering:
     def _first(self, item: Item) -> Item:
         return self._items.setdefault(self._identity(item), item)
 
-    def _index(self, raw: tuple[str, PerImage]) -> int:
+    def index(self, raw: tuple[str, PerImage]) -> int:
         if raw not in self._by_raw:
             item = self._first(Item(without_marks(raw[0], len(each_image(raw[1]))), raw[1] or None))
             self._by_raw[raw] = self._candidates.setdefault(item, len(self._candidates))

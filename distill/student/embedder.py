@@ -170,7 +170,8 @@ def _parts(given: Input, number: int) -> tuple[str, list[Picture]]:
     if not isinstance(parts, Mapping) or parts.keys() - {"text", "image"}:
         raise UsageError(f"Input {number} is not a text, an image, or a dict with the keys text and image.")
     text, image = parts.get("text") or "", parts.get("image")
-    listed = image if isinstance(image, list | tuple) else [] if image is None or image == "" else [image]
+    listed = image if isinstance(image, list | tuple) else [] if image is None else [image]
+    listed = [each for each in listed if not isinstance(each, str) or each]
     if len(listed) > MAX_IMAGES:
         raise UsageError(f"Input {number} has {len(listed):,} images, and the limit is {MAX_IMAGES}.")
     images = [Path(each).expanduser().read_bytes() if isinstance(each, str | Path) else each for each in listed]

@@ -1,6 +1,7 @@
 """A kind for each task, and the pixels that each gets."""
 
 import base64
+import re
 from io import BytesIO
 
 import pytest
@@ -52,7 +53,7 @@ def test_a_table_can_name_every_kind_and_each_has_a_prompt_of_its_own(run, teach
     ]
     run(source=write_lines(pictures(tmp_path, "a.jpg") / "t.jsonl", rows), ask=ask)
     assert len({each["pos_id"] for each in shard_rows(out)}) == len(KINDS)
-    asked = [call for call in teacher.calls if "the same" in call.text or call.image]
+    asked = [call for call in teacher.calls if not re.search(r": q\b", call.text)]
     assert len(asked) == len(KINDS) * (5 if ask == "units" else 1)
     assert ask == "units" or len({call.opening for call in asked}) == len(KINDS)
 

@@ -99,12 +99,12 @@ def test_a_second_process_on_the_same_work_is_refused_and_a_dead_one_blocks_nobo
 @pytest.mark.parametrize("filling", ["replies", "pairs"])
 def test_a_full_disk_gives_exit_3_and_a_run_that_resumes(run, teacher, tmp_path, out, prefect_url, filling):
     """A limit on file size makes the kernel refuse writes part-way, as a full disk does."""
-    rows = caption_rows(40) if filling == "replies" else caption_rows(1) * 400
+    rows = caption_rows(100) if filling == "replies" else caption_rows(1) * 1000
     source = snapshot(tmp_path / "many", {"MSCOCO_t2i": rows})
     done = subprocess.run(
         [DISTILL, "run", source, "--out", out, "--endpoint", teacher.url, "--concurrency", "2"],
         env=os.environ | {"PREFECT_API_URL": prefect_url, "PYTHONDONTWRITEBYTECODE": "1"},
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (40_000, 40_000)),
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000)),
         capture_output=True,
         text=True,
     )

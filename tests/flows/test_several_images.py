@@ -93,7 +93,7 @@ def test_a_label_sheet_has_each_image_and_one_picture_of_all_and_is_a_file_of_cl
     clip = next(line for line in read_lines(sheet) if line.get("kind") == "clip")
     assert [Path(path).read_bytes() for path in clip["images"]] == list(map(picture, FRAMES))
     assert Image.open(clip["image"]).width > 2 * 64
-    verify(write_lines(tmp_path / "claims.jsonl", [clip]), to=tmp_path / "scores.jsonl")
+    verify(write_lines(tmp_path / "claims.jsonl", [clip]), scores=tmp_path / "scores.jsonl")
     assert (
         seen(judge) == [FRAMES] and "frames of one video" in judge.calls[0].text and "{text}" not in judge.calls[0].text
     )

@@ -51,7 +51,7 @@ def test_each_claim_gets_a_line_and_is_paid_for_once(cli, judge, claims, tmp_pat
         ({"claim": 3, "text": "x"}, '"claim" must be a text'),
         ({"claim": "x" * 2001, "text": "x"}, "the limit is 2,000"),
         ({"claim": "a dog", "image": "b.jpg"}, "missing image"),
-        ({"claim": "a dog", "text": "x", "kind": "change"}, "can be text, and not change"),
+        ({"claim": "a dog", "text": "x", "kind": "change"}, "can be text or label, and not change"),
     ],
 )
 def test_a_bad_line_is_named_before_the_judge_is_asked(verify, judge, claims, tmp_path, line, said):

@@ -20,7 +20,9 @@ def test_all_six_variants_open_with_datasets_and_agree_with_transformers(run, ou
     student.add_tokens(list(TOKENS))
     for variant in VARIANTS:
         pairs = load_from_disk(out / "shards" / variant)
-        assert pairs.column_names == [name for name in COLUMNS if not name.endswith(("_image", "neg_ids"))]
+        assert pairs.column_names == [
+            name for name in COLUMNS if not name.endswith(("_image", "_image_paths", "_is_clip", "_images", "neg_ids"))
+        ]
         assert list(pairs["qry_text"]) == [f"{FIND}caption {n} of MSCOCO_t2i." for n in range(6)]
         first = pairs[0]
         assert (first["qry_image_path"], first["pos_image_path"]) == (None, "images/MSCOCO_t2i/Train/0.jpg")

@@ -108,4 +108,7 @@ def test_its_task_subsets_keep_their_kinds_and_one_that_is_added_gets_its_own(ol
         added[f"{role}_{name}"] != earlier[f"{role}_{name}"] for role in ("qry", "pos") for name in ("id", "target")
     )
     run(source=table, out=old.parent / "new")
-    assert "question" in str(distill.compare(old, old.parent / "new"))
+    assert ["classify" in kinds for kinds in distill.compare(old, old.parent / "new")["differences"]["kinds"]] == [
+        False,
+        True,
+    ]

@@ -115,9 +115,9 @@ def test_the_boundary_tokens_start_as_eos_and_nothing_else_changes(built, base, 
 def test_an_image_is_the_same_as_bytes_and_decoded(mode, size, format, fitted_size):
     data = BytesIO()
     Image.open(BytesIO(picture(1, size))).convert(mode).save(data, format)
-    image = fitted(data.getvalue(), 10_000, "it")
+    (image,) = fitted([data.getvalue()], 10_000, "it")
     assert (image.mode, image.size) == ("RGB", fitted_size)
-    assert image.tobytes() == fitted(Image.open(data), 10_000, "it").tobytes()
+    assert image.tobytes() == fitted([Image.open(data)], 10_000, "it")[0].tobytes()
 
 
 def test_each_batch_is_of_one_subset_and_each_epoch_takes_a_row_once():
