@@ -10,7 +10,7 @@ import distill
 from distill import UsageError
 from distill.preview.stage import preview
 
-RELEASED = ["run-v1", "run-v2", "run-v2-full", "run-v2-tasks", "run-v3"]
+RELEASED = ["run-v1", "run-v2", "run-v2-full", "run-v2-tasks", "run-v3", "run-v3-kinds"]
 
 
 def all_rows(folder):
