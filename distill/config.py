@@ -13,7 +13,7 @@ from distill.core.teacher_settings import without_secrets
 from distill.evidence.checks import CheckSettings
 from distill.evidence.schema import DEFAULT_SCHEMA
 from distill.judge.settings import JudgeSettings
-from distill.sources.tables.values import plain_name
+from distill.sources.tables.values import as_kind, plain_name
 from distill.store.kept_columns import require_free
 from distill.store.lock import Partition
 from distill.teacher.vllm.command import parsed
@@ -117,9 +117,7 @@ class Config(FrozenModel):
     @field_validator("qry_kind", "pos_kind")
     @classmethod
     def _in_any_spelling(cls, kind: str | None) -> str | None:
-        if kind and plain_name(kind) not in KINDS:
-            raise ValueError(f"give one of {', '.join(KINDS)}")
-        return plain_name(kind) if kind else None
+        return as_kind(kind, "a kind") or None
 
     @field_validator("keep_columns")
     @classmethod

@@ -7,6 +7,7 @@ from typing import Any
 
 from distill.core.errors import UsageError, log
 from distill.core.files import draft_folder
+from distill.core.records import per_image
 from distill.evidence.text import escape_tokens
 from distill.exchange.exporting import Order, render_instruction, turns, write_records
 from distill.exchange.table_images import ImageFiles
@@ -41,7 +42,7 @@ def write_ume(folder: Path, to: Path, template: Path | None, order: Order, image
         thinking, answer = (escape_tokens("\n".join(each), ()) for each in (thought, evidence))
         marks = "<video>" if is_clip else "<image>" * len(paths)
         human = "\n".join(filter(None, (marks, escape_tokens(row[f"{role}_text"], ()), "<disc_emb>", request)))
-        media = {"video": paths} if is_clip else {"image": paths if len(paths) > 1 else paths[0]} if paths else {}
+        media = {"video": paths} if is_clip else {"image": per_image(paths)} if paths else {}
         return media | turns(human, f"<think>{thinking}</think><answer>{answer}<gen_emb>")
 
     count = write_records(folder, to, side, order, as_lines=to.suffix.lower() == ".jsonl")

@@ -16,7 +16,7 @@ from distill.core.judge_settings import JudgeRecord
 from distill.core.money import Price
 from distill.core.records import Input, Pair
 from distill.core.teacher_settings import USUAL_LIMITS
-from distill.images.fitter import Fitter
+from distill.images.fitter import Fitter, Fitting
 from distill.images.fitting import ImageFault
 from distill.images.folder import ImageFolder
 from distill.judge.access import Terms
@@ -164,25 +164,26 @@ class _TaskReader:
         """With the images as the teacher saw them."""
         root, teacher = self.image_root or self.run.image_root, self.run.manifest.teacher
         fitter = Fitter(ImageFolder(root or self.run.folder), teacher.image if teacher else USUAL_LIMITS)
-        begun = (
-            (
-                side,
-                claims,
-                fitter.begin(side.image_path if root else None, side.kind, side.image_digest if root else None),
-            )
-            for side, claims in self._unscored(bar)
-        )
-        for side, claims, images in fitter.ahead(begun):
-            try:
+
+        def begun() -> Iterator[tuple[Input, list[str], Fitting]]:
+            for side, claims in self._unscored(bar):
                 if side.image_path and not root:
                     why = "an imported run does not know where its images are"
-                    raise ImageFault("missing_image", why).of(side.image_paths[0])
-                yield Task(
-                    Subject(subject_of(side), side.kind, shown_text(side.text, side.kind), images.base64()), claims
-                )
-            except ImageFault as error:
-                self.unreadable.append(str(error))
-                bar.total = max((bar.total or 0) - 1, bar.n)
+                    self._leave_out(ImageFault("missing_image", why).of(side.image_paths[0]), bar)
+                else:
+                    yield side, claims, fitter.begin(side.image_path, side.kind, side.image_digest)
+
+        for side, claims, images in fitter.ahead(begun()):
+            try:
+                jpegs = images.base64()
+            except ImageFault as fault:
+                self._leave_out(fault, bar)
+            else:
+                yield Task(Subject(subject_of(side), side.kind, shown_text(side.text, side.kind), jpegs), claims)
+
+    def _leave_out(self, fault: ImageFault, bar: "tqdm[Never]") -> None:
+        self.unreadable.append(str(fault))
+        _expect_one_less(bar)
 
     def _unscored(self, bar: "tqdm[Never]") -> Iterator[tuple[Input, list[str]]]:
         run, handed_over = self.run, IdCounter()
@@ -197,7 +198,7 @@ class _TaskReader:
             if claims:
                 yield side.input, claims
             else:
-                bar.total = max((bar.total or 0) - 1, bar.n)
+                _expect_one_less(bar)
 
     def say_what_was_unreadable(self, is_error: bool) -> None:
         if self.unreadable:
@@ -206,6 +207,10 @@ class _TaskReader:
             if is_error:
                 raise UsageError(message)
             log.warning("%s", message)
+
+
+def _expect_one_less(bar: "tqdm[Never]") -> None:
+    bar.total = max((bar.total or 0) - 1, bar.n)
 
 
 def _asked_sides(pair: Pair) -> list[Input]:

@@ -19,7 +19,7 @@ from distill.sources.tables.columns import EVERY_SPLIT, KEPT, Columns, nearest
 from distill.sources.tables.findings import Findings, listed
 from distill.sources.tables.formats import SAMPLED_ROWS, count_rows
 from distill.sources.tables.rows import Row
-from distill.sources.tables.values import plain_name
+from distill.sources.tables.values import as_kind, plain_name
 
 _Samples = Mapping[str, list[Row]]  # the first rows of each subset
 _NEAR = 2  # folders between a table and one that it shares with its corpus
@@ -44,7 +44,7 @@ def open_source(
     """`recognise` may change the source once its files are found, before its rows are counted."""
     if images and not (images := images.expanduser().absolute()).is_dir():
         raise UsageError(f"--images takes the folder that holds the images or their archives, and {images} is none.")
-    kinds = {"qry_kind": named_kind(qry_kind, "--qry-kind"), "pos_kind": named_kind(pos_kind, "--pos-kind")}
+    kinds = {"qry_kind": _named_kind(qry_kind, "--qry-kind"), "pos_kind": _named_kind(pos_kind, "--pos-kind")}
     found = locate(name, subsets, split or (HELD_OUT if purpose == "evaluation" else None), images, corpus, qrels)
     picks = split if split and plain_name(split) != ALL else EVERY_SPLIT if split or purpose != "any" else None
     located = {field: value for field, value in found._asdict().items() if field in Source.model_fields}
@@ -87,10 +87,11 @@ def open_source(
     return source
 
 
-def named_kind(kind: str | None, flag: str) -> str | None:
-    if kind and plain_name(kind) not in KINDS:
-        raise UsageError(f"{flag} is one of {', '.join(KINDS)}.")
-    return kind and plain_name(kind)
+def _named_kind(kind: str | None, flag: str) -> str | None:
+    try:
+        return as_kind(kind, flag) or None
+    except ValueError as error:
+        raise UsageError(f"{error}.") from None
 
 
 def _warn_if_none_fits(kind: str | None, purpose: str, sides: Sequence[Sequence[object]]) -> None:

@@ -51,11 +51,10 @@ def table_files(names: Iterable[str]) -> list[TableFile]:
     suffixes = {name: stem_and_suffix(PurePosixPath(name))[1] for name in names if not _NOT_TABLES.search(name)}
     tables = [name for name, suffix in suffixes.items() if suffix in SUFFIXES]
     tars = [name for name, suffix in suffixes.items() if suffix == TAR]
-    # Beside a table, a tar file more likely holds its images than other pairs.
-    is_webdataset = tars and all(_BESIDE_A_TAR.search(name) for name in tables)
-    if tables and all(_BESIDE_A_TAR.search(name) for name in tables):
-        tables = [name for name in tables if not name.endswith("_stats.json")]
-    found = (_table_file(name, saved_splits) for name in (tars if is_webdataset else tables))
+    # Beside any other table, a tar file more likely holds its images than other pairs.
+    if all(_BESIDE_A_TAR.search(name) for name in tables):
+        tables = tars or [name for name in tables if not name.endswith("_stats.json")]
+    found = (_table_file(name, saved_splits) for name in tables)
     return [file for file in found if "/" not in (file.subset or "")]  # what lies deeper is another data set
 
 

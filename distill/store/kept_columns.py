@@ -13,7 +13,7 @@ from distill.store.manifest import Manifest
 if TYPE_CHECKING:
     import pyarrow as pa
 
-_SIDE_COLUMNS: tuple[str, ...] = (
+_SIDE_COLUMNS = (
     "id",
     "text",
     "image_path",
@@ -23,8 +23,10 @@ _SIDE_COLUMNS: tuple[str, ...] = (
     "target_ids",
     "readout_positions",
     "image",
+    "image_paths",
+    "images",
+    "is_clip",
 )
-_SIDE_COLUMNS += ("image_paths", "images", "is_clip")
 OUR_NAMES = {"pair_id", "dataset_name", "neg_ids"} | {
     name for role in ("qry", "pos") for name in (role, *(f"{role}_{column}" for column in _SIDE_COLUMNS))
 }

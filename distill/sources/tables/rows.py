@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from itertools import product, zip_longest
 from typing import Any, NamedTuple
 
-from distill.core.kinds import KINDS
 from distill.core.records import PerImage
 from distill.sources.clips import NO_HINT, Hint
 from distill.sources.marks import IMAGE, marks
@@ -13,7 +12,7 @@ from distill.sources.tables.chat import Turn, exchanges
 from distill.sources.tables.columns import SIDES, BadRecord, Columns, Record
 from distill.sources.tables.layouts import MBEIR_KINDS
 from distill.sources.tables.sides import Side, listed_sides, side_of
-from distill.sources.tables.values import as_id, as_path, as_prose, plain_name
+from distill.sources.tables.values import as_id, as_kind, as_prose, plain_name
 
 _LOOKS_LIKE_A_LIST = re.compile(r"""\[\s*(["']).*\1\s*\]""", re.DOTALL)
 
@@ -77,7 +76,7 @@ def _gives_no_pair(values: Mapping[str, Any], found: Mapping[str, str], columns:
 def _rows(
     subset: str, values: Mapping[str, Any], found: Mapping[str, str], columns: Columns, with_negatives: bool
 ) -> list[Row]:
-    kinds = [_kind(values[field], field) if field in values else "" for field in ("qry_kind", "pos_kind")]
+    kinds = [as_kind(values[field], field) if field in values else "" for field in ("qry_kind", "pos_kind")]
     implied = (Hint(MBEIR_KINDS.get(str(values["task"]), "")), NO_HINT) if "task" in values else columns.hints
 
     def row(query: Side, positive: Side, negatives: Any = None, key: str | None = None) -> Row:
@@ -104,13 +103,6 @@ def _rows(
     if len(queries) > 1 and len(positives) > 1:
         raise ValueError("both the query and the positive are lists, so it is unclear which belong together")
     return [row(query, positive) for query, positive in product(queries, positives)]
-
-
-def _kind(value: object, field: str) -> str:
-    kind = plain_name(as_path(value, field))
-    if kind and kind not in KINDS:
-        raise ValueError(f"{field} must be one of {', '.join(KINDS)}, and is {value!r:.40}")
-    return kind
 
 
 def _of_turn(turn: Turn, side: int) -> Side:

@@ -5,6 +5,8 @@ import re
 import unicodedata
 from functools import lru_cache
 
+from distill.core.kinds import KINDS
+
 _NO_PATH = ("NA", "NaN", "nan", "None", "null", "NULL")  # how R, pandas and SQL write an empty cell
 _BLANKS = " \t\xa0\u200b\ufeff"
 _UNFIT = re.compile("[\0-\x08\x0b-\x1f\x7f\ud800-\udfff]")
@@ -34,6 +36,14 @@ def as_path(value: object, field: str) -> str:
         value = value.get("path")
     path = _as_text(value, field).strip().replace("\\", "/")
     return "" if path in _NO_PATH else path
+
+
+def as_kind(value: object, field: str) -> str:
+    """Empty where none is named."""
+    kind = plain_name(as_path(value, field))
+    if kind and kind not in KINDS:
+        raise ValueError(f"{field} must be one of {', '.join(KINDS)}, and is {value!r:.40}")
+    return kind
 
 
 def _as_text(value: object, field: str) -> str:
