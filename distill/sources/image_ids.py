@@ -11,7 +11,8 @@ from distill.sources.clips import Hint, drawn
 from distill.sources.tables.rows import Row
 
 _COCO_DIGITS = 12
-_SUFFIXES = (*IMAGE_SUFFIXES, ".JPG", ".JPEG", ".PNG")
+# A group is tried only if those before it find nothing, since each try is a call to the file system.
+_SUFFIXES = (IMAGE_SUFFIXES[:4], IMAGE_SUFFIXES[4:], (".JPG", ".JPEG", ".PNG"))
 
 
 class ImageIds:
@@ -23,15 +24,18 @@ class ImageIds:
         """With the paths of files. What is not found stays, and is a missing image later."""
         if _is_plain(row.qry_image_path) and _is_plain(row.pos_image_path) and not row.negatives:
             return row
-        (query, of_query), (positive, of_positive) = map(self.of, (row.qry_image_path, row.pos_image_path))
-        return row._replace(
-            qry_image_path=query,
-            pos_image_path=positive,
-            hints=(of_query or row.hints[0], of_positive or row.hints[1]),
-            negatives=row.negatives and tuple((text, self.of(path)[0]) for text, path in row.negatives),
-        )
+        known = Row(row.subset, kept=row.kept)
+        try:
+            query, of_query = self._found(row.qry_image_path)
+            known = row._replace(qry_image_path=query)  # from here on, a fault is the candidate's
+            positive, of_positive = self._found(row.pos_image_path)
+            negatives = row.negatives and tuple((text, self._found(path)[0]) for text, path in row.negatives)
+        except ValueError as error:
+            return known._replace(pos_image_path="", fault=str(error))
+        hints = of_query or row.hints[0], of_positive or row.hints[1]
+        return known._replace(pos_image_path=positive, hints=hints, negatives=negatives)
 
-    def of(self, path: PerImage) -> tuple[PerImage, Hint | None]:
+    def _found(self, path: PerImage) -> tuple[PerImage, Hint | None]:
         if _is_plain(path):
             return path, None
         if isinstance(path, str):
@@ -49,7 +53,13 @@ class ImageIds:
 
     def _file(self, name: str) -> str:
         stems = (name, name.zfill(_COCO_DIGITS)) if name.isdecimal() else (name,)
-        return next(filter(self._images.has, (name, *(stem + each for stem in stems for each in _SUFFIXES))), name)
+        for names in ([name], *([stem + suffix for suffix in group] for stem in stems for group in _SUFFIXES)):
+            found = list(filter(self._images.has, names))
+            if len(found) > 1:
+                raise ValueError(f"{name} could be {' or '.join(found)}; give its suffix")
+            if found:
+                return found[0]
+        return name
 
 
 def _is_plain(path: PerImage) -> bool:

@@ -152,6 +152,17 @@ def test_cirr_fashioniq_and_circo_name_their_images_by_id(tmp_path):
         read(saved(circo, [{"reference_img_id": 7, "relative_caption": "at dusk"}]), images=coco)
 
 
+def test_an_id_that_fits_two_files_is_a_bad_row_and_a_miss(tmp_path):
+    pictures(tmp_path, "a.jpg", "a.png", "b.webp", "c.gif")
+    source = lines(tmp_path, *({"qry": f"Find {name}.", "pos_image_path": name} for name in "aabc"))
+    _, unclear, *others = (positive for _, positive in read(source))
+    assert unclear == "a could be a.jpg or a.png; give its suffix"
+    assert others == [("image", "b.webp"), ("image", "c.gif")]
+    assert (len((found := task(source)).queries), found.unreadable) == (2, 1)
+    assert read(source, "qry_image_path=pos_image_path,pos_text=qry")[0] == (unclear, unclear)
+    assert read(lines(tmp_path, *[{"qry": "Find a.", "pos_image_path": "a"}] * 9))[0][1] == unclear  # none is missing
+
+
 @pytest.mark.parametrize("output", ["files", "parquet"])
 def test_img2datasets_folders_give_a_pair_for_each_download_that_succeeded(tmp_path, output):
     for part in ("00000", "00001"):
