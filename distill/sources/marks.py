@@ -14,7 +14,15 @@ IMAGE = regex.compile(
 MEDIA = regex.compile(r"<(?P<what>video|audio)>|<\|(?P<what>video|audio)_\d+\|>")
 
 # Data-Juicer's, Qwen-VL's, and those that ms-swift fills in from another column.
-_UNKNOWN = regex.compile(r"<\|?__dj__\w{1,20}\|?>|<img>[^<>]{1,500}</img>|<ref-object>|<bbox>")
+_UNKNOWN = regex.compile(r"(?P<mark><\|?__dj__\w{1,20}\|?>|<[Ii]mg>[^<>]{1,500}</[Ii]mg>|<ref-object>|<bbox>)")
+# Each model has marks of its own. A tag named after a medium is one if it stands where marks do: first, last or
+# beside a known one, which is a NUL here. So "pull <image_name> first" is text.
+_MEDIUM = r"(?:[a-z]{1,9}_){0,3}(?:image|img|video|audio|sound|speech|vision|media)"
+_TAG = rf"(?P<mark><\|?/?{_MEDIUM}(?:pad)?(?:_[a-z]{{1,12}}){{0,3}}\|?>)"
+_LIKE_A_MARK = regex.compile(
+    rf"(?:\A|\0){_TAG}|{_TAG}\0|[.!?\n] ?(?:{_TAG}){{1,4}}\Z|(?P<mark><{_MEDIUM}[ _-]?\d{{1,4}}>)", regex.IGNORECASE
+)
+_ENCLOSED = regex.compile(r"<(\w{1,40})>[^<\0]++</\1>")  # markup, such as an answer's <image_description>
 _IN_A_SENTENCE = regex.compile(r"(?r)[^\s.!?:][ (\"'`]{1,2}")  # what stands before a tag
 _GOES_ON = regex.compile(r"[)\"'`]?(?: [^\s\p{Lu}]|,)")
 _PLACEHOLDER = regex.compile(r"[ \t]*<\|image_(\d+)\|>\s*")
@@ -43,8 +51,10 @@ def _is_spoken_of(tag: str, text: str, start: int, end: int) -> bool:
 
 
 def require_known(text: str) -> None:
-    if found := _UNKNOWN.search(text):
-        raise ValueError(f"its text has the mark {found[0][:40]}, which is not understood; write <image>, or no mark")
+    rest = _ENCLOSED.sub("words", MEDIA.sub("\0", IMAGE.sub("\0", text)))
+    if found := _UNKNOWN.search(text) or _LIKE_A_MARK.search(rest):
+        advice = "write <image> or <video>, or no mark"
+        raise ValueError(f"its text has the mark {found['mark'][:40]}, which is not understood; {advice}")
 
 
 def numbered(text: str, found: list[regex.Match[str]]) -> tuple[str, int]:

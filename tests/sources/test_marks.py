@@ -120,6 +120,34 @@ def test_a_tag_that_a_sentence_speaks_of_stays_text(folder):
     ]
 
 
+@pytest.mark.parametrize(
+    "mark",
+    [
+        *("<|vision_start|><|video_pad|><|vision_end|>", "<|video|>", "<VIDEO>", "<Image>", "<video 1>", "<|AUDIO|>"),
+        *("<|begin_of_image|><|image|><|end_of_image|>", "<Img><ImageHere></Img>", "<img><IMG_CONTEXT></img>"),
+        *("<image_placeholder>", "<speech>", "<fake_token_around_image><image>", "<|media_pad|>"),
+    ],
+)
+def test_any_models_mark_that_is_not_understood_is_a_bad_row(folder, mark):
+    texts = (f"{mark}What is it?", f"{mark}\nWhat is it?", f"What is it? {mark}", f"Describe it\n{mark}")
+    records = [row(text, image, "p") for text in texts for image in ("", "a.jpg")]
+    found = distill.check(lines(folder, row("q", "", "p"), *records), progress=False)
+    assert (found["pairs"]["usable"], found["reasons"]) == (1, {"bad_row": 8})
+    assert all("which is not understood" in problem["detail"] for problem in found["problems"])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("Run docker pull <image_name>", "Is <img> an empty element?", "<television> is on", "<b>Sound</b> of music"),
+        *('<img src="a.png"> does not load', "<ENT> and <|vision_start|> are tokens", "a < image > b"),
+        "<image_description>A hen on straw.</image_description>",
+    ],
+)
+def test_other_tags_stay_text(folder, text):
+    assert read(lines(folder, row(text, "", "p"))) == [(("text", text), ("text", "p"))]
+
+
 def test_ms_swifts_forms(folder):
     new = {"messages": chat("a hen"), "positive_messages": [chat("<image>"), chat("A hen.")]}
     new |= {"positive_images": [["a.jpg"], []], "negative_messages": [chat("<image>")], "negative_images": [["b.jpg"]]}
@@ -149,12 +177,22 @@ def test_an_answer_that_is_labelled_false_gives_no_pair_and_a_class_number_is_no
     assert len(read(saved(table, "qry,pos_text,ok\nq,right,1\nq,wrong,0\n"), "label=ok")) == 1
 
 
+def test_a_column_of_verdicts_gives_a_pair_only_where_it_clearly_says_true(folder, caplog):
+    table = saved(folder / "t.csv", "qry,pos_text,label\nq,a,Yes\nq,b,no\nq,c,1.0\nq,d,rejected\nq,e,\n")
+    first, second, *unclear = (pos for _, pos in read(table, "label=label"))
+    assert (first, second) == (("text", "a"), ("text", "c"))
+    assert ["label must be true or false" in fault for fault in unclear] == [True, True]
+    assert len(read(table)) == 5  # here it may be the answer
+    assert "Rows whose label is no are read" in caplog.text
+
+
 @pytest.mark.parametrize(
     "write", [lambda folder, records: lines(folder, *records), lambda f, r: parquet(f / "t.parquet", r)]
 )
 def test_an_unused_column_of_images_gets_its_own_message_and_mmebs_negatives_none(folder, caplog, write):
     record = {
         "q_img": "a.jpg",
+        "thumbs": [{"path": "a.jpg"}],
         "q_text": "in red",
         "to": "b.jpg",
         "neg_text": "x",
@@ -164,6 +202,7 @@ def test_an_unused_column_of_images_gets_its_own_message_and_mmebs_negatives_non
     opened(write(folder, [record]), "qry=q_text,pos_image_path=to")
     assert [message.split(". If")[0] for message in caplog.messages] == [
         "The column q_img holds images, and is not used",
+        "The column thumbs holds images, and is not used",
         "These columns are not used: sku.",
     ]
 

@@ -43,6 +43,8 @@ class Findings:
         for name, value in record.items():
             while isinstance(value, list) and value:
                 value = value[0]
+            if isinstance(value, dict):  # as `datasets` saves an image
+                value = value.get("path") or value
             is_path = isinstance(value, str) and "://" not in value and "\n" not in value
             if is_path and (names_an_image(path := str(value).strip()) or why_not_read(path)):
                 self._media_columns[name] = "images" if names_an_image(path) else "videos, sounds or PDF files"

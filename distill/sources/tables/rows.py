@@ -15,6 +15,7 @@ from distill.sources.tables.sides import Side, listed_sides, side_of
 from distill.sources.tables.values import as_id, as_kind, as_prose, plain_name
 
 _LOOKS_LIKE_A_LIST = re.compile(r"""\[\s*(["']).*\1\s*\]""", re.DOTALL)
+_FALSE = ("false", "no", "0", "-1")
 
 
 class Row(NamedTuple):
@@ -56,20 +57,28 @@ def rows_of(record: Record, columns: Columns, place: str, with_negatives: bool) 
 
 
 def _gives_no_pair(values: Mapping[str, Any], found: Mapping[str, str], columns: Columns) -> bool:
-    """Outside a chat, a label of 0 is more likely the number of a class."""
-    if "label" in values:
-        said = str(values["label"]).strip().lower()
-        is_a_verdict = "turns" in values or columns.is_named("label") or plain_name(found["label"]) == "kto_tag"
-        if said == "false" or (said in ("0", "0.0", "-1") and is_a_verdict):
-            columns.findings.note_skipped(found["label"], "An answer that is labelled false is no positive")
-            return True
-        if said in ("0", "0.0"):
-            columns.findings.warn(
-                "Rows whose label is 0 are read. If they are no positives, give --columns label=label."
-            )
+    if "label" in values and _is_labelled_false(values, found["label"], columns):
+        columns.findings.note_skipped(found["label"], "An answer that is labelled false is no positive")
+        return True
     if "status" in values and str(values["status"]).startswith("failed_"):
         columns.findings.note_skipped(found["status"], "An image that was not downloaded gives no pair")
         return True
+    return False
+
+
+def _is_labelled_false(values: Mapping[str, Any], column: str, columns: Columns) -> bool:
+    """A column that is merely called `label` may hold the answer "no" or, outside a chat, the number of a class."""
+    said = str(values["label"]).strip().lower().removesuffix(".0")
+    if columns.is_named("label") or plain_name(column) == "kto_tag":
+        if said not in (*_FALSE, "true", "yes", "1"):
+            raise ValueError(f"{column} must be true or false, yes or no, or 1 or 0, and is {values['label']!r:.40}")
+        return said in _FALSE
+    if said == "false" or (said in ("0", "-1") and "turns" in values):
+        return True
+    if said in _FALSE:
+        columns.findings.warn(
+            f"Rows whose label is {said} are read. If they are no positives, give --columns label=label."
+        )
     return False
 
 
