@@ -13,6 +13,7 @@ from distill.core.kinds import KINDS
 from distill.preview.stage import preview
 from distill.preview.text import preview_text
 from distill.sources.mmeb import TASKS
+from distill.sources.opening import open_source
 
 
 @pytest.fixture
@@ -96,3 +97,13 @@ def test_a_page_keeps_its_pixels_and_the_images_of_an_input_share_them(run, teac
     config = distill.Config(source=str(table), out=tmp_path / "preview", endpoints=[teacher.url], teacher=small)
     said = preview_text(preview(config, 3, visible=False))
     assert "12 of 13 images are scaled down, to 37%" in said and "1 images have further frames or pages" in said
+
+
+@pytest.mark.parametrize("kind", ["photo", "None", "NA", " "])
+def test_a_flag_that_names_no_kind_is_refused_although_such_a_cell_may_be_empty(tmp_path, kind):
+    source = write_lines(tmp_path / "t.jsonl", [row("q", "", "p", qry_kind="NA")])
+    assert distill.check(source, progress=False)["pairs"]["usable"] == 1
+    with pytest.raises(distill.UsageError, match="must be one of image, text"):
+        distill.check(source, qry_kind=kind)
+    with pytest.raises(distill.UsageError, match="--pos-kind must be one of image, text"):
+        open_source(str(source), None, None, None, pos_kind=kind)

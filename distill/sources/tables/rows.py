@@ -12,7 +12,7 @@ from distill.sources.tables.chat import Turn, exchanges
 from distill.sources.tables.columns import SIDES, BadRecord, Columns, Record
 from distill.sources.tables.layouts import MBEIR_KINDS
 from distill.sources.tables.sides import Side, listed_sides, side_of
-from distill.sources.tables.values import as_id, as_kind, as_prose, plain_name
+from distill.sources.tables.values import as_id, as_kind, as_path, as_prose, plain_name
 
 _LOOKS_LIKE_A_LIST = re.compile(r"""\[\s*(["']).*\1\s*\]""", re.DOTALL)
 _FALSE = ("false", "no", "0", "-1")
@@ -85,7 +85,9 @@ def _is_labelled_false(values: Mapping[str, Any], column: str, columns: Columns)
 def _rows(
     subset: str, values: Mapping[str, Any], found: Mapping[str, str], columns: Columns, with_negatives: bool
 ) -> list[Row]:
-    kinds = [as_kind(values[field], field) if field in values else "" for field in ("qry_kind", "pos_kind")]
+    kinds = [
+        as_kind(as_path(values[field], field), field) if field in values else "" for field in ("qry_kind", "pos_kind")
+    ]
     implied = (Hint(MBEIR_KINDS.get(str(values["task"]), "")), NO_HINT) if "task" in values else columns.hints
 
     def row(query: Side, positive: Side, negatives: Any = None, key: str | None = None) -> Row:

@@ -38,11 +38,11 @@ def as_path(value: object, field: str) -> str:
     return "" if path in _NO_PATH else path
 
 
-def as_kind(value: object, field: str) -> str:
+def as_kind(name: str | None, field: str) -> str:
     """Empty where none is named."""
-    kind = plain_name(as_path(value, field))
-    if kind and kind not in KINDS:
-        raise ValueError(f"{field} must be one of {', '.join(KINDS)}, and is {value!r:.40}")
+    kind = plain_name(name or "")
+    if name and kind not in KINDS:
+        raise ValueError(f"{field} must be one of {', '.join(KINDS)}, and is {name!r:.40}")
     return kind
 
 
