@@ -13,6 +13,7 @@ from tqdm import tqdm
 
 from distill.core.errors import UsageError, log
 from distill.core.files import copy_file, draft_folder, read_json, write_json
+from distill.core.kinds import KINDS
 from distill.core.records import Pair
 from distill.evidence.schema import Schema
 from distill.runtime.workers import MANY_PAIRS, batched, in_order, noting, worker_count
@@ -86,7 +87,8 @@ class _Output:
             summary = summary.model_copy(update={"chains_of_thought": thoughts})
         if self._joined.negatives:
             summary = summary.model_copy(update={"negatives": self._joined.negatives.counts()})
-        cards = [_card(variant, self._schema, run, summary) for variant in self._writers]
+        total = books.total()
+        cards = [_card(variant, self._schema, run, summary, total.kinds) for variant in self._writers]
         for card, writer in zip(cards, self._writers.values(), strict=True):
             writer.finish(f"EviAlign evidence targets: {card.variant}, schema {self._schema.name}.")
             write_json((folder := draft / "shards" / card.variant) / VARIANT_CARD, card.model_dump(exclude_none=True))
@@ -94,7 +96,6 @@ class _Output:
                 (folder / TOKENIZER).write_text(run.tokenizer.serialized, "utf-8")
         self.rejects.close()
         write_json(draft / SUMMARY, summary.as_dict())
-        total = books.total()
         methods = methods_text(run, summary, total, self._schema, matched_with)
         origin = origin_of(run, total.kinds)._replace(matched_with=matched_with, methods=methods, labels=labels)
         write_json(draft / ORIGIN, origin._asdict())
@@ -209,7 +210,7 @@ def _row_making(
     return lambda job: list(makers[job[0]].batches(job[1]))
 
 
-def _card(variant: str, schema: Schema, run: Run, summary: Summary) -> VariantCard:
+def _card(variant: str, schema: Schema, run: Run, summary: Summary, kinds: Iterable[str]) -> VariantCard:
     options, kind = run.options, split_variant(variant)
     shaping = {"seed", "share_order", "allow_identity"} if kind.organization == "mixed" else set()
     if kind.readout == "trailing" and kind.has_spans:
@@ -221,4 +222,6 @@ def _card(variant: str, schema: Schema, run: Run, summary: Summary) -> VariantCa
         values |= {"tokenizer": options.public_tokenizer_name(), "token_ids": run.tokenizer.token_ids}
     if not run.manifest.imported:
         values["teacher_first_tries"] = FirstTries.of(summary.inputs)
+    if run.manifest.teacher and any(KINDS[name].has_small_print for name in kinds):
+        values["small_print_pixels"] = run.manifest.teacher.image.input_pixels
     return VariantCard(variant=variant, schema=schema, checks=run.spec.checks, **values)

@@ -82,6 +82,8 @@ class VariantCard(FrozenModel):
     trailing_keeps_tokens: bool | None = None
     keep_brackets: bool | None = None
     teacher_first_tries: FirstTries | None = None
+    small_print_pixels: int | None = None
+    """Of a run with pages or questions: the most pixels at which the teacher read one."""
     instructions: dict[str, str] | None = None
     """Of an import: the line that ended the human turns. See `sources/authors.py`."""
 

@@ -5,11 +5,17 @@ from typing import Self
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from distill.core.settings import FrozenModel
-from distill.core.teacher_settings import ImageSettings
+from distill.core.teacher_settings import USUAL_LIMITS, ImageSettings
 from distill.teacher.vllm.urls import base_urls
 
 MAX_TEXT_TOKENS = 1024
-MAX_PIXELS = ImageSettings().max_pixels
+MAX_PIXELS = USUAL_LIMITS.max_pixels
+
+
+def image_limits(max_pixels: int) -> ImageSettings:
+    """Making room for a page does not give a clip four times as much."""
+    shared = min(4 * max_pixels, max(max_pixels, USUAL_LIMITS.input_pixels))
+    return ImageSettings(max_pixels=max_pixels, max_input_pixels=shared)
 
 
 class TrainSettings(FrozenModel):

@@ -19,7 +19,6 @@ from distill.core.files import replacing
 from distill.core.ids import digest, digest_bytes
 from distill.core.records import each_image, per_image
 from distill.core.settings import FORMAT_VERSION, require_known_version
-from distill.core.teacher_settings import ImageSettings
 from distill.images.fitter import Fitter, Fitting
 from distill.images.fitting import ImageFault
 from distill.images.folder import ImageFolder
@@ -33,6 +32,7 @@ from distill.store.lock import locked
 from distill.student.backend import Backend
 from distill.student.data.prompts import NamedInput
 from distill.student.evaluation.scoring import vectors
+from distill.student.settings import image_limits
 from distill.training import processes
 
 _SAVE_EVERY_S = 30
@@ -81,8 +81,7 @@ def _lacking(
     source: Source, sample: Sample, stored: IdCounter, fell_back: IdCounter, counts: Counter[str], max_pixels: int
 ) -> Iterator[_Row]:
     """This process's share of the inputs that have no row yet."""
-    limits = ImageSettings(max_pixels=max_pixels)
-    fitter, seen = Fitter(ImageFolder(source.image_root), limits), IdCounter()
+    fitter, seen = Fitter(ImageFolder(source.image_root), image_limits(max_pixels)), IdCounter()
 
     def begun() -> Iterator[tuple[SourcePair, SourceInput, str | None, Fitting]]:
         for pair, side in _distinct_sides(source, sample):

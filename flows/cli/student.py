@@ -32,6 +32,7 @@ from .terminal import stopping
 if TYPE_CHECKING:
     from distill.sources.source import Source
     from distill.sources.split_names import Purpose
+    from distill.student.data.shards import Shards
     from distill.student.evaluation.evaluation_set import EvaluationSet
     from distill.student.settings import EncodeSettings, TrainSettings
 
@@ -65,7 +66,10 @@ _TRAINING_FLAGS: SharedFlags = {
     "token_learning_rate": (float, _training(metavar="X", help="With --lora-rank: the boundary tokens' own rate.")),
     "instruction": (Path, _training(metavar="FILE.j2", help="The end of each prompt.")),
     "max_text_tokens": (int, _training(metavar="N", help="Cut an input's text here. By default 1024.")),
-    "max_pixels": (int, _training(metavar="N", help="Scale larger images down. By default 1048576.")),
+    "max_pixels": (
+        int,
+        _training(metavar="N", help="Scale larger images down. By default 1048576; more for pages."),
+    ),
     "fsdp": (bool, _training("--fsdp", help="Shard the model over the processes of a launcher.")),
     "gradient_checkpointing": (
         bool,
@@ -111,9 +115,8 @@ def train(
         from distill.student.training import stage as training
         from distill.student.training.plan import plan_training
 
-        settings = _train_settings(flags)
         opened = Shards(find_variant(shards, variant), flags["images"])
-        plan = plan_training(opened, model, settings, flags["instruction"], processes.count())
+        plan = plan_training(opened, model, _train_settings(flags, opened), flags["instruction"], processes.count())
         record = training.train(opened, plan, out)
     _show(f"trained    {record.variant}, {record.steps:,} steps, {record.contrastive_pool} pairs in each pool")
     _show(f"student    {out}")
@@ -219,11 +222,12 @@ def study(
             raise UsageError(f"No cell {cell!r}. The cells are {', '.join(VARIANTS)}.")
         require_one_form(as_json, format)
         chosen_seeds = sorted(whole_numbers("--seeds", seeds))
+        builds = open_builds(folder, flags["images"])
         planned = VariantStudy(
             arms=VARIANTS,
             out=out or folder / "study",
-            training=_train_settings(flags),
-            builds=open_builds(folder, flags["images"]),
+            training=_train_settings(flags, next(iter(builds.values()))[VARIANTS[0]]),
+            builds=builds,
             model=model,
             seeds=chosen_seeds,
             template=flags["instruction"],
@@ -249,10 +253,11 @@ def _student_command() -> Iterator[None]:
         yield
 
 
-def _train_settings(flags: dict[str, Any]) -> "TrainSettings":
+def _train_settings(flags: dict[str, Any], shards: "Shards") -> "TrainSettings":
     from distill.student.settings import TrainSettings
 
-    return TrainSettings.parse(given(**{name: flags.get(name) for name in TrainSettings.model_fields}), "Wrong option")
+    chosen = given(**{name: flags.get(name) for name in TrainSettings.model_fields})
+    return TrainSettings.parse({"max_pixels": shards.max_pixels} | chosen, "Wrong option")
 
 
 def _encode_settings(flags: dict[str, Any]) -> "EncodeSettings":

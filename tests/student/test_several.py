@@ -1,12 +1,17 @@
 """A student trains on, embeds and is evaluated with inputs of several images, and with a corpus."""
 
+import shutil
+
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from datasets import load_from_disk
+from PIL import Image
 from samples import picture, pictures, row, write_lines
 
 from distill.student import Collator, Embedder
+from distill.student.data.images import fitted
+from distill.student.record import read_record
 
 FRAMES = [f"clip/{n}.jpg" for n in range(3)]
 
@@ -28,6 +33,25 @@ def test_a_batch_holds_every_image_and_trains(run, base, call, source, out, tmp_
     call("train", out, "--model", base(family), "--out", tmp_path / "student", "--max-steps", 2)
     report = call("evaluate", tmp_path / "student", source, "--max-new-tokens", 4, "--json")
     assert report["trained_on"] == {"queries": 3, "candidates": 4} and "not the one that the teacher" not in caplog.text
+
+
+@pytest.mark.parametrize(("kind", "pixels", "side"), [("page", 2**22, 1536), ("image", 2**20, 1024)])
+def test_a_student_gets_the_pixels_that_its_teacher_had(run, base, call, out, tmp_path, kind, pixels, side):
+    pictures(tmp_path, "a.jpg", "b.jpg", size=(1536, 1536))
+    table = write_lines(tmp_path / "t.jsonl", [row(name, "", "", f"{name}.jpg", pos_kind=kind) for name in "ab"])
+    run(source=table, build={"tokenizer": str(base()), "embed_images": True})
+    shards = shutil.copytree(out / "shards/semantic-boundary", tmp_path / "away")
+    collator = Collator(shards, base())
+    collator.processor.image_processor.size = {"shortest_edge": 32 * 32, "longest_edge": 2**24}  # Qwen3-VL's own
+    assert collator([load_from_disk(str(shards))[0]])["image_grid_thw"].tolist() == [[1, side // 16, side // 16]]
+    command = ["train", shards, "--model", base(), "--max-steps", 0, "--batch-size", 2, "--out"]
+    call(*command, usual := tmp_path / "usual"), call(*command, own := tmp_path / "own", "--max-pixels", 2**16)
+    assert [read_record(each).settings.max_pixels for each in (usual, own)] == [pixels, 2**16]
+
+
+@pytest.mark.parametrize(("most", "side"), [(2**18, 256), (2**20, 512), (2**22, 512), (2**24, 1024)])
+def test_room_for_a_page_gives_a_clip_no_more_than_its_teacher_had(most, side):
+    assert {each.size for each in fitted([Image.new("RGB", (1100, 1100))] * 16, most, "a clip")} == {(side, side)}
 
 
 def test_embed_gives_the_runs_ids_and_the_embedders_vectors_which_depend_on_the_order(run, student, call, source, out):

@@ -20,7 +20,7 @@ from distill.student.data.prompts import Prompt, Prompter, padded
 from distill.student.data.shards import Shards, find_variant
 from distill.student.model import add_boundary_tokens
 from distill.student.processor import load_processor
-from distill.student.settings import MAX_PIXELS, MAX_TEXT_TOKENS
+from distill.student.settings import MAX_TEXT_TOKENS
 from distill.student.training.loss import IGNORED, NO_NEGATIVE
 from distill.student.training.plan import instruction_for
 from distill.training.seen import key_of
@@ -46,7 +46,7 @@ class Collator:
         instruction: str | None = None,
         padding_side: Literal["left", "right"] = "right",
         max_text_tokens: int = MAX_TEXT_TOKENS,
-        max_pixels: int = MAX_PIXELS,
+        max_pixels: int | None = None,
     ) -> None:
         if padding_side not in ("left", "right"):
             raise UsageError(f"padding_side is 'left' or 'right', not {padding_side!r}.")
@@ -56,7 +56,7 @@ class Collator:
         self._tokens = opened.card.unit_schema.tokens
         self.processor.tokenizer.add_tokens(list(self._tokens))
         _require_same_tokenizer(opened, self.processor.tokenizer)
-        self._prompter = Prompter(self.processor, self.instruction, max_text_tokens, max_pixels)
+        self._prompter = Prompter(self.processor, self.instruction, max_text_tokens, max_pixels or opened.max_pixels)
         self._image_root = opened.image_root
         self._generates = opened.fixed_ids is None
         self._side = padding_side

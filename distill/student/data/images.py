@@ -9,6 +9,7 @@ from distill.core.errors import UsageError, first_line
 from distill.core.teacher_settings import ImageSettings
 from distill.images.fitting import ImageFault, as_jpeg
 from distill.images.folder import ImageFolder, images_required
+from distill.student.settings import image_limits
 
 Picture = bytes | Image.Image
 
@@ -20,7 +21,7 @@ def read_image(folder: ImageFolder, path: str) -> bytes:
 
 def fitted(images: Sequence[Picture], max_pixels: int, name: str) -> list[Image.Image]:
     """Those of one input: upright, in RGB and within the limits, just as a teacher is shown them."""
-    return [_fitted(image, ImageSettings(max_pixels=max_pixels).for_each(len(images)), name) for image in images]
+    return [_fitted(image, image_limits(max_pixels).for_each(len(images)), name) for image in images]
 
 
 def _fitted(image: Picture, limits: ImageSettings, name: str) -> Image.Image:

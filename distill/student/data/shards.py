@@ -17,6 +17,7 @@ from distill.shards.variant_folder import NEG_IDS, find_variants, image_paths_in
 from distill.store.folder import is_run
 from distill.store.opening import open_run
 from distill.student.data.images import read_image
+from distill.student.settings import MAX_PIXELS
 from distill.targets.variants import DEFAULT_VARIANT, split_variant
 from distill.training.seen import Keys, keys_of
 
@@ -56,6 +57,8 @@ class Shards:
         self.is_imported = self.card.instructions is not None or bool(self._run and self._run.manifest.imported)
         """Then no teacher has seen the images, and the ids are not of the inputs alone."""
         self.image_root = self._find_images(images)
+        self.max_pixels = max(MAX_PIXELS, self.card.small_print_pixels or 0)
+        """A student's by default. With fewer than its teacher had, it would learn to quote what it cannot read."""
 
     @cached_property
     def subsets(self) -> list[str]:
