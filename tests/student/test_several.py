@@ -44,6 +44,8 @@ def test_a_student_gets_the_pixels_that_its_teacher_had(run, base, call, out, tm
     collator = Collator(shards, base())
     collator.processor.image_processor.size = {"shortest_edge": 32 * 32, "longest_edge": 2**24}  # Qwen3-VL's own
     assert collator([load_from_disk(str(shards))[0]])["image_grid_thw"].tolist() == [[1, side // 16, side // 16]]
+    with pytest.raises(ValueError, match="max_pixels"):
+        Collator(shards, base(), max_pixels=0)([load_from_disk(str(shards))[0]])
     command = ["train", shards, "--model", base(), "--max-steps", 0, "--batch-size", 2, "--out"]
     call(*command, usual := tmp_path / "usual"), call(*command, own := tmp_path / "own", "--max-pixels", 2**16)
     assert [read_record(each).settings.max_pixels for each in (usual, own)] == [pixels, 2**16]

@@ -56,7 +56,8 @@ class Collator:
         self._tokens = opened.card.unit_schema.tokens
         self.processor.tokenizer.add_tokens(list(self._tokens))
         _require_same_tokenizer(opened, self.processor.tokenizer)
-        self._prompter = Prompter(self.processor, self.instruction, max_text_tokens, max_pixels or opened.max_pixels)
+        max_pixels = opened.max_pixels if max_pixels is None else max_pixels
+        self._prompter = Prompter(self.processor, self.instruction, max_text_tokens, max_pixels)
         self._image_root = opened.image_root
         self._generates = opened.fixed_ids is None
         self._side = padding_side
